@@ -1,0 +1,85 @@
+"""Test neural networks as coverage.py and Hypothesis test programs.
+
+Names load on first use, so that importing the package does not import torch.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from neurogauge.coverage.combining import combine, load
+    from neurogauge.coverage.covering import cover
+    from neurogauge.coverage.criterion import Context, Criterion
+    from neurogauge.coverage.profiling import profile
+    from neurogauge.maps.ranking import rank_maps
+    from neurogauge.models.loading import load_network
+    from neurogauge.models.model import Model
+    from neurogauge.models.neurons import Activations, activations, layers
+    from neurogauge.perturb.mutating import mutate
+    from neurogauge.perturb.mutation import Draw, Mutation
+    from neurogauge.results.coverage import Coverage
+    from neurogauge.results.layout import Layout
+    from neurogauge.results.maps import FeatureMap, MapRanking
+    from neurogauge.results.profile import Profile
+    from neurogauge.results.score import Score
+    from neurogauge.runtime.errors import InputError, ModelError, NeurogaugeWarning
+
+__all__ = [
+    "Activations",
+    "Context",
+    "Coverage",
+    "Criterion",
+    "Draw",
+    "FeatureMap",
+    "InputError",
+    "Layout",
+    "MapRanking",
+    "Model",
+    "ModelError",
+    "Mutation",
+    "NeurogaugeWarning",
+    "Profile",
+    "Score",
+    "activations",
+    "combine",
+    "cover",
+    "layers",
+    "load",
+    "load_network",
+    "mutate",
+    "profile",
+    "rank_maps",
+]
+
+_MODULES = {
+    "coverage.combining": ("combine", "load"),
+    "coverage.covering": ("cover",),
+    "coverage.criterion": ("Context", "Criterion"),
+    "coverage.profiling": ("profile",),
+    "maps.ranking": ("rank_maps",),
+    "models.loading": ("load_network",),
+    "models.model": ("Model",),
+    "models.neurons": ("Activations", "activations", "layers"),
+    "perturb.mutating": ("mutate",),
+    "perturb.mutation": ("Draw", "Mutation"),
+    "results.coverage": ("Coverage",),
+    "results.layout": ("Layout",),
+    "results.maps": ("FeatureMap", "MapRanking"),
+    "results.profile": ("Profile",),
+    "results.score": ("Score",),
+    "runtime.errors": ("InputError", "ModelError", "NeurogaugeWarning"),
+}
+
+if not TYPE_CHECKING:  # Hidden, so that a type checker still reports a misspelt name.
+
+    def __getattr__(name: str) -> object:
+        if name == "__version__":
+            return import_module("importlib.metadata").version(__name__)
+        for module, names in _MODULES.items():
+            if name in names:
+                return getattr(import_module(f"{__name__}.{module}"), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,52 @@
+"""The `neurogauge` program."""
+
+from collections.abc import Sequence
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from neurogauge.cli import coverage_commands, demo_command, map_commands
+from neurogauge.cli.config import read_defaults
+from neurogauge.cli.running import as_command, reported
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+    epilog="Exit status: 0 success, 1 a gate failed, 2 bad usage or input, 3 a crash.",
+)
+
+for function in (
+    demo_command.demo,
+    coverage_commands.layers,
+    coverage_commands.profile,
+    coverage_commands.cover,
+    coverage_commands.combine,
+    map_commands.maps,
+):
+    app.command()(as_command(function))
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"neurogauge {version('neurogauge')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _start(
+    context: typer.Context,
+    _: Annotated[
+        bool,
+        typer.Option("--version", help="Show the version.", callback=_print_version, is_eager=True),
+    ] = False,
+) -> None:
+    """Test neural networks as coverage.py and Hypothesis test programs."""
+    with reported():
+        context.default_map = read_defaults(context.command)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    app(arguments, prog_name="neurogauge")

@@ -1,0 +1,138 @@
+"""`layers`, `profile`, `cover` and `combine`."""
+
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import neurogauge as ng
+from neurogauge.cli.options import (
+    DATA_FORMS,
+    ModelOptions,
+    ReadingOptions,
+    SkipUnreadable,
+    option,
+    out_option,
+)
+from neurogauge.cli.output import Outcome
+from neurogauge.report.coverage import show_coverage, show_layers, show_profile
+from neurogauge.results import stored
+from neurogauge.runtime.errors import InputError, warn
+
+Shard = Annotated[str | None, option("1/4", "Do one part of the work, for combine.", "Data")]
+FailUnder = Annotated[
+    list[str] | None,
+    option("GATE", "Exit 1 below a value: kmnc@1000=60%, accuracy=0.9. Repeatable."),
+]
+OwnCriteria = Annotated[
+    str, option("A,B", "Criteria of your own, as file.py:name, with state to keep.")
+]
+
+
+def layers(
+    model: ModelOptions,
+    data: Annotated[
+        str | None,
+        option("DATA", "Any inputs; only two are read. Zoo models need none.", None, "--data"),
+    ] = None,
+    skip_unreadable: SkipUnreadable = False,
+) -> Outcome:
+    """List the layers that are observed, and their neurons."""
+    setup = ng.layers(model.build(needs_weights=False), data, skip_unreadable=skip_unreadable)
+    return Outcome(setup.to_dict(), partial(show_layers, setup=setup))
+
+
+def profile(
+    model: ModelOptions,
+    reading: ReadingOptions,
+    train: Annotated[str, option("DATA", f"The training data: {DATA_FORMS}")],
+    out: Annotated[Path | None, out_option("FILE", "Save the profile, as safetensors.")] = None,
+    criteria: OwnCriteria = "",
+    shard: Shard = None,
+) -> Outcome:
+    """Record each neuron's range on the training data."""
+    if out is not None:
+        stored.check_writable(out, "profile")
+    built = model.build(reading.seed)
+    result = ng.profile(built, train, criteria=criteria, shard=shard, **reading.arguments)
+    if out is None:
+        warn("The profile is not kept. Save it with -o profile.safetensors.")
+    else:
+        result.save(out)
+    return Outcome(result.to_dict(), partial(show_profile, profile=result), out)
+
+
+def cover(
+    context: typer.Context,
+    model: ModelOptions,
+    reading: ReadingOptions,
+    test: Annotated[list[str], option("DATA", f"A test suite; repeatable. {DATA_FORMS}")],
+    train: Annotated[str | None, option("DATA", "The training data, to profile first.")] = None,
+    profile: Annotated[Path | None, option("FILE", "A saved profile, instead of --train.")] = None,
+    criteria: Annotated[
+        str | None,
+        option(
+            "A,B",
+            "kmnc@k, nbc@c, snac@c, tknc@k, tknp@k, tknp-ordered@k, nc@t or file.py:name. "
+            "By default kmnc@1000, nbc@0, snac@0, tknc@1 and tknp@1.",
+        ),
+    ] = None,
+    fail_under: FailUnder = None,
+    out: Annotated[Path | None, out_option("FILE", "Save the coverage, for combine.")] = None,
+    shard: Shard = None,
+) -> Outcome:
+    """Measure how much of the network the tests exercise."""
+    from neurogauge.coverage.table import DEFAULT_CRITERIA, parse_criteria
+    from neurogauge.pipeline.gates import parse_gates, require_measured
+
+    if train is not None and profile is not None:
+        # The command line wins over pyproject.toml, where a saved profile wins over the data.
+        if not _typed(context, "train"):
+            train = None
+        elif not _typed(context, "profile"):
+            profile = None
+    chosen = parse_criteria(DEFAULT_CRITERIA if criteria is None else criteria)
+    gates = parse_gates(fail_under or ())
+    require_measured(gates, [criterion.name for criterion in chosen])
+    if out is not None:
+        stored.check_writable(out, "coverage")
+    result = ng.cover(
+        model.build(reading.seed),
+        test,
+        profile=profile,
+        train=train,
+        criteria=chosen,
+        shard=shard,
+        **reading.arguments,
+    )
+    if out is not None:
+        result.save(out)
+    verdicts = [gate.judge(result) for gate in gates]
+    return Outcome(result.to_dict(), partial(show_coverage, coverage=result), out, verdicts)
+
+
+def combine(
+    files: Annotated[list[Path], typer.Argument(help="Saved profiles, or saved coverages.")],
+    out: Annotated[Path | None, out_option("FILE", "Save the merged result.")] = None,
+    criteria: OwnCriteria = "",
+    fail_under: FailUnder = None,
+) -> Outcome:
+    """Merge the profiles or coverages of shards and suites."""
+    from neurogauge.pipeline.gates import parse_gates
+
+    gates = parse_gates(fail_under or ())
+    result = ng.combine(files, criteria=criteria)
+    if isinstance(result, ng.Profile) and gates:
+        raise InputError("--fail-under judges a coverage, but these files are profiles.")
+    if out is not None:
+        result.save(out)
+    if isinstance(result, ng.Profile):
+        return Outcome(result.to_dict(), partial(show_profile, profile=result), out)
+    verdicts = [gate.judge(result) for gate in gates]
+    return Outcome(result.to_dict(), partial(show_coverage, coverage=result), out, verdicts)
+
+
+def _typed(context: typer.Context, name: str) -> bool:
+    source = context.get_parameter_source(name)
+    return source is not None and source.name == "COMMANDLINE"

@@ -1,0 +1,140 @@
+"""The options that several commands share."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, TypedDict
+
+import typer
+
+import neurogauge as ng
+from neurogauge.runtime.errors import warn
+from neurogauge.runtime.imports import load_object
+
+if TYPE_CHECKING:
+    from neurogauge.models.model import Model
+
+DATA_FORMS = "IDX, .npz, .npy, a CSV of path,label, a folder of images, or file.py:name."
+
+
+def option(metavar: str, help: str, panel: str | None = None, *flags: str) -> Any:
+    return typer.Option(*flags, metavar=metavar, help=help, rich_help_panel=panel)
+
+
+def switch(flag: str, help: str, panel: str | None = None) -> Any:
+    return typer.Option(flag, help=help, rich_help_panel=panel)
+
+
+def out_option(metavar: str, help: str) -> Any:
+    return option(metavar, help, None, "--out", "-o")
+
+
+DataOption = Annotated[str, option("DATA", f"The images: {DATA_FORMS}", None, "--data")]
+Seed = Annotated[int, option("N", "The same seed gives the same result.", "Data")]
+SkipUnreadable = Annotated[
+    bool, switch("--skip-unreadable", "Go on past images that cannot be read.", "Data")
+]
+
+
+@dataclass(frozen=True)
+class ModelOptions:
+    model: Annotated[
+        str,
+        option("SPEC", "file.py:name, package.module:name, or zoo:NAME (as zoo:lenet5).", "Model"),
+    ]
+    weights: Annotated[Path | None, option("FILE", "Safetensors or a checkpoint.", "Model")] = None
+    weights_key: Annotated[
+        str | None, option("KEY", "Which of a checkpoint's sets of weights.", "Model")
+    ] = None
+    logits: Annotated[
+        str | None, option("KEY", "Which of the model's outputs is the logits.", "Model")
+    ] = None
+    layers: Annotated[
+        str, option("A,B", "default, deepgauge, all, globs, and !glob to leave out.", "Model")
+    ] = "default"
+    neuron: Annotated[str, option("KIND", "channel or element.", "Model")] = "channel"
+    device: Annotated[
+        str | None, option("NAME", "cpu, cuda, or auto for CUDA where there is one.", "Model")
+    ] = None
+    mean: Annotated[
+        str | None, option("A,B,C", "Subtract this from pixels in 0 to 1.", "Preprocessing")
+    ] = None
+    std: Annotated[str | None, option("A,B,C", "Then divide by this.", "Preprocessing")] = None
+    resize: Annotated[
+        str | None, option("SIZE", "The shorter side, or HEIGHTxWIDTH.", "Preprocessing")
+    ] = None
+    crop: Annotated[str | None, option("SIZE", "Keep the centre.", "Preprocessing")] = None
+    transform: Annotated[
+        str | None, option("SPEC", "file.py:name, called on each image.", "Preprocessing")
+    ] = None
+    classes: Annotated[
+        str | None, option("A,B", "Class names in order, or a file of them.", "Preprocessing")
+    ] = None
+    axes: Annotated[
+        str | None, option("ORDER", "nchw or nhwc, for an ambiguous array.", "Preprocessing")
+    ] = None
+
+    def build(self, seed: int = 0, needs_weights: bool = True) -> "Model":
+        net = ng.load_network(self.model, self.weights, weights_key=self.weights_key, seed=seed)
+        if needs_weights and self.weights is None and self.model.startswith("zoo:"):
+            warn(f"{self.model} has random weights. Give trained ones with --weights.")
+        return ng.Model(
+            net,
+            mean=self.mean,
+            std=self.std,
+            resize=self.resize,
+            crop=self.crop,
+            transform=None if self.transform is None else load_object(self.transform),
+            classes=self.classes,
+            layers=self.layers,
+            neuron=self.neuron,
+            device=self.device,
+            logits=self.logits,
+            axes=self.axes,
+            name=self.model,
+        )
+
+
+class ReadingArguments(TypedDict):
+    batch_size: int | None
+    limit: int | None
+    seed: int
+    skip_unreadable: bool
+    progress: bool
+
+
+@dataclass(frozen=True)
+class ReadingOptions:
+    batch_size: Annotated[
+        int | None, option("N", "By default, chosen from the inputs' size.", "Data")
+    ] = None
+    limit: Annotated[
+        int | None, option("N", "Use a seeded, stratified sample of each data set.", "Data")
+    ] = None
+    seed: Seed = 0
+    skip_unreadable: SkipUnreadable = False
+
+    @property
+    def arguments(self) -> ReadingArguments:
+        return ReadingArguments(
+            batch_size=self.batch_size,
+            limit=self.limit,
+            seed=self.seed,
+            skip_unreadable=self.skip_unreadable,
+            progress=True,
+        )
+
+
+@dataclass(frozen=True)
+class MutationOptions:
+    mutations: Annotated[
+        str,
+        option(
+            "A,B", "Families, each with an optional range: rotate=2:10,shift=1:3px.", "Mutations"
+        ),
+    ] = "deepfeature"
+    severity: Annotated[
+        float, option("S", "Scales every mutation: 0 is no change.", "Mutations")
+    ] = 1.0
+    fill: Annotated[
+        str, option("HOW", "For uncovered pixels: a grey level, border or reflect.", "Mutations")
+    ] = "0"

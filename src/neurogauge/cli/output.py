@@ -1,0 +1,71 @@
+"""Deliver a command's result: to the terminal, and as JSON."""
+
+import io
+import json
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from rich.console import Console
+
+from neurogauge.report.coverage import show_verdicts
+from neurogauge.report.elements import make_console, text
+from neurogauge.results.gates import Verdict
+from neurogauge.runtime.files import atomic, check_target
+
+
+@dataclass(frozen=True)
+class Outcome:
+    result: dict[str, Any]
+    show: Callable[[Console], None]
+    saved: Path | None = None
+    verdicts: Sequence[Verdict] = ()
+
+    @property
+    def passed(self) -> bool:
+        return all(verdict.passed for verdict in self.verdicts)
+
+
+@dataclass(frozen=True)
+class Output:
+    json: Annotated[
+        str | None,
+        typer.Option(
+            "--json",
+            metavar="FILE",
+            help="Write the result as JSON. With -, it goes alone to standard output.",
+        ),
+    ] = None
+
+    def __post_init__(self) -> None:
+        if self.json not in (None, "-"):
+            check_target(self.json, "a JSON file", _is_json)
+
+    def deliver(self, outcome: Outcome) -> None:
+        result = outcome.result
+        if outcome.verdicts:
+            result = {**result, "gates": [verdict.to_dict() for verdict in outcome.verdicts]}
+        content = json.dumps(result, indent=2, allow_nan=False) + "\n"
+        if self.json == "-":
+            sys.stdout.write(content)
+            show_verdicts(make_console(stderr=True), outcome.verdicts)
+            return
+        if self.json is not None:
+            Output(self.json)  # The command itself may have written there since.
+            with atomic(self.json) as draft:
+                draft.write_text(content, encoding="utf-8")
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="replace")  # Not every terminal has every character.
+        console = make_console()
+        outcome.show(console)
+        if outcome.saved is not None:
+            console.print(text(f"Saved to {outcome.saved}."), soft_wrap=True, new_line_start=True)
+        show_verdicts(console, outcome.verdicts)
+
+
+def _is_json(file: Path) -> bool:
+    with file.open("rb") as stream:
+        return file.suffix == ".json" or stream.read(2) == b"{\n"

@@ -1,0 +1,1 @@
+"""Profiles, and the criteria of DeepGauge and DeepXplore."""

@@ -1,0 +1,151 @@
+"""Measure test suites: every criterion from one forward pass."""
+
+import copy
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from torch import nn
+
+from neurogauge.coverage.criterion import Context, Criterion, Training
+from neurogauge.coverage.profiling import BYTES_PER_NEURON, profile_run
+from neurogauge.coverage.scoring import States, score_suites
+from neurogauge.coverage.table import DEFAULT_CRITERIA, Criteria, parse_criteria
+from neurogauge.data.opening import Data
+from neurogauge.data.stream import Reading
+from neurogauge.models.devices import require_device_memory
+from neurogauge.models.model import Model
+from neurogauge.models.neurons import measure_all
+from neurogauge.models.run import Run
+from neurogauge.results.coverage import Basis, Coverage
+from neurogauge.results.profile import Profile
+from neurogauge.results.tally import Tally
+from neurogauge.runtime.errors import InputError, listing, warn
+from neurogauge.runtime.files import StrPath
+from neurogauge.runtime.shards import WHOLE, parse_shard
+
+
+def cover(
+    model: Model | nn.Module,
+    test: Data | Mapping[str, Data] | Sequence[StrPath],
+    *,
+    profile: Profile | StrPath | None = None,
+    train: Data | None = None,
+    criteria: Criteria = DEFAULT_CRITERIA,
+    batch_size: int | None = None,
+    limit: int | None = None,
+    seed: int = 0,
+    shard: str | None = None,
+    skip_unreadable: bool = False,
+    progress: bool = False,
+) -> Coverage:
+    """Measure how much of the network `test` exercises.
+
+    `test` is one suite, or several as a mapping from names or a list of paths. Criteria that
+    compare with the training data need its `profile`, or `train` to make one from.
+    """
+    chosen = parse_criteria(criteria)
+    if profile is not None and not isinstance(profile, Profile):
+        profile = Profile.load(profile)
+    _check_request(chosen, profile, train)
+    reading = Reading(batch_size, limit, seed, skip_unreadable, progress, parse_shard(shard))
+
+    # Open and check everything before the first long pass.
+    if train is not None:
+        training = Run(model, train, replace(reading, shard=WHOLE), training=True)
+        setup, classes, origin = training.runner.setup, training.class_names, training.name
+    elif profile is not None:
+        setup, classes, origin = profile.setup, profile.classes, "the profile"
+    else:
+        setup, classes, origin = None, None, ""
+    runs: list[Run] = []
+    for name, data in _suites(test):
+        runs.append(run := Run(model, data, reading, classes))
+        run.name = name or run.name
+        if setup is None:
+            setup, origin = run.runner.setup, run.name
+        classes = classes or run.class_names
+        cure = "Use the same options for both, or make the profile again."
+        run.runner.setup.require_same(setup, f"The run on {run.name}", origin, cure)
+    _require_room(chosen, runs)
+
+    if train is not None:
+        profile = profile_run(training, chosen)
+    measured = [_measure(run, chosen, profile) for run in runs]
+    basis = None if profile is None else Basis(profile.digest, profile.tally, profile.constant)
+    return score_suites(runs[0].runner.setup, chosen, measured, basis)
+
+
+def _suites(test: Any) -> list[tuple[str | None, Data]]:
+    suites: list[tuple[str | None, Data]] = [(None, test)]
+    if isinstance(test, Mapping):
+        suites = [(str(name), data) for name, data in test.items()]
+    elif isinstance(test, list | tuple) and all(isinstance(p, str | os.PathLike) for p in test):
+        suites = [(None, path) for path in test]
+    if not suites:
+        raise InputError("There is no suite to measure. Give at least one --test.")
+    return suites
+
+
+def _check_request(criteria: Sequence[Criterion], profile: Profile | None, train: object) -> None:
+    if not criteria:
+        raise InputError(f"--criteria is empty. The usual ones are {listing(DEFAULT_CRITERIA)}.")
+    if profile is not None and train is not None:
+        raise InputError("Give --train or --profile, not both.")
+    needy = [
+        criterion.name for criterion in criteria if criterion.needs_profile or criterion.learns
+    ]
+    if needy and profile is None and train is None:
+        raise InputError(
+            f"The training data's statistics are needed for {listing(needy)}. "
+            "Give --train or --profile, or choose other --criteria."
+        )
+    for criterion in criteria:
+        if profile is not None and criterion.learns and criterion.learns_as not in profile.learned:
+            raise InputError(
+                f"The profile lacks the statistics of {criterion.name}. "
+                "Make it again, with that criterion among its --criteria."
+            )
+
+
+def _require_room(criteria: Sequence[Criterion], runs: Sequence[Run]) -> None:
+    layout = runs[0].runner.layout
+    # With several suites there is also their union, and the next one while it is merged.
+    copies = len(runs) + 2 * (len(runs) > 1)
+    needed = copies * sum(criterion.state_bytes(layout) for criterion in criteria)
+    require_device_memory(
+        needed + BYTES_PER_NEURON * layout.neurons,
+        runs[0].runner.device,
+        f"Measuring {listing(c.name for c in criteria)} on {layout.neurons:,} neurons",
+        "Use a smaller k, fewer --layers, or --neuron channel.",
+    )
+
+
+def _measure(
+    run: Run, criteria: Sequence[Criterion], profile: Profile | None
+) -> tuple[Tally, States]:
+    layout, device = run.runner.layout, run.runner.device
+    criteria = [copy.copy(criterion) for criterion in criteria]
+    states = {
+        c.name: c.start(Context(layout, device, Training.of(profile, c, device) if profile else None))
+        for c in criteria
+    }
+    reductions = {reduction for criterion in criteria for reduction in criterion.reductions}
+    for batch in measure_all(run, f"Covering {run.name}", reductions):
+        for criterion in criteria:
+            criterion.update(states[criterion.name], batch)
+    tally = run.tally()
+    if profile is not None and run.runner.images:
+        _compare_scales(tally, profile.tally)
+    return tally, states
+
+
+def _compare_scales(test: Tally, train: Tally) -> None:
+    """Pixels in [0, 1] on one side and 0–255 or normalised on the other cover nothing real."""
+    excess = sorted(max(-tally.lowest, tally.highest - 1) for tally in (test, train))
+    if excess[0] <= 0 and excess[1] > 0.5:
+        warn(
+            f"The values of {test.name} span {test.lowest:.3g} to {test.highest:.3g}, and the "
+            f"training data's {train.lowest:.3g} to {train.highest:.3g}. Are they scaled alike?"
+        )

@@ -1,0 +1,1 @@
+"""Readers that turn files and Python objects into a stream of batches."""

@@ -1,0 +1,142 @@
+"""Arrays in memory, and arrays streamed from a file."""
+
+import math
+import zipfile
+import zlib
+from collections.abc import Callable, Generator, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from neurogauge.data.labels import as_labels, index_names
+from neurogauge.data.source import Chunk, Indices, Source
+from neurogauge.runtime.errors import InputError, reason
+from neurogauge.runtime.memory import in_units, require_memory
+
+MAX_DEFLATE_RATIO = 1040  # No deflate stream, in gzip or zip, expands further.
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Report the many ways in which a damaged file fails as one error that names it."""
+    try:
+        yield
+    except InputError:
+        raise
+    except (OSError, EOFError, ValueError, RuntimeError, zlib.error, zipfile.BadZipFile) as error:
+        raise InputError(
+            f"{path} is truncated or damaged ({reason(error)}). Fetch or save it again."
+        ) from error
+
+
+@dataclass(frozen=True)
+class StoredArray:
+    """An array that lies `offset` bytes into a stream, which is only ever read forwards."""
+
+    path: Path
+    open: Callable[[], AbstractContextManager[IO[bytes]]]
+    offset: int
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    fortran_order: bool = False
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    def require_room(self, capacity: int) -> None:
+        """Refuse a header that promises more than the `capacity` of its file."""
+        if min(self.shape, default=0) < 0 or self.offset + self.nbytes > capacity:
+            raise InputError(
+                f"The header of {self.path} claims the shape {self.shape} "
+                f"({in_units(self.nbytes)}), which the file is too small to hold. "
+                "It is truncated or damaged: fetch or save it again."
+            )
+
+    def whole(self) -> NDArray[Any]:
+        with reading(self.path), self.open() as stream:
+            stream.seek(self.offset)
+            flat = np.frombuffer(self._take(stream, self.nbytes), self.dtype)
+            self._finish(stream)
+        return flat.reshape(self.shape, order="F" if self.fortran_order else "C")
+
+    def rows(self, batches: Iterator[Indices]) -> Iterator[tuple[Indices, NDArray[Any]]]:
+        if self.fortran_order:  # Each row is spread over the whole file.
+            array = self.whole()
+            yield from ((index, array[index]) for index in batches)
+            return
+        size = self.nbytes // len(self)
+        with reading(self.path), self.open() as stream:
+            for index in batches:
+                pieces = []
+                for run in np.split(index, np.flatnonzero(np.diff(index) != 1) + 1):
+                    stream.seek(self.offset + int(run[0]) * size)
+                    pieces.append(self._take(stream, len(run) * size))
+                flat = np.frombuffer(b"".join(pieces), self.dtype)
+                yield index, flat.reshape(len(index), *self.shape[1:])
+            self._finish(stream)
+
+    def _take(self, stream: IO[bytes], size: int) -> bytes:
+        if size > 2**28:
+            cure = "Lower --batch-size, or save the array in C order."
+            require_memory(3 * size, f"Reading {self.path}", cure)
+        if len(content := stream.read(size)) < size:
+            raise EOFError("it ends before its last input")
+        return content
+
+    def _finish(self, stream: IO[bytes]) -> None:
+        """Read to the end, since that is where a compressed stream checks its CRC."""
+        if self.nbytes:
+            stream.seek(max(stream.tell(), self.offset + self.nbytes - 1))
+            self._take(stream, self.offset + self.nbytes - stream.tell())
+        if stream.read(1):
+            raise ValueError("it holds more than its header says")
+
+
+class ArraySource(Source):
+    def __init__(self, name: str, x: Tensor | NDArray[Any] | StoredArray, y: Any = None) -> None:
+        self.name, self.x = name, x
+        if not x.shape or not math.prod(x.shape):
+            raise InputError(f"{name} holds no inputs: its shape is {tuple(x.shape)}.")
+        if len(x.shape) == 1:
+            raise InputError(
+                f"{name} has shape {tuple(x.shape)}, as labels do. Inputs need an axis of their "
+                "own: (N, features) or (N, C, H, W)."
+            )
+        self.size = len(x)
+        if y is None:
+            return
+        if not isinstance(y, Tensor) and np.ndim(y) == 1 and np.asarray(y).dtype.kind in "US":
+            self.labels, self.class_names = index_names(np.asarray(y).astype(str).tolist())
+        else:
+            self.labels = as_labels(y, name)
+        if len(self.labels) != self.size:
+            raise InputError(f"{name} has {self.size} inputs but {len(self.labels)} labels.")
+
+    def read(self, picks: Indices | None, batch_size: int) -> Generator[Chunk]:
+        x, batches = self.x, self.batched(picks, batch_size)
+        rows = x.rows(batches) if isinstance(x, StoredArray) else ((i, x[i]) for i in batches)
+        for index, items in rows:
+            labels = None if self.labels is None else self.labels[index]
+            yield Chunk(as_tensor(items, self.name), labels, index)
+
+    def strata(self) -> Indices:
+        return np.zeros(len(self.x), np.int64) if self.labels is None else self.labels
+
+
+def as_tensor(array: Any, where: str) -> Tensor:
+    if isinstance(array, Tensor):
+        return array.detach()
+    array = np.asarray(array)
+    if array.dtype.kind not in "biuf" or array.dtype.itemsize > 8:
+        raise InputError(f"{where} holds values of type {array.dtype}. Inputs must be numbers.")
+    return torch.from_numpy(array.astype(array.dtype.newbyteorder("="), order="C"))

@@ -1,0 +1,150 @@
+"""PyTorch's `Dataset` and `DataLoader`."""
+
+from collections.abc import Generator, Iterable, Mapping, Sequence, Sized
+from typing import Any, cast
+
+import numpy as np
+import torch
+from PIL.Image import Image
+from torch.utils import data as torch_data
+
+from neurogauge.data.arrays import as_tensor
+from neurogauge.data.labels import as_labels
+from neurogauge.data.source import Chunk, Indices, Item, Source
+from neurogauge.runtime.errors import InputError, listing
+
+_INPUT_KEYS = ("x", "image", "images", "pixel_values", "input", "inputs")
+_LABEL_KEYS = ("y", "label", "labels", "target", "targets")
+_PLAIN_SAMPLERS = (
+    torch_data.SequentialSampler,
+    torch_data.RandomSampler,
+    torch_data.SubsetRandomSampler,
+)
+
+
+def open_loader(loader: torch_data.DataLoader[Any]) -> Source:
+    """Read a loader's inputs in their own order and in full, whatever it shuffles or drops."""
+    sampler, dataset = loader.sampler, loader.dataset
+    name = type(dataset).__name__
+    if isinstance(sampler, torch_data.RandomSampler):
+        each_once = not sampler.replacement and len(sampler) == len(cast(Sized, dataset))
+    else:
+        each_once = type(sampler) in _PLAIN_SAMPLERS
+    if not each_once or loader.batch_size is None or type(loader) is not torch_data.DataLoader:
+        return IterableSource(name, loader, batched=loader.batch_sampler is not None)
+    if isinstance(sampler, torch_data.SubsetRandomSampler):
+        dataset = torch_data.Subset(dataset, sorted(map(int, sampler.indices)))
+    return DatasetSource(name, dataset, loader)
+
+
+class DatasetSource(Source):
+    """A data set with a length and random access."""
+
+    def __init__(
+        self, name: str, dataset: Any, loader: torch_data.DataLoader[Any] | None = None
+    ) -> None:
+        self.name, self.dataset, self.loader, self.size = name, dataset, loader, len(dataset)
+
+    def read(self, picks: Indices | None, batch_size: int) -> Generator[Chunk]:
+        batches = list(self.batched(picks, batch_size))
+        if self.loader is None:
+            for index in batches:
+                yield _from_items([self.dataset[i] for i in index.tolist()], index, self.name)
+            return
+        loader = torch_data.DataLoader(
+            self.dataset,
+            batch_sampler=[index.tolist() for index in batches],
+            collate_fn=self.loader.collate_fn,
+            num_workers=self.loader.num_workers,
+            worker_init_fn=self.loader.worker_init_fn,
+            multiprocessing_context=self.loader.multiprocessing_context,
+            generator=torch.Generator(),  # Or it would draw from the user's random numbers.
+        )
+        for index, batch in zip(batches, loader, strict=True):
+            x, y = _from_batch(batch, self.name)
+            if len(x) != len(index):
+                raise InputError(
+                    f"The collate_fn of {self.name} made {len(x)} inputs from {len(index)} items. "
+                    "It must keep one for each."
+                )
+            yield Chunk(x, y, index)
+
+    def strata(self) -> Indices:
+        targets = getattr(self.dataset, "targets", None)  # torchvision's, known without reading.
+        if targets is not None and np.ndim(targets) == 1 and len(targets) == self.size:
+            return np.unique(np.asarray(targets), return_inverse=True)[1]
+        return super().strata()
+
+
+class IterableSource(Source):
+    """Items or batches that can only be read from the start."""
+
+    def __init__(self, name: str, iterable: Iterable[Any], batched: bool) -> None:
+        self.name, self.iterable, self.is_batched = name, iterable, batched
+
+    def read(self, picks: Indices | None, batch_size: int) -> Generator[Chunk]:
+        read = self._batches if self.is_batched else self._items
+        yield from read(picks, batch_size)
+
+    def _batches(self, picks: Indices | None, batch_size: int) -> Generator[Chunk]:
+        start = 0
+        for batch in self.iterable:
+            x, y = _from_batch(batch, self.name)
+            index = np.arange(start, start + len(x))
+            wanted = index if picks is None else index[np.isin(index, picks)]
+            for part in self.batched(wanted, batch_size):
+                yield Chunk(x[part - start], None if y is None else y[part - start], part)
+            start += len(x)
+
+    def _items(self, picks: Indices | None, batch_size: int) -> Generator[Chunk]:
+        wanted = None if picks is None else set(picks.tolist())
+        held: dict[int, Any] = {}
+        for position, item in enumerate(self.iterable):
+            if wanted is None or position in wanted:
+                held[position] = item
+            if len(held) == batch_size:
+                yield _from_items(list(held.values()), np.array(list(held)), self.name)
+                held = {}
+        if held:
+            yield _from_items(list(held.values()), np.array(list(held)), self.name)
+
+
+def _split(item: Any, where: str) -> tuple[Any, Any]:
+    """The input and the label, or None, of one item or one batch."""
+    if isinstance(item, Mapping):
+        x, y = (
+            next((item[key] for key in keys if key in item), None)
+            for keys in (_INPUT_KEYS, _LABEL_KEYS)
+        )
+        if x is None:
+            raise InputError(
+                f"The items of {where} have the keys {listing(item)}. "
+                f"Name the input one of: {listing(_INPUT_KEYS)}."
+            )
+    elif isinstance(item, tuple | list) and item:
+        x, y = item[0], item[1] if len(item) > 1 else None
+    else:
+        x, y = item, None
+    if not isinstance(x, Image) and not getattr(x, "ndim", 0):
+        raise InputError(
+            f"An input of {where} is of type {type(x).__name__}, with no axes. "
+            "Each must be a tensor, an array or a PIL image, alone or paired with its label."
+        )
+    return x, y
+
+
+def _from_batch(batch: Any, where: str) -> tuple[torch.Tensor, Indices | None]:
+    x, y = _split(batch, where)
+    labels = None if y is None else as_labels(y, where)
+    if labels is not None and len(labels) != len(x):
+        raise InputError(f"A batch of {where} has {len(x)} inputs but {len(labels)} labels.")
+    return as_tensor(x, where), labels
+
+
+def _from_items(items: Sequence[Any], index: Indices, where: str) -> Chunk:
+    xs, ys = zip(*(_split(item, where) for item in items), strict=True)
+    inputs: list[Item] = [x if isinstance(x, Image) else as_tensor(x, where) for x in xs]
+    if all(y is None for y in ys):
+        return Chunk(inputs, None, index)
+    plain = [y.tolist() if isinstance(y, torch.Tensor) else y for y in ys]
+    return Chunk(inputs, as_labels(plain, where), index)

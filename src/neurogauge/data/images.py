@@ -1,0 +1,84 @@
+"""Decode image files to what a viewer shows."""
+
+import warnings
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image, ImageOps
+from torch import Tensor
+
+from neurogauge.runtime.errors import InputError, reason
+
+MAX_PIXELS = 150_000_000
+
+SUFFIXES = frozenset(
+    {".avif", ".bmp", ".gif", ".jfif", ".jp2", ".jpe", ".jpeg", ".jpg", ".pbm", ".pgm", ".png"}
+    | {".pnm", ".ppm", ".tif", ".tiff", ".webp"}
+)
+
+
+class UnreadableImageError(InputError):
+    """One input cannot be read. `--skip-unreadable` goes on without it."""
+
+    def __init__(self, path: Path, why: str) -> None:
+        super().__init__(f"{path} {why}. Fix or remove it, or pass --skip-unreadable.")
+
+
+def open_image(path: Path) -> Image.Image:
+    too_large = f"is past the limit of {MAX_PIXELS:,} pixels, and must be made smaller"
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", Image.DecompressionBombWarning)
+            with Image.open(path) as image:
+                if image.width * image.height > MAX_PIXELS:
+                    raise UnreadableImageError(path, too_large)
+                image.load()
+                ImageOps.exif_transpose(image, in_place=True)
+    except UnreadableImageError:
+        raise
+    except Image.DecompressionBombError as error:
+        raise UnreadableImageError(path, too_large) from error
+    except FileNotFoundError as error:
+        raise UnreadableImageError(path, "does not exist") from error
+    except Exception as error:  # Pillow's decoders raise many types.
+        raise UnreadableImageError(path, f"is not a readable image ({reason(error)})") from error
+    return image
+
+
+def pixels(image: Image.Image, channels: int) -> Tensor:
+    """A (channels, H, W) tensor: bytes, or floats for images deeper than 8 bits."""
+    if image.mode == "F" or image.mode.startswith("I"):
+        depth = 1 if image.mode == "F" else 65535
+        grey = torch.from_numpy(np.array(image, np.float32) / depth)
+        return with_channels(grey[None, None], channels)[0]
+    if image.has_transparency_data and channels != 4:
+        page = Image.new("RGBA", image.size, "white")
+        image = Image.alpha_composite(page, image.convert("RGBA"))
+    mode = {1: "L", 3: "RGB", 4: "RGBA"}[channels]
+    array = np.array(image if image.mode == mode else image.convert(mode))
+    return torch.from_numpy(np.atleast_3d(array).transpose(2, 0, 1))
+
+
+def to_image(picture: Tensor) -> Image.Image:
+    """A (C, H, W) tensor of bytes, or of floats in [0, 1], as an 8-bit image."""
+    if picture.dtype != torch.uint8:
+        if picture.min() < 0 or picture.max() > 1:
+            raise ValueError("values outside [0, 1] do not make an image")
+        picture = (picture * 255).round().byte()
+    return Image.fromarray(picture.permute(1, 2, 0).squeeze(2).cpu().numpy())
+
+
+def with_channels(images: Tensor, channels: int) -> Tensor:
+    """Convert (N, C, H, W) between grey, RGB and RGBA, as `pixels` does for files."""
+    if images.shape[1] == channels:
+        return images
+    if images.dtype == torch.uint8:
+        return torch.stack([pixels(to_image(picture), channels) for picture in images])
+    if images.shape[1] == 4:
+        images = torch.lerp(torch.ones_like(images[:, :3]), images[:, :3], images[:, 3:])
+    if channels == 1:
+        luma = images.new_tensor([0.299, 0.587, 0.114]).view(3, 1, 1)
+        return (images * luma).sum(1, keepdim=True)
+    colour = images.expand(-1, 3, -1, -1)
+    return colour if channels == 3 else torch.cat([colour, torch.ones_like(colour[:, :1])], 1)

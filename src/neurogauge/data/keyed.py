@@ -1,0 +1,40 @@
+"""Hashes, and random numbers that depend only on their key.
+
+A generator's output depends on what was drawn before, and so on batch size and sharding.
+These numbers are a hash of (seed, purpose, input index, draw) instead.
+"""
+
+import hashlib
+
+import torch
+from torch import Tensor
+
+
+def _signed(word: int) -> int:
+    return (word + 2**63) % 2**64 - 2**63
+
+
+def _shift(words: Tensor, bits: int) -> Tensor:
+    """A right shift that brings in zeros, which torch lacks for signed words."""
+    return (words >> bits) & ((1 << (64 - bits)) - 1)
+
+
+def mix(words: Tensor) -> Tensor:
+    """SplitMix64 on int64 words. Stored pattern hashes depend on it: it must never change."""
+    words = words + _signed(0x9E3779B97F4A7C15)
+    words = (words ^ _shift(words, 30)) * _signed(0xBF58476D1CE4E5B9)
+    words = (words ^ _shift(words, 27)) * _signed(0x94D049BB133111EB)
+    return words ^ _shift(words, 31)
+
+
+def keys(seed: int, purpose: str, index: Tensor) -> Tensor:
+    """One random int64 for each input index."""
+    digest = hashlib.sha256(f"{seed} {purpose}".encode()).digest()
+    return mix(mix(index.long()) ^ int.from_bytes(digest[:8], "little", signed=True))
+
+
+def uniform(key: Tensor, *shape: int) -> Tensor:
+    """Floats in [0, 1) of shape (len(key), *shape)."""
+    draws = mix(torch.arange(torch.Size(shape).numel(), device=key.device))
+    words = mix(key[:, None] ^ draws)
+    return (_shift(words, 40).float() / 2**24).reshape(len(key), *shape)

@@ -1,0 +1,64 @@
+"""`.npy` and `.npz` files, streamed rather than loaded."""
+
+import tokenize
+import zipfile
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+from typing import IO
+
+from numpy.lib import format as npy
+
+from neurogauge.data.arrays import ArraySource, StoredArray, reading
+from neurogauge.runtime.errors import InputError, listing, warn
+
+
+def open_npy(path: Path) -> ArraySource:
+    return ArraySource(str(path), _array(path, lambda: path.open("rb"), path.stat().st_size))
+
+
+def open_npz(path: Path) -> ArraySource:
+    with reading(path), zipfile.ZipFile(path) as archive:
+        members = {info.filename.removesuffix(".npy"): info for info in archive.infolist()}
+
+    def member(*names: str) -> StoredArray | None:
+        info = next((members[name] for name in names if name in members), None)
+        if info is None:
+            return None
+
+        @contextmanager
+        def open_member() -> Iterator[IO[bytes]]:
+            with zipfile.ZipFile(path) as archive, archive.open(info.filename) as stream:
+                yield stream
+
+        return _array(path, open_member, info.file_size)
+
+    x, y = member("x", "X"), member("y", "Y")
+    if x is None:
+        raise InputError(
+            f"{path} has no array named x; it holds: {listing(members) or 'nothing'}. "
+            "Save it with numpy.savez(path, x=inputs, y=labels)."
+        )
+    if y is None and (others := [name for name in members if "label" in name.lower()]):
+        warn(f"{path} is read without labels. To use {listing(others)}, save it under the name y.")
+    return ArraySource(str(path), x, None if y is None else y.whole())
+
+
+def _array(
+    path: Path, opener: Callable[[], AbstractContextManager[IO[bytes]]], capacity: int
+) -> StoredArray:
+    with reading(path), opener() as stream:
+        old = npy.read_magic(stream) == (1, 0)
+        read_header = npy.read_array_header_1_0 if old else npy.read_array_header_2_0
+        try:
+            shape, fortran_order, dtype = read_header(stream)
+        except (SyntaxError, TypeError, tokenize.TokenError) as error:
+            raise ValueError("its header cannot be parsed") from error
+        array = StoredArray(path, opener, stream.tell(), shape, dtype, fortran_order)
+    if dtype.hasobject:
+        raise InputError(
+            f"{path} holds pickled Python objects, which are never loaded. "
+            "Save one numeric array, or put images of mixed sizes in a folder."
+        )
+    array.require_room(capacity)
+    return array

@@ -1,0 +1,84 @@
+"""Choose the reader for whatever the user gave as data."""
+
+import os
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.utils.data import DataLoader, Dataset, IterableDataset
+
+from neurogauge.data import images
+from neurogauge.data.arrays import ArraySource
+from neurogauge.data.csv_lists import open_csv
+from neurogauge.data.datasets import DatasetSource, IterableSource, open_loader
+from neurogauge.data.folders import ImageFiles, open_folder
+from neurogauge.data.idx import is_idx, open_idx
+from neurogauge.data.numpy_files import open_npy, open_npz
+from neurogauge.data.source import Source
+from neurogauge.runtime.errors import InputError
+from neurogauge.runtime.files import StrPath, existing_file
+from neurogauge.runtime.imports import build_object, is_reference
+
+Array: TypeAlias = Tensor | NDArray[Any]
+Data: TypeAlias = StrPath | Array | tuple[Array, Any] | Dataset[Any] | DataLoader[Any] | Source
+
+_READERS: dict[str, Callable[[Path], Source]] = {
+    ".npy": open_npy,
+    ".npz": open_npz,
+    ".csv": open_csv,
+    ".tsv": open_csv,
+    ".txt": open_csv,
+    **dict.fromkeys(images.SUFFIXES, lambda path: ImageFiles(str(path), [str(path)])),
+}
+
+
+def open_data(data: Data) -> Source:
+    if isinstance(data, Source):
+        return data
+    if isinstance(data, str | os.PathLike):
+        return _open_path(os.fspath(data))
+    return _open_object(data)
+
+
+def _open_object(data: Any) -> Source:
+    if isinstance(data, Tensor | np.ndarray):
+        return ArraySource("the array", data)
+    if isinstance(data, tuple | list) and len(data) == 2 and hasattr(data[0], "shape"):
+        return ArraySource("the array", data[0], data[1])
+    if isinstance(data, DataLoader):
+        return open_loader(data)
+    name = type(data).__name__
+    if isinstance(data, IterableDataset):
+        return IterableSource(name, data, batched=False)
+    sized = hasattr(data, "__len__") and hasattr(data, "__getitem__")
+    if sized and not isinstance(data, tuple | list | dict):
+        return DatasetSource(name, data)
+    once = " It can be read only once." if isinstance(data, Iterator) else ""
+    raise InputError(
+        f"A {name} cannot serve as data.{once} Give a path, a tensor or array, "
+        "an (x, y) pair, a Dataset or a DataLoader."
+    )
+
+
+def _open_path(text: str) -> Source:
+    if not text:
+        raise InputError("The path of the data is empty. Name a file or a folder.")
+    path = Path(text).expanduser()
+    if path.is_dir():
+        return open_folder(path)
+    if not path.exists() and is_reference(text):
+        source = open_data(build_object(text, (Dataset, DataLoader)))
+        source.name = text
+        return source
+    path = existing_file(path)
+    if reader := _READERS.get(path.suffix.lower()):
+        return reader(path)
+    if is_idx(path):
+        return open_idx(path)
+    raise InputError(
+        f"{path} is empty, or not data of a kind that we read. Give an IDX image file, .npz, "
+        ".npy, a CSV of path,label, a folder of images (unpack an archive first) or file.py:name."
+    )

@@ -1,0 +1,115 @@
+"""Turn stored inputs into the tensors that a model takes, short of normalising them."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from PIL.Image import Image
+from torch import Tensor
+from torch.nn import functional as F
+
+from neurogauge.data.arrays import as_tensor
+from neurogauge.data.images import MAX_PIXELS, open_image, pixels, to_image, with_channels
+from neurogauge.data.source import Item
+from neurogauge.runtime.errors import InputError, reason
+
+Size = int | str | Sequence[int]
+
+
+@dataclass(frozen=True)
+class Preparation:
+    """One way to read a data set. Images come out as (N, C, H, W), bytes as floats in [0, 1]."""
+
+    axes: str  # How arrays are stored: "nchw", "nhwc", "nhw", or "plain" for other than images.
+    channels: int | None = None  # Convert images to this many.
+    resize: tuple[int, ...] | None = None
+    crop: tuple[int, ...] | None = None
+    transform: Callable[[Any], Any] | None = None
+    transform_takes_pil: bool = False
+
+    def batch(self, x: Tensor) -> Tensor:
+        if self.axes == "plain":
+            return self._transformed(x)
+        if x.dtype == torch.uint16:
+            x = _scaled(x)
+        if self.axes != "nchw":
+            x = x.unsqueeze(1) if self.axes == "nhw" else x.permute(0, 3, 1, 2)
+        return self._images(x if self.channels is None else with_channels(x, self.channels))
+
+    def one(self, item: Item) -> Tensor:
+        """A batch of one."""
+        if isinstance(item, Tensor):
+            return self.batch(item[None])
+        image = open_image(item) if isinstance(item, Path) else item
+        return self._images(pixels(image, self.channels or 3)[None])
+
+    def _images(self, x: Tensor) -> Tensor:
+        if self.resize:
+            x = _resized(x, self.resize)
+        if self.crop:
+            x = _cropped(x, self.crop)
+        return self._transformed(x)
+
+    def _transformed(self, x: Tensor) -> Tensor:
+        if self.transform is None:
+            return _scaled(x)
+        try:
+            given = map(to_image, x) if self.transform_takes_pil else _scaled(x).clone()
+            results = [self.transform(item) for item in given]
+        except Exception as error:
+            raise InputError(f"--transform failed with {reason(error)}.") from error
+        tensors = [
+            pixels(result, 1 if result.mode == "L" else 3)
+            if isinstance(result, Image)
+            else as_tensor(result, "The result of --transform")
+            for result in results
+        ]
+        if len({tensor.shape for tensor in tensors}) > 1:
+            raise InputError("--transform gives inputs of different sizes. Make it resize them.")
+        return _scaled(torch.stack(tensors))
+
+
+def parse_size(size: Size | None, option: str) -> tuple[int, ...] | None:
+    """One side, or (height, width), from `224`, `224x160`, `224,160` or a sequence."""
+    if size is None:
+        return None
+    text = ",".join(map(str, size)) if isinstance(size, tuple | list) else str(size)
+    match = re.fullmatch(r"\s*(\d+)\s*(?:[x×,]\s*(\d+)\s*)?", text.lower())
+    sides = tuple(int(side) for side in match.groups() if side) if match else ()
+    if not sides or min(sides) < 1 or sides[0] * sides[-1] > MAX_PIXELS:
+        raise InputError(
+            f"{option} takes a size such as 224 or 224x160 (height x width), "
+            f"of at most {MAX_PIXELS:,} pixels, not '{size}'."
+        )
+    return sides
+
+
+def _scaled(x: Tensor) -> Tensor:
+    full = {torch.uint8: 255, torch.uint16: 65535, torch.bool: 1}.get(x.dtype)
+    return x.contiguous() if full is None else x.contiguous().float().div_(full)
+
+
+def _resized(x: Tensor, size: tuple[int, ...]) -> Tensor:
+    if len(size) == 1:  # The shorter side, as in torchvision.
+        size = tuple(size[0] * side // min(x.shape[2:]) for side in x.shape[2:])
+    if size == tuple(x.shape[2:]):
+        return x
+    if x.dtype == torch.uint8 and x.is_cpu:
+        return F.interpolate(x, size, mode="bilinear", antialias=True)
+    x = _scaled(x).float()
+    resized: Tensor = F.interpolate(x, size, mode="bilinear", antialias=True)
+    # Rounding can carry a white pixel just past 1.
+    return resized.clamp(x.amin((1, 2, 3), keepdim=True), x.amax((1, 2, 3), keepdim=True))
+
+
+def _cropped(x: Tensor, size: tuple[int, ...]) -> Tensor:
+    (height, width), (rows, columns) = x.shape[2:], (size[0], size[-1])
+    if rows > height or columns > width:
+        raise InputError(
+            f"--crop {rows}x{columns} is larger than an image of {height}x{width}. Add --resize."
+        )
+    top, left = round((height - rows) / 2), round((width - columns) / 2)
+    return x[:, :, top : top + rows, left : left + columns]

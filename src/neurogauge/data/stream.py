@@ -1,0 +1,126 @@
+"""A data set as a stream of batches, sampled and sharded as asked."""
+
+from collections.abc import Generator
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from neurogauge.data.images import UnreadableImageError, open_image
+from neurogauge.data.preparation import Preparation
+from neurogauge.data.sampling import stratified_sample
+from neurogauge.data.source import Chunk, Indices, Item, Source
+from neurogauge.runtime.errors import InputError, require_at_least
+from neurogauge.runtime.shards import WHOLE, Shard
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How to go through a data set."""
+
+    batch_size: int | None = None
+    limit: int | None = None
+    seed: int = 0
+    skip_unreadable: bool = False
+    progress: bool = False
+    shard: Shard = WHOLE
+
+    def __post_init__(self) -> None:
+        require_at_least(1, self.batch_size, "--batch-size")
+        require_at_least(1, self.limit, "--limit")
+
+
+@dataclass(frozen=True)
+class Batch:
+    x: Tensor
+    labels: Tensor | None
+    index: Tensor  # Positions in the whole data set, whatever the sample or shard.
+
+    def __len__(self) -> int:
+        return len(self.x)
+
+
+class Stream:
+    def __init__(self, source: Source, reading: Reading) -> None:
+        self.source, self.reading = source, reading
+        self.skipped: set[int] = set()
+        self.sample: Indices | None = None  # Before sharding; None for everything.
+        if reading.limit is not None:
+            self.sample = stratified_sample(source.strata(), reading.limit, reading.seed)
+        elif reading.shard != WHOLE:
+            self.sample = np.arange(source.size or len(source.strata()))
+        number, of = reading.shard
+        self.picks = None if self.sample is None else self.sample[number - 1 :: of]
+        self.size = source.size if self.picks is None else len(self.picks)
+        if self.sample is not None and 0 < len(self.sample) < number:
+            raise InputError(
+                f"Shard {reading.shard} of {source.name} is empty: there are only "
+                f"{len(self.sample)} inputs. Use fewer shards."
+            )
+
+    def first(self, count: int) -> list[Item]:
+        """The first readable inputs, as stored. Every shard gets the same ones."""
+        found: list[Item] = []
+        with closing(self.source.read(self.sample, count)) as chunks:
+            for item in (item for chunk in chunks for item in chunk.items):
+                try:
+                    found.append(open_image(item) if isinstance(item, Path) else item)
+                except UnreadableImageError:
+                    if not self.reading.skip_unreadable:
+                        raise
+                if len(found) == count:
+                    break
+        if not found:
+            raise InputError(f"{self.source.name} holds no readable inputs.")
+        return found
+
+    def batches(
+        self, preparation: Preparation, batch_size: int, picks: Indices | None = None
+    ) -> Generator[Batch]:
+        """Prepare the inputs of this sample and shard, or only those at `picks`."""
+        first: tuple[int, torch.Size] | None = None
+        for chunk in self.source.read(self.picks if picks is None else picks, batch_size):
+            kept, pieces = self._prepare(chunk, preparation)
+            if not pieces:
+                continue
+            index = chunk.index[kept]
+            if first is None or preparation.axes == "plain":  # Sequences vary between batches.
+                first = int(index[0]), pieces[0].shape[1:]
+            for position, piece in zip(index, pieces, strict=False):
+                if piece.shape[1:] != first[1]:
+                    raise self._mixed_sizes(first, (int(position), piece.shape[1:]))
+            yield Batch(
+                pieces[0] if len(pieces) == 1 else torch.cat(pieces),
+                None if chunk.labels is None else torch.from_numpy(chunk.labels[kept]),
+                torch.from_numpy(index),
+            )
+
+    def _prepare(self, chunk: Chunk, preparation: Preparation) -> tuple[Indices, list[Tensor]]:
+        if isinstance(chunk.items, Tensor):
+            return np.arange(len(chunk.index)), [preparation.batch(chunk.items)]
+        kept, pieces = [], []
+        for position, item in enumerate(chunk.items):
+            try:
+                pieces.append(preparation.one(item))
+                kept.append(position)
+            except UnreadableImageError:
+                if not self.reading.skip_unreadable:
+                    raise
+                self.skipped.add(int(chunk.index[position]))
+            except InputError as error:
+                where = self.source.describe(int(chunk.index[position]))
+                raise InputError(f"{error} This happened on {where}.") from error
+        return np.array(kept, np.int64), pieces
+
+    def _mixed_sizes(self, *inputs: tuple[int, torch.Size]) -> InputError:
+        sizes = " but ".join(
+            f"{self.source.describe(index)} is {'x'.join(map(str, shape))}"
+            for index, shape in inputs
+        )
+        return InputError(
+            f"The inputs differ in size: {sizes}. Give them one size with --resize HxW, "
+            "or with --resize N and --crop N."
+        )

@@ -1,0 +1,1 @@
+"""Which feature maps are fragile, after DeepFeature."""

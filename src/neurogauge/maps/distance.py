@@ -1,0 +1,73 @@
+"""The feature maps of a model, and how far each moves between two inputs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from neurogauge.data.stream import Batch
+from neurogauge.models import operations as ops
+from neurogauge.models.plan import Layer
+from neurogauge.models.run import Run
+from neurogauge.models.runner import Runner
+from neurogauge.results.layout import Layout
+from neurogauge.runtime.errors import InputError, listing
+
+_USUAL_KINDS = (ops.ACTIVATION, ops.ATTENTION, ops.RECURRENT)
+
+
+def map_layers(runner: Runner) -> tuple[Layer, ...]:
+    """The chosen layers with more than one position.
+
+    The presets `default` and `deepgauge` lose their poolings, which only repeat a map.
+    """
+    terms = runner.model.layers
+    named = [term for term in terms if term not in ("default", "deepgauge") and term[0] != "!"]
+    asked = runner.plan.named(named)
+    layers = tuple(
+        layer
+        for layer in runner.layers
+        if layer.positions > 1 and (layer.kind in _USUAL_KINDS or layer in asked)
+    )
+    if not layers:
+        others = [layer.name for layer in runner.plan.layers if layer.positions > 1]
+        offer = f"Name some of these: {listing(others, 30)}" if others else "The model has none"
+        raise InputError(
+            f"--layers {','.join(terms)} holds no feature map, that is, no channel with more "
+            f"than one position. {offer}."
+        )
+    return layers
+
+
+def map_layout(layers: Sequence[Layer]) -> Layout:
+    """Numbers the maps as a layout numbers neurons."""
+    return Layout(tuple(layer.info("channel") for layer in layers))
+
+
+def mean_square(difference: Tensor) -> Tensor:
+    """From (inputs, channels, *positions) to (inputs, channels)."""
+    axes = tuple(range(2, difference.ndim))
+    norm: Tensor = torch.linalg.vector_norm(difference, dim=axes)  # Needs no squared copy.
+    return norm.square() / difference.shape[2:].numel()
+
+
+@dataclass(frozen=True)
+class Comparison:
+    distances: Tensor  # (inputs, maps): the mean squared difference of each map.
+    clean_logits: Tensor
+    logits: Tensor
+
+
+def compare(run: Run, layers: Sequence[Layer], batch: Batch, changed: Tensor) -> Comparison:
+    """Run the clean and changed images as one batch, so that no map has to be kept."""
+    count, parts = len(batch), []
+
+    def reduce(layer: Layer, grid: Tensor) -> None:
+        parts.append(mean_square(grid[count:].float() - grid[:count].float()))
+
+    logits = run.runner.forward(torch.cat([batch.x, changed]), layers, reduce)
+    distances = torch.cat(parts, 1)
+    run.require_finite(distances, batch, list(map_layout(layers).slices.items()))
+    run.require_finite(logits[count:], batch, [("output", slice(None))])
+    return Comparison(distances, logits[:count], logits[count:])

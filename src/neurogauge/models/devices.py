@@ -1,0 +1,65 @@
+"""Where a model runs, and the state that it is held in while it does."""
+
+import copy
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from itertools import chain
+from typing import Any
+
+import torch
+from torch import nn
+
+from neurogauge.runtime.errors import InputError, reason
+from neurogauge.runtime.memory import require_memory
+
+
+def choose_device(name: str | torch.device) -> torch.device:
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    try:
+        probe = torch.zeros(1, dtype=torch.float64, device=name)  # Statistics need float64.
+        probe.item()
+    except (AssertionError, ImportError, RuntimeError, TypeError) as error:
+        raise InputError(
+            f"--device {name} cannot be used here ({reason(error)}). Try cpu, cuda or auto."
+        ) from error
+    return probe.device
+
+
+def device_of(net: nn.Module) -> torch.device:
+    return next((t.device for t in chain(net.parameters(), net.buffers())), torch.device("cpu"))
+
+
+def dtype_of(net: nn.Module) -> torch.dtype:
+    tensors = chain(net.parameters(), net.buffers())
+    return next((t.dtype for t in tensors if t.is_floating_point()), torch.float32)
+
+
+def on_device(net: nn.Module, device: torch.device) -> nn.Module:
+    """The model itself, or a copy if it has to move: the user's stays where it is."""
+    return net if device_of(net) == device else copy.deepcopy(net).to(device)
+
+
+def require_device_memory(needed: int, device: torch.device, what: str, cure: str) -> None:
+    free = torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else None
+    require_memory(needed, what, cure, free)
+
+
+@contextmanager
+def evaluating(net: nn.Module, device: torch.device) -> Iterator[None]:
+    """Evaluation mode and full float32, with everything put back afterwards."""
+    # The flags are set directly, since an overridden `train` may do more than can be undone.
+    training = [module for module in net.modules() if module.training]
+    with ExitStack() as undo:
+        for module in training:
+            undo.callback(setattr, module, "training", True)
+            module.training = False
+        if device.type == "cuda":  # TF32 rounds far beyond the profile's margin.
+            backends: Any = torch.backends
+            for backend in (backends.cudnn.conv, backends.cudnn.rnn, backends.cuda.matmul):
+                undo.callback(setattr, backend, "fp32_precision", backend.fp32_precision)
+                backend.fp32_precision = "ieee"
+        if "torch._dynamo" in sys.modules:  # Only then can a part of the model be compiled.
+            undo.enter_context(torch.compiler.set_stance("force_eager"))
+        yield

@@ -1,0 +1,53 @@
+"""Hashes that tell one model, transform or data set from another."""
+
+import functools
+import hashlib
+import inspect
+import re
+from collections.abc import Iterable
+from itertools import chain
+
+import torch
+from torch import Tensor, nn
+
+
+def hash_tensors(tensors: Iterable[Tensor], text: str = "") -> str:
+    digest = hashlib.sha256(text.encode())
+    for tensor in tensors:
+        dense = tensor.detach().to_dense().cpu().contiguous()
+        digest.update(f"{dense.dtype}{tuple(dense.shape)}".encode())
+        digest.update(dense.reshape(-1).view(torch.uint8).numpy().data)
+    return digest.hexdigest()[:16]
+
+
+def hash_weights(net: nn.Module) -> str:
+    named = chain(net.named_parameters(), net.named_buffers())
+    # BatchNorm's count of steps affects no output, and some checkpoints lack it.
+    return hash_tensors(t for name, t in named if not name.endswith("num_batches_tracked"))
+
+
+def describe_transform(transform: object) -> str:
+    """A name, and a hash of the code and settings behind it."""
+    name = getattr(transform, "__name__", type(transform).__name__)
+    return f"{name} ({hash_tensors([], _definition(transform))[:8]})"
+
+
+def _definition(thing: object, depth: int = 3) -> str:
+    parts: list[object] = []
+    if isinstance(thing, functools.partial):
+        text, parts = "partial", [thing.func, *thing.args, *sorted(thing.keywords.items())]
+    elif inspect.isfunction(thing):
+        text = _source(thing)
+        parts = [*(thing.__defaults__ or ()), *inspect.getclosurevars(thing).nonlocals.values()]
+    elif type(thing).__repr__ is object.__repr__:
+        text, parts = _source(type(thing)), sorted(getattr(thing, "__dict__", {}).items())
+    else:
+        text = re.sub(r" at 0x[0-9a-fA-F]+", "", repr(thing))
+    return "".join([text, *(_definition(part, depth - 1) for part in parts if depth)])
+
+
+def _source(thing: type | object) -> str:
+    try:
+        return inspect.getsource(thing).strip()  # type: ignore[arg-type]
+    except (OSError, TypeError):
+        return str(getattr(thing, "__qualname__", ""))

@@ -1,0 +1,98 @@
+"""Find the reading of the data that the model takes, by trying the few that could be meant."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import torch
+from torch import Tensor, nn
+
+from neurogauge.data.preparation import Preparation
+from neurogauge.data.source import Item
+from neurogauge.models.model import Model
+from neurogauge.runtime.errors import InputError, ModelError, reason
+
+_COLOURS = (1, 3, 4)
+
+
+def fit(
+    model: Model, items: list[Item], where: str, attempt: Callable[[Tensor, bool], object]
+) -> tuple[Preparation, Tensor]:
+    """Return the first preparation under which `attempt` succeeds, and two inputs made by it."""
+    wanted = _first_convolution_channels(model.net)
+    failures: list[tuple[bool, InputError]] = []
+    for preparation in _candidates(model, items[0], wanted, where):
+        try:
+            one, other = preparation.one(items[0]), preparation.one(items[-1])
+        except InputError as error:
+            failures.append((False, error))
+            continue
+        pair = torch.cat([one, other if other.shape == one.shape else one])
+        try:
+            attempt(pair, preparation.axes != "plain")
+        except InputError as error:
+            failures.append((pair.shape[1] == wanted, error))
+        except Exception as error:
+            failure = ModelError(
+                f"The model fails on the inputs of {where}, of shape {tuple(pair.shape[1:])}, "
+                f"with {reason(error)}. If it needs another size, give --resize or --crop."
+            )
+            failure.__cause__ = error
+            failures.append((pair.shape[1] == wanted, failure))
+        else:
+            return preparation, pair
+    raise max(failures, key=lambda failure: failure[0])[1]
+
+
+def _first_convolution_channels(net: nn.Module) -> int | None:
+    return next((m.in_channels for m in net.modules() if isinstance(m, nn.Conv2d)), None)
+
+
+def _candidates(model: Model, item: Item, wanted: int | None, where: str) -> list[Preparation]:
+    base = Preparation("nchw", None, model.resize, model.crop, model.transform)
+    if isinstance(item, Tensor):
+        found = _array_readings(model, base, item, wanted, where)
+    else:
+        found = [replace(base, channels=count) for count in (3, 1, *[4] * (wanted == 4))]
+    if model.transform is None:
+        return found
+    with_pil = [replace(one, transform_takes_pil=True) for one in found if one.axes != "plain"]
+    return with_pil + found
+
+
+def _array_readings(
+    model: Model, base: Preparation, item: Tensor, wanted: int | None, where: str
+) -> list[Preparation]:
+    sized = bool(model.resize or model.crop)
+    plain = [] if sized else [replace(base, axes="plain")]
+    if item.ndim == 2:
+        axes, channels = "nhw", 1
+    elif item.ndim == 3 and (found := model.axes or _image_axes(item.shape, wanted, where)):
+        axes, channels = found, item.shape[0 if found == "nchw" else 2]
+    elif plain:
+        return plain
+    else:
+        raise InputError(
+            f"--resize and --crop need images, but an input of {where} has shape "
+            f"{tuple(item.shape)}. If these are images, give their order with --axes."
+        )
+    images = [replace(base, axes=axes)]
+    if channels in _COLOURS and wanted in _COLOURS and channels != wanted:
+        converted = replace(base, axes=axes, channels=wanted)
+        # Grey becomes colour without loss. The reverse is left to a model that does it itself.
+        images.insert(0 if channels == 1 else 1, converted)
+    if axes == "nhw" and wanted is None and item.dtype != torch.uint8:
+        return plain + images  # With no convolution, (N, T, C) is likelier than (N, H, W).
+    return images + (plain if axes != "nchw" else [])
+
+
+def _image_axes(shape: torch.Size, wanted: int | None, where: str) -> str | None:
+    for counts in ((wanted,), (1, 3), (4,)):
+        first, last = shape[0] in counts, shape[2] in counts
+        if first and last:
+            raise InputError(
+                f"An input of {where} has shape {tuple(shape)}, which is ambiguous: its channels "
+                "could be first or last. Say which with --axes nchw or --axes nhwc."
+            )
+        if first or last:
+            return "nchw" if first else "nhwc"
+    return None if wanted is None else "nchw"

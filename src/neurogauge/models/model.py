@@ -1,0 +1,138 @@
+"""A network together with its preprocessing and the layers to observe."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from neurogauge.data.labels import parse_classes
+from neurogauge.data.preparation import Size, parse_size
+from neurogauge.models.devices import choose_device, device_of
+from neurogauge.runtime.errors import InputError, ModelError, unknown
+
+Numbers = float | str | Sequence[float] | Tensor
+
+
+class Model:
+    """What to test. The network is used as it is, and left as it was found.
+
+    Inputs are resized, cropped, transformed and scaled to [0, 1], in that order. Mutations and
+    attacks act there, in pixel units; `mean` and `std` apply afterwards.
+
+    Args:
+        net: The network. It takes one tensor, a batch of inputs.
+        mean: Subtracted from the inputs: one number, or one for each channel.
+        std: Divides the inputs, likewise.
+        resize: The shorter side, or (height, width).
+        crop: A central square's side, or (height, width).
+        transform: Called on each image: a PIL image or, if it cannot take one, a float tensor.
+        classes: The class names in the order of the outputs, or a file with one on each line.
+        layers: `default`, `deepgauge`, `all`, globs over layer names, and `!glob` to leave out.
+        neuron: `channel` for the mean over a channel's positions, or `element`.
+        device: Where to run: by default where the weights are, or `auto` for CUDA if present.
+        logits: The key or position of the logits, if the network returns several candidates.
+        axes: `nchw` or `nhwc`, for arrays whose shape does not tell.
+        name: What to call the model in results.
+    """
+
+    def __init__(
+        self,
+        net: nn.Module,
+        *,
+        mean: Numbers | None = None,
+        std: Numbers | None = None,
+        resize: Size | None = None,
+        crop: Size | None = None,
+        transform: Callable[[Any], Any] | None = None,
+        classes: Sequence[str] | str | Path | None = None,
+        layers: str | Sequence[str] = "default",
+        neuron: str = "channel",
+        device: str | torch.device | None = None,
+        logits: str | int | None = None,
+        axes: str | None = None,
+        name: str | None = None,
+    ) -> None:
+        self.net = unwrapped(net)
+        self.mean, self.std = _numbers(mean, "--mean", 0), _numbers(std, "--std", 1)
+        if self.std and min(self.std) <= 0:
+            raise InputError(f"--std must be above zero, not {std}.")
+        self.resize, self.crop = parse_size(resize, "--resize"), parse_size(crop, "--crop")
+        if transform is not None and not callable(transform):
+            raise InputError(f"--transform must be callable, not a {type(transform).__name__}.")
+        self.transform = transform
+        self.classes = None if classes is None else parse_classes(classes)
+        terms = layers.split(",") if isinstance(layers, str) else layers
+        self.layers = tuple(term.strip() for term in terms if term.strip())
+        if not self.layers:
+            raise InputError("--layers is empty. Give default, deepgauge, all, or globs.")
+        if neuron not in ("channel", "element"):
+            raise unknown("--neuron", neuron, ("channel", "element"))
+        if axes not in (None, "nchw", "nhwc"):
+            raise unknown("--axes", str(axes), ("nchw", "nhwc"))
+        self.neuron, self.axes = neuron, axes
+        self._device = None if device is None else choose_device(device)
+        self.logits = None if logits is None else str(logits)
+        self.name = name or type(self.net).__name__
+
+    @property
+    def device(self) -> torch.device:
+        return self._device or choose_device(device_of(self.net))
+
+    def normalise(self, x: Tensor, images: bool) -> Tensor:
+        """Apply `mean` and `std` to a copy, so that the network may work on it in place."""
+        if not self.mean and not self.std:
+            return x.clone()
+        axis = 1 if images else x.ndim - 1
+        shape = [-1 if n == axis else 1 for n in range(x.ndim)]
+        for option, numbers in (("--mean", self.mean), ("--std", self.std)):
+            if numbers and len(numbers) not in (1, x.shape[axis]):
+                raise InputError(
+                    f"{option} has {len(numbers)} values, for inputs with {x.shape[axis]} "
+                    "channels. Give one value, or one for each channel"
+                )
+        mean, std = x.new_tensor(self.mean or (0,)), x.new_tensor(self.std or (1,))
+        return (x - mean.view(shape)).div_(std.view(shape))
+
+
+def as_model(model: Model | nn.Module) -> Model:
+    return model if isinstance(model, Model) else Model(model)
+
+
+def unwrapped(net: object) -> nn.Module:
+    """The module inside DataParallel or torch.compile, which would hide or rename its layers."""
+    if not isinstance(net, nn.Module):
+        raise InputError(f"A model must be a torch.nn.Module, not a {type(net).__name__}.")
+    if isinstance(net, nn.DataParallel | nn.parallel.DistributedDataParallel):
+        return unwrapped(net.module)
+    if "_orig_mod" in net._modules:
+        return unwrapped(net._orig_mod)
+    for path, module in net.named_modules():
+        if isinstance(module, torch.jit.ScriptModule):
+            raise ModelError(
+                f"{path or 'The model'} is TorchScript, whose layers cannot be observed. Load "
+                "its weights into the Python module that it was made from:\n"
+                "  net.load_state_dict(scripted.state_dict())"
+            )
+    return net
+
+
+def _numbers(given: Numbers | None, option: str, neutral: float) -> tuple[float, ...] | None:
+    """Numbers in one spelling, so that equal preprocessing has an equal fingerprint."""
+    if given is None:
+        return None
+    values: Any = given.tolist() if isinstance(given, Tensor) else given
+    try:
+        if isinstance(values, str):
+            values = values.strip("()[] ").replace(",", " ").split()
+        array = np.array(values, np.float32).ravel()
+    except (TypeError, ValueError):
+        array = np.zeros(0, np.float32)
+    if not array.size or not np.isfinite(array).all():
+        raise InputError(f"{option} takes numbers such as 0.485,0.456,0.406, not '{given}'.")
+    numbers = tuple(float(str(number)) for number in array)
+    if len(set(numbers)) > 1:
+        return numbers
+    return None if numbers[0] == neutral else numbers[:1]

@@ -1,0 +1,85 @@
+"""The one way to look inside a model: follow the plan, and hand over each layer as it is made."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from torch import Tensor, nn
+
+from neurogauge.models import operations as ops
+from neurogauge.models.discovery import different_paths
+from neurogauge.models.intercept import Call, Interceptor
+from neurogauge.models.plan import Layer, Plan
+
+# Receives a view of shape (inputs, channels, *positions). The model may overwrite it next, so
+# the callback reduces or copies it at once. Writing to it changes what the model goes on with.
+Callback = Callable[[Layer, Tensor], None]
+
+
+class _Finished(BaseException):
+    """Ends a pass early. It is no Exception, so that a model's own handlers let it through."""
+
+
+class _Observer(Interceptor):
+    def __init__(
+        self, plan: Plan, layers: Sequence[Layer], callback: Callback, inputs: int, stop: bool
+    ) -> None:
+        super().__init__()
+        self.plan, self.callback, self.inputs = plan, callback, inputs
+        self.watched = {layer.step: layer for layer in layers if layer.step is not None}
+        self.last = max(self.watched) if stop else None
+        self.step = 0
+        self.logits: Tensor | None = None
+
+    def call(self, call: Call) -> Any:
+        result = call.function(*call.args, **call.kwargs)
+        if call.operation not in ops.STEPS:
+            return result
+        tensor = result if isinstance(result, Tensor) else next(ops.tensors_in(result), None)
+        if tensor is None:
+            return result
+        step, self.step = self.step, self.step + 1
+        expected = self.plan.steps[step] if step < len(self.plan.steps) else None
+        if (place := self.place(call.operation)) != expected:
+            raise different_paths(expected, place)
+        if step == self.plan.output.softmax:
+            self.logits = call.tensors[0].clone()
+        if layer := self.watched.get(step):
+            self.callback(layer, layer.grid(tensor, self.inputs))
+        if step == self.last:
+            raise _Finished
+        return result
+
+
+def observe(
+    net: nn.Module, plan: Plan, x: Tensor, layers: Sequence[Layer], callback: Callback
+) -> Tensor:
+    """Run the model, call back for each of `layers`, and return its logits in float32."""
+    observer = _Observer(plan, layers, callback, len(x), stop=False)
+    returned = observer.run(net, x)
+    if observer.step < len(plan.steps):
+        raise different_paths(plan.steps[observer.step], None)
+    logits = plan.output.logits(returned) if observer.logits is None else observer.logits
+    output = plan.layers[-2]
+    logits = output.grid(logits.reshape(len(x), -1) if len(output.single) == 2 else logits, len(x))
+    logits = logits.float()
+    for layer in layers:
+        if layer.kind == ops.OUTPUT:
+            callback(layer, logits)
+        elif layer.kind == ops.SOFTMAX:
+            callback(layer, logits.softmax(1) if logits.shape[1] > 1 else logits.sigmoid())
+    return logits
+
+
+def observe_until(
+    net: nn.Module, plan: Plan, x: Tensor, layers: Sequence[Layer], callback: Callback
+) -> None:
+    """As `observe`, but end the pass at the last of `layers`."""
+    if any(layer.step is None for layer in layers):
+        observe(net, plan, x, layers, callback)
+        return
+    observer = _Observer(plan, layers, callback, len(x), stop=True)
+    try:
+        observer.run(net, x)
+    except _Finished:
+        return
+    raise different_paths(plan.steps[observer.step], None)

@@ -1,0 +1,91 @@
+"""Torch's many spellings of each operation, and the kind of layer that each makes."""
+
+from collections.abc import Iterator
+from functools import cache
+from typing import Any
+
+from torch import Tensor
+
+ACTIVATION, POOLING, RECURRENT, ATTENTION = "activation", "pooling", "recurrent", "attention"
+CONVOLUTION, LINEAR, NORMALISATION, RESIDUAL = "convolution", "linear", "normalisation", "residual"
+OUTPUT, SOFTMAX = "output", "softmax"
+
+
+def _each(names: str) -> frozenset[str]:
+    """Split on spaces, and expand `#` to 1d, 2d and 3d."""
+    return frozenset(name.replace("#", f"{n}d") for name in names.split() for n in (1, 2, 3))
+
+
+KINDS = {
+    name: kind
+    for kind, names in {
+        ACTIVATION: "relu relu6 hardtanh leaky_relu prelu rrelu elu selu celu gelu silu mish glu "
+        "hardswish hardsigmoid sigmoid logsigmoid tanh softplus softsign threshold "
+        "tanhshrink softshrink hardshrink",
+        POOLING: "max_pool# avg_pool# lp_pool# adaptive_max_pool# adaptive_avg_pool# "
+        "fractional_max_pool#",
+        RECURRENT: "lstm gru rnn_tanh rnn_relu lstm_cell gru_cell rnn_tanh_cell rnn_relu_cell",
+        ATTENTION: "attention",
+        CONVOLUTION: "conv# conv_transpose# convolution",
+        LINEAR: "linear bilinear addmm",
+        NORMALISATION: "batch_norm instance_norm group_norm layer_norm rms_norm "
+        "local_response_norm",
+    }.items()
+    for name in _each(names)
+}
+
+REDUCTIONS = _each("mean nanmean sum amax max")
+PRODUCTS = _each("matmul mm bmm")
+CLAMPS = _each("clamp clamp_min")
+SOFTMAXES = _each("softmax log_softmax")
+# Calls that may make a layer, depending on their arguments. Every pass counts these.
+STEPS = frozenset(KINDS) | REDUCTIONS | PRODUCTS | CLAMPS | SOFTMAXES | _each("add div mul")
+
+RESHAPES = _each("view reshape flatten unflatten squeeze unsqueeze view_as reshape_as")
+PERMUTES = _each("permute transpose t T mT movedim moveaxis swapaxes swapdims")
+CASTS = _each("contiguous clone detach to type type_as float double half bfloat16 cpu cuda")
+# The result of these depends on the first argument's values alone, or on no values at all.
+FIRST_ONLY = RESHAPES | CASTS | _each("expand_as")
+FACTORIES = _each(
+    "zeros_like ones_like empty_like full_like new_zeros new_ones new_empty new_full new_tensor"
+)
+
+_SYNONYMS = {
+    "iadd": "add",
+    "radd": "add",
+    "imul": "mul",
+    "rmul": "mul",
+    "multiply": "mul",
+    "truediv": "div",
+    "itruediv": "div",
+    "true_divide": "div",
+    "divide": "div",
+    "clip": "clamp",
+    "log_sigmoid": "logsigmoid",
+    "special_expit": "sigmoid",
+    "special_softmax": "softmax",
+    "special_log_softmax": "log_softmax",
+    "multi_head_attention_forward": "attention",
+}
+
+
+def operation_name(function: Any) -> str:
+    """`F.relu`, `torch.relu`, `Tensor.relu_` and `aten.relu.default` are all `relu`."""
+    name = getattr(function, "__name__", "")
+    if name == "__get__":  # A property, such as `.mT`.
+        name = getattr(function.__self__, "__name__", "")
+    return _normalised(name)
+
+
+@cache
+def _normalised(name: str) -> str:
+    name = name.partition(".")[0].strip("_").removesuffix("_with_indices")
+    return _SYNONYMS.get(name, name)
+
+
+def tensors_in(value: Any) -> Iterator[Tensor]:
+    if isinstance(value, Tensor):
+        yield value
+    elif isinstance(value, tuple | list | dict):
+        for member in value.values() if isinstance(value, dict) else value:
+            yield from tensors_in(member)

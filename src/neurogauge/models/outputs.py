@@ -1,0 +1,113 @@
+"""Find the logits in whatever a model returns."""
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from neurogauge.models import operations as ops
+from neurogauge.models.tracing import Tracer, Value
+from neurogauge.runtime.errors import ModelError, listing
+
+
+@dataclass(frozen=True)
+class Output:
+    key: str  # Where the scores are in the returned object, such as "0" or "heads.logits".
+    form: str  # "logits", "probabilities" or "log-probabilities".
+    softmax: int | None  # The step whose input is the logits, if the model ends in a softmax.
+
+    def logits(self, returned: Any) -> Tensor:
+        """The logits where no softmax was seen. They are known only up to a constant."""
+        scores = members(returned)[self.key]
+        if self.form != "probabilities":
+            return scores
+        return scores.float().clamp_min(torch.finfo(torch.float32).tiny).log()
+
+
+def members(returned: Any, key: str = "", depth: int = 3) -> dict[str, Tensor]:
+    """Every tensor in a returned object, by its dotted key."""
+    if isinstance(returned, Tensor):
+        return {key: returned}
+    if isinstance(returned, Mapping):
+        parts = dict(returned)
+    elif isinstance(returned, tuple | list):
+        parts = dict(zip(getattr(returned, "_fields", range(len(returned))), returned, strict=True))
+    elif dataclasses.is_dataclass(returned):
+        parts = {f.name: getattr(returned, f.name) for f in dataclasses.fields(returned)}
+    elif hasattr(returned, "logits"):
+        parts = {"logits": returned.logits}
+    else:
+        parts = getattr(returned, "__dict__", {})
+    found: dict[str, Tensor] = {}
+    for name, part in parts.items() if depth else ():
+        found |= members(part, f"{key}.{name}".removeprefix("."), depth - 1)
+    return found
+
+
+def per_input(returned: Any, inputs: int) -> dict[str, Tensor]:
+    """The returned float tensors that have a row for each input."""
+    everything = members(returned)
+    usable = {
+        key: tensor
+        for key, tensor in everything.items()
+        if tensor.is_floating_point() and tensor.shape[:1] == (inputs,)
+    }
+    if not usable:
+        found = listing(f"{tensor.dtype} {tuple(tensor.shape)}" for tensor in everything.values())
+        raise ModelError(
+            f"For {inputs} inputs the model returns {found or type(returned).__name__}. "
+            "It must return logits: floats, with one row for each input."
+        )
+    return usable
+
+
+def find_output(
+    returned: Any, inputs: int, tracer: Tracer, key: str | None
+) -> tuple[Output, Value]:
+    """Choose the scores, recognise their form, and say which value the logits are."""
+    usable = per_input(returned, inputs)
+    keys = list(usable) if key is None else [key]
+    if key is not None and key not in usable:
+        offer = f"Choose from: {listing(usable)}." if any(usable) else "It returns one tensor."
+        raise ModelError(f"--logits {key} is not among the model's outputs. {offer}")
+    keys = [key for key in keys if key.split(".")[-1] == "logits"] or keys
+    keys = [key for key in keys if is_scores(usable[key].shape[1:])] or keys
+    found = [_recognise(key, usable[key], tracer) for key in keys]
+    # Logits beside their own softmax are one answer, and so are logits beside their features.
+    distinct = {value.serial: (output, value) for output, value in reversed(found)}
+    heads = (tracer.steps[value.step] for _, value in found if value.step is not None)
+    features = {step.source.serial for step in heads if step.kind == ops.LINEAR}
+    left = [pair for serial, pair in distinct.items() if serial not in features]
+    if len(left) != 1:
+        shapes = listing(f"{key} {tuple(usable[key].shape[1:])}" for key in keys)
+        raise ModelError(
+            f"The model returns several tensors that could be its logits: {shapes}. "
+            f"Choose one with --logits {keys[0]}, or Model(net, logits='{keys[0]}')."
+        )
+    return left[0]
+
+
+def is_scores(shape: tuple[int, ...]) -> bool:
+    """Whether one input's output is a list of class scores, whatever axes of size 1 it has."""
+    return sum(size > 1 for size in shape) <= 1
+
+
+def _recognise(key: str, scores: Tensor, tracer: Tracer) -> tuple[Output, Value]:
+    value = tracer.value(scores)
+    rows = scores.flatten(1).float() if scores.ndim > 1 else scores[:, None].float()
+    tolerance = max(1e-4, 4 * torch.finfo(scores.dtype).eps)
+    made_by = None if value.step is None else tracer.steps[value.step].kind
+    if rows.shape[1] == 1 or made_by in (ops.LINEAR, ops.CONVOLUTION, ops.ACTIVATION):
+        return Output(key, "logits", None), value
+    if (rows >= 0).all() and ((rows.sum(1) - 1).abs() < tolerance).all():
+        form = "probabilities"
+    elif (rows.logsumexp(1).abs() < tolerance).all():
+        form = "log-probabilities"
+    else:
+        return Output(key, "logits", None), value
+    if value.softmax is None:
+        return Output(key, form, None), value
+    return Output(key, form, value.softmax), tracer.steps[value.softmax].source

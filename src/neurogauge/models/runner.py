@@ -1,0 +1,118 @@
+"""A model made ready for inputs of one kind: on its device, with its layer plan."""
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+
+import torch
+from torch import Tensor, nn
+
+from neurogauge.data.keyed import keys, uniform
+from neurogauge.data.source import Item
+from neurogauge.models import observer
+from neurogauge.models.devices import dtype_of, evaluating, on_device
+from neurogauge.models.discovery import discover
+from neurogauge.models.fingerprint import describe_transform, hash_weights
+from neurogauge.models.fitting import fit
+from neurogauge.models.model import Model
+from neurogauge.models.outputs import per_input
+from neurogauge.models.plan import Layer
+from neurogauge.results.layout import Layout
+from neurogauge.results.setup import Setup
+from neurogauge.runtime.errors import InputError
+
+
+def _ignore(layer: Layer, grid: Tensor) -> None:
+    pass
+
+
+class Runner:
+    def __init__(self, model: Model, items: list[Item], where: str) -> None:
+        self.model, self.device = model, model.device
+        self.net, self.dtype = on_device(model.net, self.device), dtype_of(model.net)
+        self._where = where
+        self._takes_indices = any(
+            isinstance(module, nn.Embedding | nn.EmbeddingBag) for module in self.net.modules()
+        )
+        with torch.no_grad(), evaluating(self.net, self.device):
+            self.preparation, self.pair = fit(
+                model, items, where, lambda x, images: per_input(self.net(self._feed(x, images)), 2)
+            )
+            self.images = self.preparation.axes != "plain" and self.pair.ndim == 4
+            self.plan = discover(
+                self.net, self._feed(self.pair, self.images), self.images, model.logits
+            )
+        self.layers = self.plan.select(model.layers)
+        self.layout = Layout(tuple(layer.info(model.neuron) for layer in self.layers), model.neuron)
+
+    @property
+    def classes(self) -> int | None:
+        """The number of classes, or None where the output is not a list of scores."""
+        shape = self.plan.layers[-2].shape
+        return max(shape[0], 2) if len(shape) == 1 else None
+
+    def forward(
+        self, x: Tensor, layers: Sequence[Layer] = (), callback: observer.Callback = _ignore
+    ) -> Tensor:
+        """The logits (inputs, classes) of pixels `x`. A single logit z becomes (0, z).
+
+        Gradients are kept only if `x` asks for them.
+        """
+        with torch.set_grad_enabled(x.requires_grad), evaluating(self.net, self.device):
+            fed = self._feed(x, self.images)
+            logits = observer.observe(self.net, self.plan, fed, layers, callback)
+            if logits.shape[1:] == (1,):
+                return torch.cat([torch.zeros_like(logits), logits], 1)
+        return logits
+
+    def forward_until(
+        self, x: Tensor, layers: Sequence[Layer], callback: observer.Callback
+    ) -> None:
+        """As `forward`, but end the pass at the last of `layers`."""
+        with torch.set_grad_enabled(x.requires_grad), evaluating(self.net, self.device):
+            observer.observe_until(
+                self.net, self.plan, self._feed(x, self.images), layers, callback
+            )
+
+    def _feed(self, x: Tensor, images: bool) -> Tensor:
+        x = x.to(self.device)
+        if x.is_floating_point():
+            wide = x.to(torch.promote_types(self.dtype, torch.float32))
+            return self.model.normalise(wide, images).to(self.dtype)
+        if not self._takes_indices:
+            raise InputError(
+                f"{self._where} holds integers ({x.dtype}), whose scale is unknown. Convert pixels "
+                "to uint8, which is divided by 255, and anything else to float32."
+            )
+        return x.long().clone()
+
+    @cached_property
+    def setup(self) -> Setup:
+        model = self.model
+        return Setup(
+            model=model.name,
+            weights=hash_weights(model.net),
+            precision=str(self.dtype).removeprefix("torch."),
+            device=str(self.device),
+            mean=model.mean,
+            std=model.std,
+            resize=model.resize,
+            crop=model.crop,
+            transform=None if model.transform is None else describe_transform(model.transform),
+            image=tuple(self.pair.shape[1:]) if self.images else None,
+            selection=",".join(model.layers),
+            response=self._response(),
+            layout=self.layout,
+        )
+
+    def _response(self) -> tuple[float, ...]:
+        """Outputs on fixed noise. They show a change to constants in the model's own code."""
+        if not self.images or torch.finfo(self.dtype).bits < 32:
+            return ()
+        noise = uniform(keys(0, "response", torch.arange(2)), *self.pair.shape[1:])
+        try:
+            first, second = (self.forward(noise)[0].flatten()[:16].tolist() for _ in range(2))
+        except Exception:  # The model owes us nothing on inputs that are not the user's.
+            return ()
+        steady = all(map(math.isfinite, first)) and first == second
+        return tuple(first) if steady else ()

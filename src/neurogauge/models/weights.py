@@ -1,0 +1,71 @@
+"""Match a checkpoint's tensors to a module's."""
+
+from collections import Counter
+
+from torch import Tensor, nn
+
+from neurogauge.models.checkpoints import read_tensors
+from neurogauge.runtime.errors import InputError, listing, warn
+from neurogauge.runtime.files import StrPath, existing_file
+
+
+def load_weights(net: nn.Module, path: StrPath, key: str | None = None) -> None:
+    """Fill every weight of `net` from the file, under whatever common prefix they have there."""
+    file = existing_file(path)
+    stored = {name.replace("_orig_mod.", ""): tensor for name, tensor in read_tensors(file).items()}
+    state = net.state_dict(keep_vars=True)
+    own = {name: tensor for name, tensor in state.items() if isinstance(tensor, Tensor)}
+    prefix = _prefix(own, stored, key, str(file))
+    found = {name: stored[prefix + name] for name in own if prefix + name in stored}
+
+    tied = {id(own[name]) for name in found}  # A file may hold a shared weight only once.
+    missing = [
+        name
+        for name, tensor in own.items()
+        if id(tensor) not in tied and not name.endswith("num_batches_tracked")
+    ]
+    misshapen = [
+        f"{name} is {tuple(tensor.shape)} in the file but {tuple(own[name].shape)} in the model"
+        for name, tensor in found.items()
+        if not nn.parameter.is_lazy(own[name]) and tensor.shape != own[name].shape
+    ]
+    ignored = [
+        name for name in stored if not name.startswith(prefix) or name[len(prefix) :] not in found
+    ]
+    if missing or misshapen:
+        faults = [f"it lacks {listing(missing)}"] * bool(missing) + misshapen[:4]
+        spare = f" It also holds {listing(ignored, 4)}." if ignored and missing else ""
+        raise InputError(
+            f"{file} does not fit the model: {'; '.join(faults)}.{spare} "
+            "Check that --model is the architecture that these weights were trained in."
+        )
+    net.load_state_dict(found, strict=False)
+    if ignored:
+        under = f" from under '{prefix.rstrip('.')}'" if prefix else ""
+        warn(f"Loaded {file}{under}, and ignored {listing(ignored, 4)}.")
+
+
+def _prefix(own: dict[str, Tensor], stored: dict[str, Tensor], key: str | None, file: str) -> str:
+    """The prefix under which most of the module's names are found."""
+    matches = Counter(
+        name[:start]
+        for name in stored
+        for start in (0, *(n + 1 for n, char in enumerate(name) if char == "."))
+        if name[start:] in own and not name.endswith("num_batches_tracked")
+    )
+    if key is not None:
+        wanted = f"{key.strip('.')}."
+        chosen = {p: count for p, count in matches.items() if p.startswith(wanted)} or {
+            p: count for p, count in matches.items() if f".{wanted}" in f".{p}"
+        }
+        if not chosen:
+            offer = listing(f"'{prefix.rstrip('.')}'" for prefix in matches) or "none"
+            raise InputError(f"{file} has no weights under '{key}'. Keys that fit: {offer}.")
+        matches = Counter(chosen)
+    best = [prefix for prefix, count in matches.items() if count == max(matches.values())]
+    if len(best) > 1 and "" not in best:
+        raise InputError(
+            f"{file} holds several sets of weights that fit the model: "
+            f"{listing(prefix.rstrip('.') for prefix in best)}. Choose one with --weights-key."
+        )
+    return min(best, key=len, default="")

@@ -1,0 +1,1 @@
+"""Changes to images: mutations, which keep the label, and attacks."""

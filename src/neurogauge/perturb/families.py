@@ -1,0 +1,69 @@
+"""The families of mutations by name, and the text that chooses among them."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import replace
+from math import inf
+
+from neurogauge.perturb import blurs, geometry, tone
+from neurogauge.perturb.mutation import Mutation
+from neurogauge.runtime.errors import InputError, unknown
+from neurogauge.runtime.imports import build_object, is_reference
+
+Mutations = str | Mutation | Iterable[str | Mutation]
+
+_DEEPFEATURE = (
+    Mutation("shift", geometry.shift, 5, 15, 0, "%", signed=True, parameters=2, limits=(0, inf)),
+    Mutation("rotate", geometry.rotate, 5, 25, 0, "deg", signed=True, limits=(0, 180)),
+    Mutation("scale", geometry.scale, 0.8, 1.2, 1, limits=(0.01, inf)),
+    Mutation("shear", geometry.shear, 15, 30, 0, "deg", signed=True, limits=(0, 89)),
+    Mutation("contrast", tone.contrast, 0.5, 1.5, 1, limits=(0, inf)),
+    Mutation("brightness", tone.brightness, 0.5, 1.5, 1, limits=(0, inf)),
+    Mutation("blur", blurs.blur, 1, 1, limits=(0, 1)),
+)
+
+FAMILIES = {family.name: family for family in _DEEPFEATURE}
+GROUPS = {"deepfeature": _DEEPFEATURE}
+_IN_PIXELS_OR_PER_CENT = {"shift"}
+_NUMBER = r"\s*(-?(?:\d+\.?\d*|\.\d+))\s*"
+_RANGE = re.compile(rf"{_NUMBER}(?:[a-z%°]*\s*:{_NUMBER})?([a-z%°]*)")
+
+
+def parse_mutations(mutations: Mutations) -> tuple[Mutation, ...]:
+    """Families from names, groups, `rotate=2:10`, `file.py:name` and objects.
+
+    A later entry replaces an earlier one of its name, so `deepfeature,shift=1:2px` narrows one.
+    """
+    found: dict[str, Mutation] = {}
+    for given in [mutations] if isinstance(mutations, str | Mutation) else mutations:
+        for term in filter(str.strip, given.split(",")) if isinstance(given, str) else [given]:
+            found |= {family.name: family for family in _families(term)}
+    if not found:
+        raise InputError("--mutations is empty. Give deepfeature, or families such as rotate=2:10.")
+    return tuple(found.values())
+
+
+def _families(term: str | Mutation) -> tuple[Mutation, ...]:
+    if not isinstance(term, str) or is_reference(term := term.strip()):
+        made = build_object(term, Mutation) if isinstance(term, str) else term
+        if not isinstance(made, Mutation):
+            raise InputError(f"{term} is not a neurogauge.Mutation.")
+        return (made,)
+    if term in GROUPS:
+        return GROUPS[term]
+    name, equals, span = (part.strip() for part in term.lower().partition("="))
+    if name not in FAMILIES:
+        raise unknown("mutation", name, [*FAMILIES, *GROUPS, "file.py:name"])
+    return (_with_range(FAMILIES[name], span) if equals else FAMILIES[name],)
+
+
+def _with_range(family: Mutation, span: str) -> Mutation:
+    either = family.name in _IN_PIXELS_OR_PER_CENT
+    # A bare number is refused where it could mean either, since the two differ widely.
+    units = {"%", "px"} if either else {"", family.unit}
+    match = _RANGE.fullmatch(span.replace("°", "deg"))
+    if match is None or match[3] not in units or len(set(re.findall("[a-z%]+", span))) > 1:
+        example = f"{family}" + f" or {family.name}=1:3px" * either
+        raise InputError(f"'{family.name}={span}' is not a range such as {example}.")
+    low, high = float(match[1]), float(match[2] or match[1])
+    return replace(family, low=low, high=high, unit=match[3] or family.unit)

@@ -1,0 +1,53 @@
+"""Mutations that move pixels: each is an affine map about the image's centre."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from neurogauge.perturb.mutation import Draw, Fill
+
+_PADDING = {"border": "border", "reflect": "reflection"}
+
+
+def shift(x: Tensor, draw: Draw) -> Tensor:
+    right, down = draw.in_pixels((x.shape[3], x.shape[2])).unbind(1)
+    return warp(x, _affine(right, {(0, 2): -right, (1, 2): -down}), draw.fill)
+
+
+def rotate(x: Tensor, draw: Draw) -> Tensor:
+    """Anticlockwise, for a positive angle."""
+    angle = draw.amount.flatten().deg2rad()
+    cos, sin = angle.cos(), angle.sin()
+    return warp(x, _affine(angle, {(0, 0): cos, (0, 1): -sin, (1, 0): sin, (1, 1): cos}), draw.fill)
+
+
+def scale(x: Tensor, draw: Draw) -> Tensor:
+    inverse = 1 / draw.amount.flatten()
+    return warp(x, _affine(inverse, {(0, 0): inverse, (1, 1): inverse}), draw.fill)
+
+
+def shear(x: Tensor, draw: Draw) -> Tensor:
+    """Rows slide sideways; the top to the right, for a positive angle."""
+    slope = draw.amount.flatten().deg2rad().tan()
+    return warp(x, _affine(slope, {(0, 1): slope}), draw.fill)
+
+
+def _affine(like: Tensor, entries: dict[tuple[int, int], Tensor]) -> Tensor:
+    matrices = torch.eye(2, 3, device=like.device).repeat(len(like), 1, 1)
+    for (row, column), entry in entries.items():
+        matrices[:, row, column] = entry
+    return matrices
+
+
+def warp(x: Tensor, matrices: Tensor, fill: Fill) -> Tensor:
+    """Resample bilinearly. `matrices` (N, 2, 3) take a result's (x, y) in pixels to its source."""
+    height, width = x.shape[2:]
+    across = torch.arange(width, device=x.device) - (width - 1) / 2
+    down = torch.arange(height, device=x.device) - (height - 1) / 2
+    rows = (matrices / matrices.new_tensor([[width / 2], [height / 2]]))[:, None, None]
+    # Not a matrix product, whose rounding would depend on the batch's size.
+    grid = rows[..., 0] * across[:, None] + (rows[..., 1] * down[:, None, None] + rows[..., 2])
+    grid = grid.to(x.dtype)
+    if isinstance(fill, str):
+        return F.grid_sample(x, grid, padding_mode=_PADDING[fill], align_corners=False)
+    return F.grid_sample(x - fill, grid, align_corners=False) + fill

@@ -1,0 +1,101 @@
+"""Give each image one random mutation."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from neurogauge.data.arrays import as_tensor
+from neurogauge.data.keyed import keys, uniform
+from neurogauge.data.opening import Array
+from neurogauge.perturb.families import Mutations, parse_mutations
+from neurogauge.perturb.mutation import Fill, Mutation
+from neurogauge.perturb.pixels import require_pixels
+from neurogauge.runtime.errors import InputError, require_at_least
+
+
+@dataclass(frozen=True)
+class Mutator:
+    """What is drawn for an image depends on (seed, its index, draw), and on nothing else."""
+
+    families: tuple[Mutation, ...]
+    severity: float
+    fill: Fill
+    seed: int
+
+    @classmethod
+    def of(cls, mutations: Mutations, severity: float, fill: Fill, seed: int) -> Self:
+        require_at_least(0, severity, "--severity")
+        return cls(parse_mutations(mutations), severity, _parse_fill(fill), seed)
+
+    def only(self, family: Mutation) -> Self:
+        return replace(self, families=(family,))
+
+    def choices(self, index: Tensor, draw: int = 0) -> Tensor:
+        """Each image's family, as a position in `families`."""
+        chance = uniform(keys(self.seed, f"family {draw}", index))
+        return (chance.double() * len(self.families)).long()
+
+    def __call__(self, x: Tensor, index: Tensor, draw: int = 0) -> Tensor:
+        index = index.to(x.device)
+        x = x.to(torch.promote_types(x.dtype, torch.float32))
+        choices, result = self.choices(index, draw), x.clone()
+        for number, family in enumerate(self.families):
+            rows = (choices == number).nonzero().flatten()
+            key = keys(self.seed, f"{family.name} {draw}", index[rows])
+            drawn = family.draw(key, self.severity, self.fill)
+            moves = (drawn.amount != family.identity).flatten(1).any(1)
+            if moves.any():
+                rows = rows[moves]
+                drawn = replace(drawn, amount=drawn.amount[moves], key=key[moves])
+                changed = family.apply(x[rows], drawn)
+                result[rows] = _checked(changed, (len(rows), *x.shape[1:]), family).to(x.dtype)
+        return result
+
+
+def mutate(
+    images: Array,
+    *,
+    mutations: Mutations = "deepfeature",
+    severity: float = 1.0,
+    fill: Fill = 0.0,
+    seed: int = 0,
+    index: Array | None = None,
+) -> Tensor:
+    """Apply one random mutation to each of `images`: (N, C, H, W), bytes or floats in [0, 1].
+
+    `index` gives their positions in a larger data set, so that mutating it in parts gives the
+    same result as mutating it whole.
+    """
+    x = as_tensor(images, "the array")
+    x = x / 255 if x.dtype == torch.uint8 else x
+    require_pixels(x, "the array")
+    if x.shape[3] in (1, 3) and x.shape[1] not in (1, 3):
+        raise InputError(
+            f"The images have shape {tuple(x.shape)}, with their channels last. "
+            "Give them as (N, C, H, W): permute(0, 3, 1, 2)."
+        )
+    positions = torch.arange(len(x)) if index is None else torch.as_tensor(index)
+    if positions.shape != (len(x),):
+        raise InputError(f"`index` has shape {tuple(positions.shape)}, for {len(x)} images.")
+    return Mutator.of(mutations, severity, fill, seed)(x, positions)
+
+
+def _checked(changed: object, shape: tuple[int, ...], family: Mutation) -> Tensor:
+    if not isinstance(changed, Tensor) or changed.shape != shape or changed.isnan().any():
+        raise InputError(
+            f"The mutation {family.name} must return a tensor of its input's shape, without NaN."
+        )
+    return changed.clamp(0, 1)
+
+
+def _parse_fill(fill: Fill) -> Fill:
+    if fill in ("border", "reflect"):
+        return fill
+    try:
+        if 0 <= (level := float(fill)) <= 1:
+            return level
+    except ValueError:
+        pass
+    raise InputError(f"--fill takes a grey level from 0 to 1, border or reflect, not '{fill}'.")

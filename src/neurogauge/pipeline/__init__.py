@@ -1,0 +1,1 @@
+"""Jobs of several steps, and the gates on their results."""

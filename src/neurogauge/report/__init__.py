@@ -1,0 +1,1 @@
+"""Results, drawn for people. Renderers read results and compute nothing."""

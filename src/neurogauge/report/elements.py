@@ -1,0 +1,117 @@
+"""The pieces that terminal reports are made of."""
+
+from collections.abc import Iterable, Sequence
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from neurogauge.results.setup import Setup
+from neurogauge.results.tally import Tally
+from neurogauge.runtime.text import printable
+
+Cell = str | Text
+
+
+def make_console(stderr: bool = False) -> Console:
+    """Names come from the user's files, so nothing is read as markup."""
+    console = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+    if not console.is_terminal:
+        console.width = 160  # A log has no edge to wrap at.
+    return console
+
+
+def text(cell: Cell, style: str = "") -> Text:
+    return cell if isinstance(cell, Text) else Text(printable(cell), style)
+
+
+def share(value: float, signed: bool = False) -> str:
+    """A percentage that rounds to 0 or 100 only if it is exactly that."""
+    if 0 < value < 0.0005:
+        return "<0.1%"
+    if 0.9995 <= value < 1:
+        return ">99.9%"
+    return f"{value:+.1%}" if signed else f"{value:.1%}"
+
+
+def amount(value: float, signed: bool = False) -> str:
+    sign = "+" if signed else ""
+    return f"{value:{sign},.0f}" if value == int(value) else f"{value:{sign},.4g}"
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def dimensions(shape: Sequence[int]) -> str:
+    return "×".join(map(str, shape))
+
+
+def bar(console: Console, fraction: float, width: int = 16) -> Text:
+    full, empty = ("#", ".") if console.options.ascii_only else ("█", "░")
+    filled = round(fraction * width)
+    return Text.assemble((full * filled, "cyan"), (empty * (width - filled), "dim"))
+
+
+def print_table(
+    console: Console, title: str, columns: Sequence[str], rows: Iterable[Sequence[Cell]]
+) -> None:
+    """A column whose heading starts with `>` holds numbers, and is set to the right."""
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for heading in columns:
+        numeric = heading.startswith(">")
+        table.add_column(
+            text(heading.removeprefix(">")),
+            justify="right" if numeric else "left",
+            no_wrap=numeric,
+            overflow="fold",
+        )
+    for row in rows:
+        table.add_row(*map(text, row))
+    console.print()
+    if title:
+        console.print(text(title, "bold"))
+    console.print(table)
+
+
+def print_note(console: Console, note: str) -> None:
+    console.print(text(note, "dim"), width=min(console.width, 100))
+
+
+def print_facts(console: Console, facts: Iterable[tuple[str, str]]) -> None:
+    for label, fact in facts:
+        console.print(Text.assemble((f"{label:<9}", "bold"), text(fact)), soft_wrap=True)
+
+
+def setup_facts(setup: Setup, counted: str = "") -> list[tuple[str, str]]:
+    """What a run used, so that wrong preprocessing is seen at once."""
+    steps = [dimensions(setup.image)] if setup.image else []
+    steps += [
+        f"{name} {dimensions(size)}"
+        for name, size in (("resize", setup.resize), ("crop", setup.crop))
+        if size
+    ]
+    steps += [f"transform {setup.transform}"] if setup.transform else []
+    scaling = [
+        f"{name} {','.join(f'{number:g}' for number in numbers)}"
+        for name, numbers in (("mean", setup.mean), ("std", setup.std))
+        if numbers
+    ]
+    layout = setup.layout
+    counted = counted or plural(layout.neurons, f"{layout.neuron} neuron")
+    return [
+        ("Model", f"{setup.model} ({setup.precision} on {setup.device})"),
+        ("Inputs", "; ".join(steps + (scaling or ["no --mean or --std"]))),
+        ("Layers", f"{setup.selection}: {plural(len(layout.layers), 'layer')}, {counted}"),
+    ]
+
+
+def describe(tally: Tally) -> str:
+    facts = [plural(tally.inputs, "input")]
+    facts.append("no labels" if tally.accuracy is None else f"accuracy {tally.accuracy:.2%}")
+    if tally.skipped:
+        facts.append(f"{tally.skipped:,} unreadable skipped")
+    if shards := [str(part.shard) for part in tally.parts if part.shard.of > 1]:
+        facts.append(f"shard {' '.join(shards)}")
+    return f"{tally.name}: {', '.join(facts)}"

@@ -1,0 +1,1 @@
+"""What runs return: frozen dataclasses and their stored forms. Nothing here needs torch."""

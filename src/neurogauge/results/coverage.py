@@ -1,0 +1,140 @@
+"""How much of the network one or more test suites exercise."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any, Self
+
+from neurogauge.results import stored
+from neurogauge.results.layout import Layout
+from neurogauge.results.score import Score
+from neurogauge.results.setup import Setup
+from neurogauge.results.stored import Arrays
+from neurogauge.results.tally import Tally
+from neurogauge.runtime.errors import listing
+from neurogauge.runtime.files import StrPath
+
+
+@dataclass(frozen=True, eq=False)
+class Suite:
+    tally: Tally
+    coverage: dict[str, float]  # Of this suite alone.
+    adds: dict[str, float]  # To the suites before it.
+    states: dict[str, Arrays] = field(repr=False)  # What `combine` merges, by criterion.
+
+    @property
+    def name(self) -> str:
+        return self.tally.name
+
+    def to_dict(self) -> dict[str, Any]:
+        values = {"coverage": dict(self.coverage), "adds": dict(self.adds)}
+        return {"name": self.name, **self.tally.to_dict(), **values}
+
+
+@dataclass(frozen=True)
+class Basis:
+    """What a coverage remembers of the profile that it was measured against."""
+
+    digest: str
+    tally: Tally
+    constant: dict[str, int]
+
+
+@dataclass(frozen=True, eq=False)
+class Coverage(Mapping[str, float]):
+    """Maps each criterion's name to its value over all suites together."""
+
+    setup: Setup = field(repr=False)
+    scores: dict[str, Score]
+    suites: tuple[Suite, ...] = field(repr=False)
+    basis: Basis | None = field(repr=False)
+
+    def __getitem__(self, criterion: str) -> float:
+        if criterion not in self.scores:
+            raise KeyError(f"{criterion} was not measured. These were: {listing(self.scores, 40)}")
+        return self.scores[criterion].value
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.scores)
+
+    def __len__(self) -> int:
+        return len(self.scores)
+
+    @property
+    def layout(self) -> Layout:
+        return self.setup.layout
+
+    @property
+    def tally(self) -> Tally:
+        return Tally.total([suite.tally for suite in self.suites])
+
+    @property
+    def inputs(self) -> int:
+        return self.tally.inputs
+
+    @property
+    def neurons(self) -> int:
+        return self.layout.neurons
+
+    @property
+    def accuracy(self) -> float | None:
+        return self.tally.accuracy
+
+    def of_layer(self, name: str) -> dict[str, float]:
+        """The criteria's values within one layer."""
+        if name not in self.layout.slices:
+            raise KeyError(f"{name} was not observed. These were: {listing(self.layout.slices)}")
+        return {
+            criterion: score.layers[name].value
+            for criterion, score in self.scores.items()
+            if name in score.layers
+        }
+
+    def to_dict(self) -> dict[str, Any]:
+        result = self.setup.to_dict()
+        for layer in result["layers"]:
+            layer["constant"] = self.basis and self.basis.constant[layer["name"]]
+            layer["coverage"] = self.of_layer(layer["name"])
+        return {
+            **result,
+            **self.tally.to_dict(),
+            "profile": self.basis and self.basis.tally.to_dict(),
+            "constant": self.basis and sum(self.basis.constant.values()),
+            "coverage": dict(self),
+            "counts": {
+                name: {"covered": score.covered, "total": score.total}
+                for name, score in self.scores.items()
+            },
+            "suites": [suite.to_dict() for suite in self.suites],
+        }
+
+    def save(self, path: StrPath) -> None:
+        header = {
+            **self.setup.to_dict(),
+            "basis": self.basis and asdict(self.basis),
+            "scores": {name: asdict(score) for name, score in self.scores.items()},
+            "suites": [
+                {"tally": suite.tally.to_stored(), "coverage": suite.coverage, "adds": suite.adds}
+                for suite in self.suites
+            ],
+        }
+        arrays: Arrays = {}
+        for number, suite in enumerate(self.suites):
+            arrays |= stored.flatten(f"suite{number}", {name: suite.states[name] for name in self})
+        stored.write(path, "coverage", header, arrays)
+
+    @classmethod
+    def load(cls, path: StrPath) -> Self:
+        with stored.read(path, "coverage") as (header, arrays):
+            scores = {name: Score.from_stored(row) for name, row in header["scores"].items()}
+            suites = tuple(
+                Suite(
+                    Tally.from_stored(row["tally"]),
+                    row["coverage"],
+                    row["adds"],
+                    stored.unflatten(f"suite{number}", list(scores), arrays),
+                )
+                for number, row in enumerate(header["suites"])
+            )
+            if basis := header["basis"]:
+                basis = Basis(basis["digest"], Tally.from_stored(basis["tally"]), basis["constant"])
+            return cls(Setup.from_dict(header), scores, suites, basis)

@@ -1,0 +1,48 @@
+"""The observed layers, and where each one's neurons lie among all of them."""
+
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from itertools import accumulate
+from typing import Any, Self
+
+
+@dataclass(frozen=True)
+class LayerInfo:
+    name: str
+    kind: str
+    operation: str
+    shape: tuple[int, ...]  # Of one input: (channels, *positions).
+    neurons: int
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Neurons are numbered layer by layer, in the order of the forward pass."""
+
+    layers: tuple[LayerInfo, ...]
+    neuron: str = "channel"
+
+    @cached_property
+    def neurons(self) -> int:
+        return sum(layer.neurons for layer in self.layers)
+
+    @cached_property
+    def slices(self) -> dict[str, slice]:
+        """Each layer's columns in an (inputs, neurons) matrix."""
+        ends = accumulate(layer.neurons for layer in self.layers)
+        return {
+            layer.name: slice(end - layer.neurons, end)
+            for layer, end in zip(self.layers, ends, strict=True)
+        }
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "neuron": self.neuron,
+            "neurons": self.neurons,
+            "layers": [{**asdict(layer), "shape": list(layer.shape)} for layer in self.layers],
+        }
+
+    @classmethod
+    def from_dict(cls, fields: dict[str, Any]) -> Self:
+        layers = (LayerInfo(**{**row, "shape": tuple(row["shape"])}) for row in fields["layers"])
+        return cls(tuple(layers), fields["neuron"])

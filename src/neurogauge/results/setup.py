@@ -1,0 +1,95 @@
+"""What a run used. It is also the fingerprint by which stored results are matched."""
+
+from dataclasses import dataclass, fields
+from typing import Any, Self
+
+from neurogauge.results.layout import Layout
+from neurogauge.runtime.errors import InputError, listing
+
+SCHEMA = 1
+
+_PREPROCESSING = ("mean", "std", "resize", "crop", "transform")
+# Wide enough for any device's rounding; a changed normalisation moves outputs far more.
+_RESPONSE_TOLERANCE = 0.02
+
+
+@dataclass(frozen=True)
+class Setup:
+    model: str
+    weights: str  # A hash of every parameter and buffer.
+    precision: str
+    device: str
+    mean: tuple[float, ...] | None
+    std: tuple[float, ...] | None
+    resize: tuple[int, ...] | None
+    crop: tuple[int, ...] | None
+    transform: str | None
+    image: tuple[int, ...] | None  # (C, H, W), where the inputs are images.
+    selection: str  # The layers, as they were asked for.
+    response: tuple[float, ...]  # Outputs on a fixed image: they show changes to the code.
+    layout: Layout
+
+    def require_same(self, other: Self, this: str, that: str, cure: str) -> None:
+        """Refuse to mix results from two setups, naming everything that differs."""
+        if found := self._differences(other):
+            lines = "".join(f"\n  {what}: {ours} against {theirs}" for what, ours, theirs in found)
+            raise InputError(f"{this} does not match {that}:{lines}\n{cure}")
+
+    def _differences(self, other: Self) -> list[tuple[str, str, str]]:
+        found = [
+            (name, _show(getattr(self, name)), _show(getattr(other, name)))
+            for name in ("weights", "precision")
+            if getattr(self, name) != getattr(other, name)
+        ]
+        found += [
+            (f"preprocessing (--{name})", _show(getattr(self, name)), _show(getattr(other, name)))
+            for name in _PREPROCESSING
+            if getattr(self, name) != getattr(other, name)
+        ]
+        if self.image and other.image and self.image != other.image:
+            found.append(("image size (C,H,W)", _show(self.image), _show(other.image)))
+        if self.layout.neuron != other.layout.neuron:
+            found.append(("--neuron", self.layout.neuron, other.layout.neuron))
+        elif self._layers() != other._layers():
+            found.append(("--layers", self._layers_beyond(other), other._layers_beyond(self)))
+        if not found and self.response and other.response:
+            pairs = list(zip(self.response, other.response, strict=False))
+            ours, theirs = max(pairs, key=lambda pair: abs(pair[0] - pair[1]))
+            if abs(ours - theirs) > _RESPONSE_TOLERANCE * max(map(abs, self.response)) + 1e-6:
+                found.append(
+                    ("the model's code (an output on a fixed image)", _show(ours), _show(theirs))
+                )
+        return found
+
+    def _layers(self) -> list[tuple[str, str, int]]:
+        return [(layer.name, layer.operation, layer.neurons) for layer in self.layout.layers]
+
+    def _layers_beyond(self, other: Self) -> str:
+        theirs = set(other._layers())
+        own = [f"{row[0]} ({row[1]})" for row in self._layers() if row not in theirs]
+        return f"'{self.selection}'" + (f" with {listing(own, 3)}" if own else "")
+
+    def to_dict(self) -> dict[str, Any]:
+        """The part that every result's JSON shares; on its own, the result of `layers`."""
+        setup = {field.name: getattr(self, field.name) for field in fields(self)}
+        del setup["layout"]
+        plain = {
+            key: list(value) if isinstance(value, tuple) else value for key, value in setup.items()
+        }
+        return {"schema": SCHEMA, "setup": plain, **self.layout.to_dict()}
+
+    @classmethod
+    def from_dict(cls, stored: dict[str, Any]) -> Self:
+        setup: dict[str, Any] = {
+            key: tuple(value) if isinstance(value, list) else value
+            for key, value in stored["setup"].items()
+        }
+        return cls(**setup, layout=Layout.from_dict(stored))
+
+
+def _show(value: object) -> str:
+    if isinstance(value, tuple):
+        return ",".join(map(_show, value))
+    if isinstance(value, float):
+        return f"{value:.7g}"
+    return "none" if value is None else str(value)

@@ -1,0 +1,85 @@
+"""How much of a data set was read, and how the model did on it."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, Self
+
+from neurogauge.runtime.errors import InputError, listing, warn
+from neurogauge.runtime.shards import WHOLE, Shard
+
+
+@dataclass(frozen=True)
+class Part:
+    """One shard of one data set, which is known by a hash of its size, labels and start."""
+
+    source: str
+    shard: Shard
+
+
+@dataclass(frozen=True)
+class Tally:
+    name: str
+    inputs: int
+    labelled: int
+    correct: int
+    skipped: int
+    lowest: float  # The range of the input values.
+    highest: float
+    parts: tuple[Part, ...]
+
+    @property
+    def accuracy(self) -> float | None:
+        return self.correct / self.labelled if self.labelled else None
+
+    @classmethod
+    def total(cls, tallies: Sequence[Self]) -> Self:
+        return cls(
+            name=" + ".join(dict.fromkeys(tally.name for tally in tallies)),
+            inputs=sum(tally.inputs for tally in tallies),
+            labelled=sum(tally.labelled for tally in tallies),
+            correct=sum(tally.correct for tally in tallies),
+            skipped=sum(tally.skipped for tally in tallies),
+            lowest=min(tally.lowest for tally in tallies),
+            highest=max(tally.highest for tally in tallies),
+            parts=tuple(part for tally in tallies for part in tally.parts),
+        )
+
+    def check_parts(self) -> None:
+        """Refuse shards that overlap, and warn of any that are missing."""
+        by_source = defaultdict(list)
+        for part in self.parts:
+            by_source[part.source].append(part.shard)
+        for shards in by_source.values():
+            if set(shards) == {WHOLE}:
+                if len(shards) > 1:
+                    warn(f"{self.name} seems to hold the same data twice; both are counted.")
+                continue
+            if len({shard.of for shard in shards}) > 1:
+                raise InputError(
+                    f"The shards {listing(shards)} of {self.name} come from different splits, "
+                    "so they overlap. Run every shard with the same number of parts."
+                )
+            if repeated := sorted({shard for shard in shards if shards.count(shard) > 1}):
+                raise InputError(
+                    f"Shard {listing(repeated)} of {self.name} is repeated. Give each one once."
+                )
+            of = shards[0].of
+            if missing := {Shard(number, of) for number in range(1, of + 1)} - set(shards):
+                warn(f"Shard {listing(sorted(missing))} of {self.name} is missing.")
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "inputs": self.inputs,
+            "labelled": self.labelled,
+            "accuracy": self.accuracy,
+            "skipped": self.skipped,
+        }
+
+    def to_stored(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_stored(cls, stored: dict[str, Any]) -> Self:
+        parts = tuple(Part(part["source"], Shard(*part["shard"])) for part in stored["parts"])
+        return cls(**{**stored, "parts": parts})

@@ -1,0 +1,1 @@
+"""Errors, files, progress and other services that know nothing of models."""

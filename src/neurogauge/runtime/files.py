@@ -1,0 +1,71 @@
+"""Finding files, and writing them so that nothing is lost."""
+
+import codecs
+import os
+import secrets
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from neurogauge.runtime.errors import InputError
+
+StrPath = str | os.PathLike[str]
+
+
+def existing_file(path: StrPath) -> Path:
+    file = Path(path).expanduser()
+    if file.is_dir():
+        raise InputError(f"{file} is a folder, but a file is needed here.")
+    if not file.exists():
+        raise InputError(f"{file} does not exist. Check the path.")
+    if not os.access(file, os.R_OK):
+        raise InputError(f"{file} may not be read. Check its permissions.")
+    return file
+
+
+def read_text(path: Path) -> str:
+    """Read UTF-8, or UTF-16 with a byte order mark, as spreadsheets save it."""
+    raw = existing_file(path).read_bytes()
+    wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        return raw.decode("utf-16" if wide else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text (byte {error.start}). Save it so.") from error
+
+
+def check_target(path: StrPath, kind: str, is_same_kind: Callable[[Path], bool]) -> None:
+    """Refuse, before any long work, a path that is unwritable or holds something else."""
+    target = Path(path).expanduser()
+    if target.is_dir():
+        raise InputError(f"{target} is a folder. Give the name of a file to write.")
+    if target.is_file() and target.stat().st_size and not is_same_kind(target):
+        raise InputError(
+            f"{target} exists and is not {kind}, so it is not overwritten. Choose another name."
+        )
+    if target.exists() and not target.is_file():
+        return
+    folder = next(parent for parent in target.absolute().parents if parent.exists())
+    if not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise InputError(f"Cannot write {target}: {folder} is not a writable folder.")
+
+
+@contextmanager
+def atomic(path: StrPath) -> Iterator[Path]:
+    """Yield a temporary path that takes the place of `path` once it is written in full."""
+    target = Path(path).expanduser()
+    if target.exists() and not target.is_file():
+        yield target  # A device or a pipe must be written to, never replaced.
+        return
+    target = target.resolve()
+    draft = target.with_name(f".{target.name}.{secrets.token_hex(4)}.tmp")
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        yield draft
+        with draft.open("rb+") as stream:
+            os.fsync(stream.fileno())
+        draft.replace(target)
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror or error}.") from error
+    finally:
+        if draft.exists():
+            draft.unlink()

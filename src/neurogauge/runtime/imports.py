@@ -1,0 +1,85 @@
+"""Load the user's own objects from `file.py:name` or `package.module:name`."""
+
+import hashlib
+import importlib
+import importlib.util
+import re
+import sys
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from neurogauge.runtime.errors import InputError, listing, reason
+from neurogauge.runtime.files import existing_file
+
+_REFERENCE = re.compile(r"(.+\.py|[A-Za-z_][\w.]*):([A-Za-z_][\w.]*)")
+
+
+def is_reference(text: str) -> bool:
+    return _REFERENCE.fullmatch(text) is not None
+
+
+def load_object(reference: str) -> Any:
+    """Run the named file or module, and return the object after the colon."""
+    match = _REFERENCE.fullmatch(reference)
+    if match is None:
+        raise InputError(f"'{reference}' is not of the form file.py:name or package.module:name.")
+    where, name = match.groups()
+    try:
+        found: Any = _run_file(where) if where.endswith(".py") else _import(where)
+    except InputError:
+        raise
+    except (Exception, SystemExit) as error:
+        raise InputError(f"Importing {where} failed with {reason(error)}.") from error
+    for part in name.split("."):
+        if not hasattr(found, part):
+            public = (key for key in dir(found) if not key.startswith("_"))
+            raise InputError(f"{where} has no '{name}'. It has: {listing(public, 20)}.")
+        found = getattr(found, part)
+    return found
+
+
+def build_object(reference: str, wanted: type | tuple[type, ...]) -> Any:
+    """As `load_object`, but a class or function is called to get what is wanted."""
+    found = load_object(reference)
+    if isinstance(found, wanted) or not callable(found):
+        return found
+    try:
+        return found()
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(
+            f"Calling {reference} with no arguments failed with {reason(error)}. "
+            "Name a finished object, or a function that needs no arguments."
+        ) from error
+
+
+def _import(name: str) -> ModuleType:
+    _search(Path.cwd())
+    return importlib.import_module(name)
+
+
+def _run_file(where: str) -> ModuleType:
+    file = existing_file(where).resolve()
+    # The content is part of the name: a file runs once, and again only after an edit.
+    source = file.read_bytes()
+    name = f"{file.stem}_{hashlib.sha256(bytes(file) + source).hexdigest()[:8]}"
+    if name not in sys.modules:
+        spec = importlib.util.spec_from_file_location(name, file)
+        assert spec is not None
+        module = sys.modules[name] = importlib.util.module_from_spec(spec)
+        _search(Path.cwd())
+        _search(file.parent)
+        try:
+            exec(compile(source, file, "exec"), module.__dict__)
+        except BaseException:
+            del sys.modules[name]
+            raise
+    return sys.modules[name]
+
+
+def _search(folder: Path) -> None:
+    """Let the user's code import its neighbours, as it can when run as a script."""
+    if str(folder) not in sys.path:
+        sys.path.insert(0, str(folder))
