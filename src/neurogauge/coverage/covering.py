@@ -128,7 +128,9 @@ def _measure(
     layout, device = run.runner.layout, run.runner.device
     criteria = [copy.copy(criterion) for criterion in criteria]
     states = {
-        c.name: c.start(Context(layout, device, Training.of(profile, c, device) if profile else None))
+        c.name: c.start(
+            Context(layout, device, Training.of(profile, c, device) if profile else None)
+        )
         for c in criteria
     }
     reductions = {reduction for criterion in criteria for reduction in criterion.reductions}

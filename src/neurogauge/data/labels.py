@@ -72,10 +72,11 @@ def class_numbers(
             f"{where} has the class {listing(repr(name) for name in used if name not in order)}, "
             f"which is not among {listing(order, 12)}. Rename it, or list it in --classes."
         )
-    if 2 * sum(map(is_number, used)) > len(used):
+    # Among numbers, "N/A" or "1.5" is a slip. Taken as a name, it would renumber the rest.
+    if 2 * sum(bool(re.fullmatch(r"[+-]?[\d.,]+", name)) for name in used) >= len(used):
         words = listing(repr(name) for name in used if not is_number(name))
         raise InputError(
-            f"{where} has numbered classes, but also {words}. "
+            f"{where} has numbers as labels, but also {words}. "
             "Remove that, or give every class in order with --classes."
         )
     return None

@@ -41,6 +41,7 @@ def discover(net: nn.Module, pair: Tensor, images: bool, logits: str | None) -> 
     layers = _layers(net, first.steps, second.steps)
     # The step that computes the logits is the output layer, and is not listed twice.
     same = [layer for layer in layers if layer.step == value.step and layer.batch_axis is not None]
+    same = [layer for layer in same if layer.positions == 1 or not is_scores(scores.shape[1:])]
     if output.form == "probabilities" and output.softmax is None:
         same = []
     layers = [layer for layer in layers if layer not in same]

@@ -1,0 +1,71 @@
+"""What the benchmarks share: the real data, and timing by ratios within one run."""
+
+import os
+import statistics
+import tarfile
+import time
+from pathlib import Path
+
+import torch
+
+import neurogauge as ng
+from neurogauge.data.stream import Reading
+from neurogauge.models.run import Run
+
+ROOT = Path(__file__).parent.parent
+DATA = (ROOT / os.environ.get("NEUROGAUGE_DATA", "../shared/data")).resolve()
+CACHE = ROOT / ".cache"
+MNIST = {
+    "train": DATA / "mnist/train-images-idx3-ubyte.gz",
+    "test": DATA / "mnist/t10k-images-idx3-ubyte.gz",
+}
+
+
+def weights(name):
+    if not (found := list((DATA / "models").glob(f"{name}-*.safetensors"))):
+        raise SystemExit(f"No weights for {name} in {DATA}/models. Set NEUROGAUGE_DATA.")
+    return found[0]
+
+
+def trained(name):
+    return ng.load_network(f"zoo:{name}", weights(name))
+
+
+def cifar(part):
+    """The folder of `train` or `test`, unpacked on first use."""
+    if not (CACHE / "cifar10").is_dir():
+        with tarfile.open(DATA / "cifar10-jpeg.tar.xz") as archive:
+            archive.extractall(CACHE / "unpacking", filter="data")
+        (CACHE / "unpacking/cifar10").rename(CACHE / "cifar10")
+    return CACHE / "cifar10" / part
+
+
+def tensors(net, data, limit=None, seed=0):
+    """A stratified sample in memory, as (x, y)."""
+    batches = list(Run(net, data, Reading(limit=limit, seed=seed)).batches(""))
+    return torch.cat([b.x for b in batches]), torch.cat([b.labels for b in batches])
+
+
+def timed(job):
+    start = time.perf_counter()
+    result = job()
+    return result, time.perf_counter() - start
+
+
+def interleaved(jobs, repeats):
+    """The seconds of each job in each round. Rounds alternate, so drift affects all alike."""
+    for job in jobs.values():
+        job()
+    rounds = [{name: timed(job)[1] for name, job in jobs.items()} for _ in range(repeats)]
+    return {name: [seconds[name] for seconds in rounds] for name in jobs}
+
+
+def ratio(times, baseline):
+    ratios = [ours / theirs for ours, theirs in zip(times, baseline, strict=True)]
+    return f"{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
+
+
+def print_table(headings, rows):
+    for row in (headings, ["---"] * len(headings), *rows):
+        print("| " + " | ".join(map(str, row)) + " |", flush=True)
+    print()

@@ -1,0 +1,89 @@
+import json
+import os
+import tarfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+
+import neurogauge as ng
+from neurogauge.cli import main
+
+ROOT = Path(__file__).parent.parent
+
+settings.register_profile(
+    "quick", derandomize=True, deadline=None, max_examples=40, suppress_health_check=HealthCheck
+)
+settings.load_profile("quick")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("NEUROGAUGE_NO_SKIPS"):
+        report.outcome = "failed"
+        report.longrepr = f"NEUROGAUGE_NO_SKIPS is set, but this test skipped: {report.longrepr}"
+    return report
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session")
+def real():
+    folder = (ROOT / os.environ.get("NEUROGAUGE_DATA", "../shared/data")).resolve()
+    if not (folder / "models").is_dir():
+        pytest.skip(f"needs real data and trained models in {folder}; set NEUROGAUGE_DATA")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def mnist(real):
+    return {part: real / f"mnist/{part}-images-idx3-ubyte.gz" for part in ("train", "t10k")}
+
+
+@pytest.fixture(scope="session")
+def trained(real):
+    def load(name):
+        (weights,) = (real / "models").glob(f"{name}-*.safetensors")
+        return ng.load_network(f"zoo:{name}", weights)
+
+    return load
+
+
+@pytest.fixture(scope="session")
+def cifar(real, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("cifar")
+    with tarfile.open(real / "cifar10-jpeg.tar.xz") as archive:
+        archive.extractall(folder, filter="data")
+    return folder / "cifar10"
+
+
+@dataclass
+class Finished:
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        assert self.status == 0, self.err
+        return json.loads(self.out)
+
+
+@pytest.fixture
+def cli(capsys, tmp_path, monkeypatch):
+    """Run the command line in this process, from an empty folder."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        words = [w for a in arguments for w in (a.split() if isinstance(a, str) else [str(a)])]
+        with pytest.raises(SystemExit) as stop:
+            main(words)
+        return Finished(stop.value.code, *capsys.readouterr())
+
+    return run

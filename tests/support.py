@@ -1,0 +1,76 @@
+"""Small models and helpers that several test files use."""
+
+import gzip
+import struct
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import nn
+
+import neurogauge as ng
+
+
+class Net(nn.Module):
+    """A model whose forward pass is `forward(self, x)`, with the given parts."""
+
+    def __init__(self, forward, **parts):
+        super().__init__()
+        self.function = forward
+        for name, part in parts.items():
+            setattr(self, name, part)
+
+    def forward(self, x):
+        return self.function(self, x)
+
+
+def small_cnn(channels=1, classes=3):
+    return nn.Sequential(
+        nn.Conv2d(channels, 4, 3, padding=1),
+        nn.ReLU(),
+        nn.MaxPool2d(2),
+        nn.Conv2d(4, 6, 3, padding=1),
+        nn.Tanh(),
+        nn.AdaptiveAvgPool2d(1),
+        nn.Flatten(),
+        nn.Linear(6, classes),
+    )
+
+
+def values(model, data, **options):
+    return torch.cat([batch.values for batch in ng.activations(model, data, **options)])
+
+
+def labels(model, data, **options):
+    return [y for batch in ng.activations(model, data, **options) for y in batch.labels.tolist()]
+
+
+def neurons(model, data):
+    return {layer.name: layer.neurons for layer in ng.layers(model, data).layout.layers}
+
+
+def pixels_seen(data, channels=1, options=None, **preprocessing):
+    """The tensors that a model with this many channels is given, flattened."""
+    net = Net(
+        lambda m, x: m.conv(nn.functional.hardtanh(x, -1e4, 1e4)).mean((2, 3)).repeat(1, 2),
+        conv=nn.Conv2d(channels, 10, 1),
+    )
+    model = ng.Model(net, layers="hardtanh", neuron="element", **preprocessing)
+    (layer,) = ng.layers(model, data, **(options or {})).layout.layers
+    return values(model, data, **(options or {})).view(-1, *layer.shape)
+
+
+def random_bytes(*shape, seed=0):
+    return np.random.default_rng(seed).integers(0, 256, shape, dtype=np.uint8)
+
+
+def write_image(path, array=None):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Image.fromarray(random_bytes(8, 8) if array is None else array).save(path, "PNG")
+    return path
+
+
+def write_idx(path, array):
+    content = struct.pack(f">HBB{array.ndim}I", 0, 8, array.ndim, *array.shape) + array.tobytes()
+    path.write_bytes(gzip.compress(content) if path.suffix == ".gz" else content)
+    return path

@@ -1,0 +1,41 @@
+import json
+import os
+import subprocess
+import sys
+import zipfile
+
+import numpy as np
+from conftest import ROOT
+
+from neurogauge.data.idx import open_idx
+from neurogauge.pipeline.demo import DATA
+
+
+def test_the_slice_is_small_and_balanced():
+    assert sum(file.stat().st_size for file in DATA.iterdir()) <= 3_000_000
+    assert np.bincount(open_idx(DATA / "test-images-idx3-ubyte.gz").labels).tolist() == [100] * 10
+
+
+def test_the_demo_runs_from_a_wheel_in_another_folder(tmp_path):
+    build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path]
+    subprocess.run(build, cwd=ROOT, check=True, capture_output=True)
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        assert "neurogauge/py.typed" in wheel.namelist()
+        wheel.extractall(tmp_path / "site")
+    code = "import neurogauge.cli as cli; print(cli.__file__); cli.main()"
+    shown = subprocess.run(
+        [sys.executable, "-c", code, "demo", "-o", "out", "--json", "demo.json"],
+        cwd=tmp_path,
+        env=os.environ | {"PYTHONPATH": str(tmp_path / "site")},
+        check=True,
+        capture_output=True,
+        text=True,
+    ).stdout.splitlines()
+    assert shown[0].startswith(str(tmp_path / "site"))
+    assert shown[-1].strip().startswith("neurogauge cover --model")
+    found = json.loads((tmp_path / "demo.json").read_text())
+    clean, mutated = found["cover"]["suites"]
+    assert clean["accuracy"] > 0.82 > mutated["accuracy"]
+    assert mutated["adds"]["kmnc@1000"] > 0
+    assert len(found["maps"]["maps"]) == 22
+    assert (tmp_path / "out/weights.safetensors").is_file()
