@@ -251,6 +251,11 @@ def test_bad_options(options, message):
         ng.layers(ng.Model(small_cnn(), **options), X)
 
 
+def test_a_model_that_cannot_take_channels_last():
+    net = Net(lambda m, x: m.conv(x).relu().view(len(x), -1), conv=nn.Conv2d(1, 2, 3))
+    assert_close(values(net, X)[:, 2:], net(X).detach())
+
+
 def test_the_automatic_device():
     device = ng.layers(ng.Model(small_cnn(), device="auto"), X).device
     assert device.startswith("cuda" if torch.cuda.is_available() else "cpu")

@@ -20,7 +20,7 @@ from neurogauge.results.profile import Profile
 from neurogauge.runtime.shards import parse_shard
 
 # The share of a bound by which another batch size or memory layout can move a value.
-MARGINS = {"float64": 4e-6, "float32": 4e-6, "float16": 4e-3, "bfloat16": 3e-2}
+MARGINS = {"float64": 4e-6, "float32": 4e-6, "float16": 4e-3, "bfloat16": 8e-3}
 BYTES_PER_NEURON = 96  # The moments, and the temporaries of merging them.
 
 

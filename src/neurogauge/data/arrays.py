@@ -124,13 +124,19 @@ class ArraySource(Source):
 
     def read(self, picks: Indices | None, batch_size: int) -> Generator[Chunk]:
         x, batches = self.x, self.batched(picks, batch_size)
-        rows = x.rows(batches) if isinstance(x, StoredArray) else ((i, x[i]) for i in batches)
+        rows = x.rows(batches) if isinstance(x, StoredArray) else ((i, x[_run(i)]) for i in batches)
         for index, items in rows:
             labels = None if self.labels is None else self.labels[index]
             yield Chunk(as_tensor(items, self.name), labels, index)
 
     def strata(self) -> Indices:
         return np.zeros(len(self.x), np.int64) if self.labels is None else self.labels
+
+
+def _run(index: Indices) -> Indices | slice:
+    """Consecutive positions as a slice, which needs no copy."""
+    consecutive = index[-1] - index[0] + 1 == len(index)
+    return slice(int(index[0]), int(index[-1]) + 1) if consecutive else index
 
 
 def as_tensor(array: Any, where: str) -> Tensor:

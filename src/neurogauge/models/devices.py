@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from neurogauge.models.intercept import Network
 from neurogauge.runtime.errors import InputError, reason
 from neurogauge.runtime.memory import require_memory
 
@@ -47,10 +48,10 @@ def require_device_memory(needed: int, device: torch.device, what: str, cure: st
 
 
 @contextmanager
-def evaluating(net: nn.Module, device: torch.device) -> Iterator[None]:
+def evaluating(network: Network, device: torch.device) -> Iterator[None]:
     """Evaluation mode and full float32, with everything put back afterwards."""
     # The flags are set directly, since an overridden `train` may do more than can be undone.
-    training = [module for module in net.modules() if module.training]
+    training = [module for module in network.modules.values() if module.training]
     with ExitStack() as undo:
         for module in training:
             undo.callback(setattr, module, "training", True)

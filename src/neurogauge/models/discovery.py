@@ -9,20 +9,20 @@ from torch import Tensor, nn
 
 from neurogauge.models import operations as ops
 from neurogauge.models.axes import usual_axis
-from neurogauge.models.intercept import Place
+from neurogauge.models.intercept import Network, Place
 from neurogauge.models.outputs import find_output, is_scores, members
 from neurogauge.models.plan import Layer, Plan
 from neurogauge.models.tracing import Step, Tracer, Value, batch_axis
 from neurogauge.runtime.errors import ModelError, warn
 
 
-def discover(net: nn.Module, pair: Tensor, images: bool, logits: str | None) -> Plan:
+def discover(network: Network, pair: Tensor, images: bool, logits: str | None) -> Plan:
     """Run two inputs, then three: the axis that grows is the batch, wherever the model puts it."""
-    channel = 1 if images else None
-    first = Tracer(x := pair.clone(), channel)
-    before = first.run(net, x)
-    second = Tracer(x := pair[[0, 1, 0]], channel, first.steps)
-    returned = second.run(net, x)
+    net = network.net
+    first = Tracer(network, images)
+    before = first.run(pair.clone())
+    second = Tracer(network, images, first.steps)
+    returned = second.run(pair[[0, 1, 0]])
     places = [[step.place for step in tracer.steps] for tracer in (first, second)]
     for one, other in zip_longest(*places):
         if one != other:
@@ -46,7 +46,7 @@ def discover(net: nn.Module, pair: Tensor, images: bool, logits: str | None) -> 
         same = []
     layers = [layer for layer in layers if layer not in same]
     layers += _final_layers(tuple(scores.shape[1:]), value, same)
-    return Plan(tuple(places[0]), tuple(layers), output)
+    return Plan(network, tuple(places[0]), tuple(layers), output)
 
 
 def different_paths(expected: Place | None, found: Place | None) -> ModelError:

@@ -1,10 +1,7 @@
 """See every torch call that a model makes, and the module that makes it."""
 
 import sys
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from functools import partial
+from collections.abc import Callable
 from pathlib import Path
 from types import FrameType
 from typing import Any, NamedTuple
@@ -48,65 +45,54 @@ class Call(NamedTuple):
         return next((self.kwargs[name] for name in names if name in self.kwargs), None)
 
 
-class Interceptor(TorchFunctionMode):
-    """Subclasses make each call themselves, in `call`.
+class Network:
+    """A module with its parts listed once, since walking them on every pass is slow."""
 
-    A function mode sees functional and in-place operations, which module hooks miss. The
-    hooks here only keep track of the module that is running.
+    def __init__(self, net: nn.Module) -> None:
+        self.net = net
+        self.modules = dict(net.named_modules())
+        self.paths = {id(module): path for path, module in self.modules.items()}
+
+
+class Interceptor(TorchFunctionMode):
+    """Sees functional and in-place operations too, which module hooks miss.
+
+    Subclasses make each call themselves, in `call`.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, network: Network) -> None:
         super().__init__()
-        self._modules = [""]
-        self._thread = threading.get_ident()
+        self.network = network
 
     def call(self, call: Call) -> Any:
         raise NotImplementedError
-
-    def left(self, path: str, module: nn.Module, output: Any) -> None:
-        """A module has returned."""
 
     def __torch_function__(
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
         return self.call(Call(operation_name(func), func, args, kwargs or {}))
 
-    @property
-    def module(self) -> str:
-        return self._modules[-1]
+    def run(self, x: Tensor) -> Any:
+        with self:
+            return self.network.net(x)
 
     def place(self, operation: str) -> Place:
-        """The running module, and the innermost line of the model's own code."""
+        """The innermost module on the stack, and the innermost line that is not torch's.
+
+        Reading the stack costs a fraction of what a pair of hooks on every module does.
+        """
         frame: FrameType | None = sys._getframe()
-        while frame is not None and frame.f_code.co_name != "__torch_function__":
+        while frame is not None and frame.f_code is not Interceptor.__torch_function__.__code__:
             frame = frame.f_back
-        while frame is not None and (
-            frame.f_code.co_name == "__torch_function__"
-            or frame.f_code.co_filename.startswith(_TORCH)
-        ):
+        module, file, line = None, "", 0
+        while frame is not None and frame.f_code is not Interceptor.run.__code__:
+            code = frame.f_code
+            if module is None and code.co_argcount and code.co_varnames[0] == "self":
+                module = self.network.paths.get(id(frame.f_locals.get("self")))
+            foreign = code.co_name != "__torch_function__" and not file
+            if foreign and not code.co_filename.startswith(_TORCH):
+                file, line = code.co_filename, frame.f_lineno
+            if module is not None and file:
+                break
             frame = frame.f_back
-        if frame is None or frame.f_globals.get("__name__") == __name__:
-            return Place(self.module, operation, "", 0)  # The model is all torch's own modules.
-        return Place(self.module, operation, frame.f_code.co_filename, frame.f_lineno)
-
-    def run(self, net: nn.Module, x: Tensor) -> Any:
-        with self._hooks(net), self:
-            return net(x)
-
-    @contextmanager
-    def _hooks(self, net: nn.Module) -> Iterator[None]:
-        with ExitStack() as handles:
-            for path, module in net.named_modules():
-                enter, leave = partial(self._enter, path), partial(self._leave, path)
-                handles.enter_context(module.register_forward_pre_hook(enter, prepend=True))
-                handles.enter_context(module.register_forward_hook(leave, always_call=True))
-            yield
-
-    def _enter(self, path: str, module: nn.Module, args: Any) -> None:
-        if threading.get_ident() == self._thread:
-            self._modules.append(path)
-
-    def _leave(self, path: str, module: nn.Module, args: Any, output: Any) -> None:
-        if threading.get_ident() == self._thread:
-            self._modules.pop()
-            self.left(path, module, output)
+        return Place(module or "", operation, file, line)

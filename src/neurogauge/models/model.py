@@ -82,9 +82,8 @@ class Model:
         return self._device or choose_device(device_of(self.net))
 
     def normalise(self, x: Tensor, images: bool) -> Tensor:
-        """Apply `mean` and `std` to a copy, so that the network may work on it in place."""
         if not self.mean and not self.std:
-            return x.clone()
+            return x
         axis = 1 if images else x.ndim - 1
         shape = [-1 if n == axis else 1 for n in range(x.ndim)]
         for option, numbers in (("--mean", self.mean), ("--std", self.std)):

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from torch import Tensor, nn
+from torch import Tensor
 
 from neurogauge.models import operations as ops
 from neurogauge.models.discovery import different_paths
@@ -23,7 +23,7 @@ class _Observer(Interceptor):
     def __init__(
         self, plan: Plan, layers: Sequence[Layer], callback: Callback, inputs: int, stop: bool
     ) -> None:
-        super().__init__()
+        super().__init__(plan.network)
         self.plan, self.callback, self.inputs = plan, callback, inputs
         self.watched = {layer.step: layer for layer in layers if layer.step is not None}
         self.last = max(self.watched) if stop else None
@@ -50,12 +50,10 @@ class _Observer(Interceptor):
         return result
 
 
-def observe(
-    net: nn.Module, plan: Plan, x: Tensor, layers: Sequence[Layer], callback: Callback
-) -> Tensor:
+def observe(plan: Plan, x: Tensor, layers: Sequence[Layer], callback: Callback) -> Tensor:
     """Run the model, call back for each of `layers`, and return its logits in float32."""
     observer = _Observer(plan, layers, callback, len(x), stop=False)
-    returned = observer.run(net, x)
+    returned = observer.run(x)
     if observer.step < len(plan.steps):
         raise different_paths(plan.steps[observer.step], None)
     logits = plan.output.logits(returned) if observer.logits is None else observer.logits
@@ -70,16 +68,14 @@ def observe(
     return logits
 
 
-def observe_until(
-    net: nn.Module, plan: Plan, x: Tensor, layers: Sequence[Layer], callback: Callback
-) -> None:
+def observe_until(plan: Plan, x: Tensor, layers: Sequence[Layer], callback: Callback) -> None:
     """As `observe`, but end the pass at the last of `layers`."""
     if any(layer.step is None for layer in layers):
-        observe(net, plan, x, layers, callback)
+        observe(plan, x, layers, callback)
         return
     observer = _Observer(plan, layers, callback, len(x), stop=True)
     try:
-        observer.run(net, x)
+        observer.run(x)
     except _Finished:
         return
     raise different_paths(plan.steps[observer.step], None)

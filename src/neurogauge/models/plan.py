@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 from torch import Tensor
 
 from neurogauge.models import operations as ops
-from neurogauge.models.intercept import Place
+from neurogauge.models.intercept import Network, Place
 from neurogauge.models.outputs import Output
 from neurogauge.results.layout import LayerInfo
 from neurogauge.runtime.errors import InputError, ModelError, listing
@@ -56,8 +56,8 @@ class Layer:
         """View this layer's tensor as (inputs, channels, *positions), without a copy."""
         batch, channel = self.batch_axis, self.channel_axis
         assert batch is not None
-        if inputs == 1 and tensor.numel() == math.prod(self.single):
-            tensor = tensor.reshape(self.single) if tensor.ndim < len(self.single) else tensor
+        if tensor.ndim < len(self.single) and tensor.numel() == math.prod(self.single):
+            tensor = tensor.reshape(self.single)  # A bare `squeeze` also takes a batch of one.
         folded = self.single[batch] > 1
         if (
             tensor.ndim != len(self.single)
@@ -75,7 +75,7 @@ class Layer:
             batch += not self.batch_outer
         if channel is None:
             return tensor.movedim(batch, 0).unsqueeze(1)
-        return tensor.movedim((batch, channel), (0, 1))
+        return tensor if (batch, channel) == (0, 1) else tensor.movedim((batch, channel), (0, 1))
 
     def matches(self, glob: str) -> bool:
         return any(name == glob or fnmatchcase(name, glob) for name in (self.name, *self.aliases))
@@ -83,6 +83,7 @@ class Layer:
 
 @dataclass(frozen=True)
 class Plan:
+    network: Network
     steps: tuple[Place, ...]
     layers: tuple[Layer, ...]
     output: Output

@@ -14,6 +14,7 @@ from neurogauge.models.devices import dtype_of, evaluating, on_device
 from neurogauge.models.discovery import discover
 from neurogauge.models.fingerprint import describe_transform, hash_weights
 from neurogauge.models.fitting import fit
+from neurogauge.models.intercept import Network
 from neurogauge.models.model import Model
 from neurogauge.models.outputs import per_input
 from neurogauge.models.plan import Layer
@@ -30,20 +31,22 @@ class Runner:
     def __init__(self, model: Model, items: list[Item], where: str) -> None:
         self.model, self.device = model, model.device
         self.net, self.dtype = on_device(model.net, self.device), dtype_of(model.net)
-        self._where = where
+        self.network, self._where = Network(self.net), where
+        self._channels_last = False
         self._takes_indices = any(
             isinstance(module, nn.Embedding | nn.EmbeddingBag) for module in self.net.modules()
         )
-        with torch.no_grad(), evaluating(self.net, self.device):
+        with torch.no_grad(), evaluating(self.network, self.device):
             self.preparation, self.pair = fit(
                 model, items, where, lambda x, images: per_input(self.net(self._feed(x, images)), 2)
             )
             self.images = self.preparation.axes != "plain" and self.pair.ndim == 4
             self.plan = discover(
-                self.net, self._feed(self.pair, self.images), self.images, model.logits
+                self.network, self._feed(self.pair, self.images), self.images, model.logits
             )
         self.layers = self.plan.select(model.layers)
         self.layout = Layout(tuple(layer.info(model.neuron) for layer in self.layers), model.neuron)
+        self._try_channels_last()
 
     @property
     def classes(self) -> int | None:
@@ -58,9 +61,9 @@ class Runner:
 
         Gradients are kept only if `x` asks for them.
         """
-        with torch.set_grad_enabled(x.requires_grad), evaluating(self.net, self.device):
+        with torch.set_grad_enabled(x.requires_grad), evaluating(self.network, self.device):
             fed = self._feed(x, self.images)
-            logits = observer.observe(self.net, self.plan, fed, layers, callback)
+            logits = observer.observe(self.plan, fed, layers, callback)
             if logits.shape[1:] == (1,):
                 return torch.cat([torch.zeros_like(logits), logits], 1)
         return logits
@@ -69,16 +72,32 @@ class Runner:
         self, x: Tensor, layers: Sequence[Layer], callback: observer.Callback
     ) -> None:
         """As `forward`, but end the pass at the last of `layers`."""
-        with torch.set_grad_enabled(x.requires_grad), evaluating(self.net, self.device):
-            observer.observe_until(
-                self.net, self.plan, self._feed(x, self.images), layers, callback
-            )
+        with torch.set_grad_enabled(x.requires_grad), evaluating(self.network, self.device):
+            observer.observe_until(self.plan, self._feed(x, self.images), layers, callback)
+
+    def _try_channels_last(self) -> None:
+        """A CPU convolves and pools faster when channels are last in memory.
+
+        The input's layout carries through the network, so its weights are left as they are.
+        """
+        convolves = any(layer.operation == "conv2d" for layer in self.plan.layers)
+        if self.images and convolves and self.device.type == "cpu" and self.dtype == torch.float32:
+            usual = self.forward(self.pair)
+            self._channels_last = True
+            try:
+                gap = (self.forward(self.pair) - usual).abs().max()
+                self._channels_last = bool(gap <= 1e-4 * usual.abs().max())
+            except RuntimeError:  # `view` refuses a tensor in that layout.
+                self._channels_last = False
 
     def _feed(self, x: Tensor, images: bool) -> Tensor:
         x = x.to(self.device)
         if x.is_floating_point():
             wide = x.to(torch.promote_types(self.dtype, torch.float32))
-            return self.model.normalise(wide, images).to(self.dtype)
+            # Always a copy, since the network may work on its input in place.
+            order = torch.channels_last if self._channels_last else torch.contiguous_format
+            fed = torch.empty(x.shape, dtype=self.dtype, device=self.device, memory_format=order)
+            return fed.copy_(self.model.normalise(wide, images))
         if not self._takes_indices:
             raise InputError(
                 f"{self._where} holds integers ({x.dtype}), whose scale is unknown. Convert pixels "

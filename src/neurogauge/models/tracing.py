@@ -1,6 +1,8 @@
 """One discovery pass: what each call makes, and from what."""
 
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import count
 from typing import Any
 
@@ -10,7 +12,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from neurogauge.models import axes
 from neurogauge.models import operations as ops
-from neurogauge.models.intercept import Call, Interceptor, Place
+from neurogauge.models.intercept import Call, Interceptor, Network, Place
 
 
 @dataclass(frozen=True)
@@ -39,14 +41,22 @@ class Step:
 class Tracer(Interceptor):
     """Record the steps of a pass over the inputs (a, b), or, given that, over (a, b, a)."""
 
-    def __init__(self, x: Tensor, channel: int | None, earlier: list[Step] | None = None) -> None:
-        super().__init__()
+    def __init__(self, network: Network, images: bool, earlier: list[Step] | None = None) -> None:
+        super().__init__(network)
+        self._images = images
         self.steps: list[Step] = []
         self._earlier = earlier or []
         self._serials = count()
         self._attending: set[str] = set()
         self._values = WeakIdKeyDictionary()
+
+    def run(self, x: Tensor) -> Any:
+        channel = 1 if self._images else None
         self._values[x] = Value(next(self._serials), from_input=True, channel=channel)
+        with ExitStack() as hooks:
+            for path, module in self.network.modules.items():
+                hooks.enter_context(module.register_forward_hook(partial(self._left, path)))
+            return super().run(x)
 
     def value(self, tensor: Tensor) -> Value:
         found: Value = self._values.get(tensor, Value())
@@ -56,7 +66,7 @@ class Tracer(Interceptor):
         inputs = [(tensor, self.value(tensor), tuple(tensor.shape)) for tensor in call.tensors]
         result = call.function(*call.args, **call.kwargs)
         if call.operation == "scaled_dot_product_attention":
-            self._attending.add(self.module)
+            self._attending.add(self.place(call.operation).module)
         if call.operation in ops.FIRST_ONLY:
             inputs = inputs[:1]
         if not inputs or call.operation in ops.FACTORIES:
@@ -69,7 +79,7 @@ class Tracer(Interceptor):
             self._values[tensor] = value
         return result
 
-    def left(self, path: str, module: nn.Module, output: Any) -> None:
+    def _left(self, path: str, module: nn.Module, args: Any, output: Any) -> None:
         """The output of an attention module of the user's own is a layer, as torch's is."""
         if path in self._attending or type(module).__name__.endswith("Attention"):
             step = next((self.value(tensor).step for tensor in ops.tensors_in(output)), None)
