@@ -169,6 +169,7 @@ CLEAN = "path,label\nimg/a.png,2\nimg/b c.png,0\n"
         CLEAN.replace("/", "\\"),
         CLEAN.removeprefix("path,label\n"),
         CLEAN.replace("2", "2.0"),
+        CLEAN.replace("2", "2.000e+00").replace(",0", ",0E+00"),
         ',Class,"File Name",note\n0,2,"img/a.png","x, y"\n1,0,img/b c.png,\n',
     ],
 )

@@ -11,12 +11,16 @@ if TYPE_CHECKING:
     from neurogauge.coverage.covering import cover
     from neurogauge.coverage.criterion import Context, Criterion
     from neurogauge.coverage.profiling import profile
+    from neurogauge.coverage.surprises import surprise
     from neurogauge.maps.ranking import rank_maps
     from neurogauge.models.loading import load_network
     from neurogauge.models.model import Model
     from neurogauge.models.neurons import Activations, activations, layers
+    from neurogauge.perturb.attacks.base import Attack, Target
+    from neurogauge.perturb.attacks.driver import attack
     from neurogauge.perturb.mutating import mutate
     from neurogauge.perturb.mutation import Draw, Mutation
+    from neurogauge.results.adversarial import Adversarial
     from neurogauge.results.coverage import Coverage
     from neurogauge.results.layout import Layout
     from neurogauge.results.maps import FeatureMap, MapRanking
@@ -26,6 +30,8 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Activations",
+    "Adversarial",
+    "Attack",
     "Context",
     "Coverage",
     "Criterion",
@@ -40,7 +46,9 @@ __all__ = [
     "NeurogaugeWarning",
     "Profile",
     "Score",
+    "Target",
     "activations",
+    "attack",
     "combine",
     "cover",
     "layers",
@@ -49,6 +57,7 @@ __all__ = [
     "mutate",
     "profile",
     "rank_maps",
+    "surprise",
 ]
 
 _MODULES = {
@@ -56,12 +65,16 @@ _MODULES = {
     "coverage.covering": ("cover",),
     "coverage.criterion": ("Context", "Criterion"),
     "coverage.profiling": ("profile",),
+    "coverage.surprises": ("surprise",),
     "maps.ranking": ("rank_maps",),
     "models.loading": ("load_network",),
     "models.model": ("Model",),
     "models.neurons": ("Activations", "activations", "layers"),
+    "perturb.attacks.base": ("Attack", "Target"),
+    "perturb.attacks.driver": ("attack",),
     "perturb.mutating": ("mutate",),
     "perturb.mutation": ("Draw", "Mutation"),
+    "results.adversarial": ("Adversarial",),
     "results.coverage": ("Coverage",),
     "results.layout": ("Layout",),
     "results.maps": ("FeatureMap", "MapRanking"),

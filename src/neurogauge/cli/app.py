@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from neurogauge.cli import coverage_commands, demo_command, map_commands
+from neurogauge.cli import attack_command, coverage_commands, demo_command, map_commands
 from neurogauge.cli.config import read_defaults
 from neurogauge.cli.running import as_command, reported
 
@@ -24,6 +24,7 @@ for function in (
     coverage_commands.profile,
     coverage_commands.cover,
     coverage_commands.combine,
+    attack_command.attack,
     map_commands.maps,
 ):
     app.command()(as_command(function))

@@ -14,6 +14,7 @@ from neurogauge.cli.options import (
     SkipUnreadable,
     option,
     out_option,
+    switch,
 )
 from neurogauge.cli.output import Outcome
 from neurogauge.report.coverage import show_coverage, show_layers, show_profile
@@ -49,13 +50,25 @@ def profile(
     train: Annotated[str, option("DATA", f"The training data: {DATA_FORMS}")],
     out: Annotated[Path | None, out_option("FILE", "Save the profile, as safetensors.")] = None,
     criteria: OwnCriteria = "",
+    surprise: Annotated[
+        bool, switch("--surprise", "Keep training features, for lsc, dsc and mdsc.")
+    ] = False,
+    bank_size: Annotated[int | None, option("N", "How many, at most: 20000.")] = None,
     shard: Shard = None,
 ) -> Outcome:
     """Record each neuron's range on the training data."""
     if out is not None:
         stored.check_writable(out, "profile")
     built = model.build(reading.seed)
-    result = ng.profile(built, train, criteria=criteria, shard=shard, **reading.arguments)
+    result = ng.profile(
+        built,
+        train,
+        criteria=criteria,
+        surprise=surprise,
+        bank_size=bank_size,
+        shard=shard,
+        **reading.arguments,
+    )
     if out is None:
         warn("The profile is not kept. Save it with -o profile.safetensors.")
     else:
@@ -74,7 +87,8 @@ def cover(
         str | None,
         option(
             "A,B",
-            "kmnc@k, nbc@c, snac@c, tknc@k, tknp@k, tknp-ordered@k, nc@t or file.py:name. "
+            "kmnc@k, nbc@c, snac@c, tknc@k, tknp@k, tknp-ordered@k, nc@t, nlc, lsc, dsc, mdsc "
+            "or file.py:name. "
             "By default kmnc@1000, nbc@0, snac@0, tknc@1 and tknp@1.",
         ),
     ] = None,

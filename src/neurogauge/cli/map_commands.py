@@ -4,10 +4,16 @@ from functools import partial
 from typing import Annotated
 
 import neurogauge as ng
-from neurogauge.cli.options import DataOption, ModelOptions, MutationOptions, ReadingOptions, option
+from neurogauge.cli.options import (
+    DataOption,
+    ModelOptions,
+    MutationOptions,
+    ReadingOptions,
+    option,
+    switch,
+)
 from neurogauge.cli.output import Outcome
 from neurogauge.report.maps import show_ranking
-from neurogauge.runtime.errors import require_at_least
 
 
 def maps(
@@ -15,13 +21,35 @@ def maps(
     reading: ReadingOptions,
     changes: MutationOptions,
     data: DataOption,
-    top: Annotated[int, option("N", "How many maps to show. The JSON holds them all.")] = 10,
+    top: Annotated[int, option("N", "How many maps to show, search for and heal.")] = 10,
+    heal: Annotated[
+        bool, switch("--heal", "Test on held-out inputs if restoring the top maps undoes failures.")
+    ] = False,
+    attack: Annotated[
+        bool, switch("--attack", "Rank by FAS: what attacks on each map break.", "Attack")
+    ] = False,
+    exhaustive: Annotated[
+        bool, switch("--exhaustive", "Attack every map in full, with no halving.", "Attack")
+    ] = False,
+    eps: Annotated[
+        str | None, option("E", "The bound: 0.15 for grey images, else 2/255.", "Attack")
+    ] = None,
+    steps: Annotated[int, option("N", "Steps of each attack.", "Attack")] = 10,
+    step_size: Annotated[str | None, option("S", "By default a third of --eps.", "Attack")] = None,
+    samples: Annotated[int, option("N", "Correct inputs to attack, at most.", "Attack")] = 256,
 ) -> Outcome:
     """Rank the feature maps by how far small changes to the input move them."""
-    require_at_least(1, top, "--top")
     ranking = ng.rank_maps(
         model.build(reading.seed),
         data,
+        top=top,
+        attack=attack,
+        exhaustive=exhaustive,
+        heal=heal,
+        eps=eps,
+        steps=steps,
+        step_size=step_size,
+        samples=samples,
         mutations=changes.mutations,
         severity=changes.severity,
         fill=changes.fill,

@@ -11,6 +11,7 @@ import torch
 from neurogauge.coverage.criterion import Criterion, to_arrays, to_state
 from neurogauge.coverage.profiling import Moments
 from neurogauge.coverage.scoring import States, merge_states, score_suites
+from neurogauge.coverage.surprises import SurpriseCoverage
 from neurogauge.coverage.table import Criteria, is_built_in, parse_criteria, parse_criterion
 from neurogauge.results import stored
 from neurogauge.results.coverage import Coverage
@@ -84,9 +85,9 @@ def _combine_profiles(
     moments = reduce(Moments.merge, map(_moments, profiles))
     learned = {}
     for name in first.learned:
-        learner = _find(name, {criterion.learns_as: criterion for criterion in own})
+        learner = _find(name, {c.learns_as: c for c in (SurpriseCoverage("dsa"), *own)})
         states = (to_state(profile.learned[name]) for profile in profiles)
-        learned[name] = to_arrays(reduce(learner.merge, states))
+        learned[name] = to_arrays(learner.conclude(reduce(learner.merge, states)))
     return replace(
         first,
         tally=tally,

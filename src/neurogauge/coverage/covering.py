@@ -11,6 +11,7 @@ from torch import nn
 from neurogauge.coverage.criterion import Context, Criterion, Training
 from neurogauge.coverage.profiling import BYTES_PER_NEURON, profile_run
 from neurogauge.coverage.scoring import States, score_suites
+from neurogauge.coverage.surprises import BANK
 from neurogauge.coverage.table import DEFAULT_CRITERIA, Criteria, parse_criteria
 from neurogauge.data.opening import Data
 from neurogauge.data.stream import Reading
@@ -103,9 +104,9 @@ def _check_request(criteria: Sequence[Criterion], profile: Profile | None, train
         )
     for criterion in criteria:
         if profile is not None and criterion.learns and criterion.learns_as not in profile.learned:
+            how = "--surprise" if criterion.learns_as == BANK else "that among its --criteria"
             raise InputError(
-                f"The profile lacks the statistics of {criterion.name}. "
-                "Make it again, with that criterion among its --criteria."
+                f"The profile lacks the statistics of {criterion.name}. Make it again, with {how}."
             )
 
 
@@ -134,7 +135,8 @@ def _measure(
         for c in criteria
     }
     reductions = {reduction for criterion in criteria for reduction in criterion.reductions}
-    for batch in measure_all(run, f"Covering {run.name}", reductions):
+    features = any(criterion.needs_features for criterion in criteria)
+    for batch in measure_all(run, f"Covering {run.name}", reductions, features):
         for criterion in criteria:
             criterion.update(states[criterion.name], batch)
     tally = run.tally()

@@ -71,10 +71,15 @@ class Criterion(ABC):
     # Further summaries of each layer's whole tensor, found in `batch.reduced`.
     reductions: ClassVar[tuple[Reduction, ...]] = ()
     needs_profile: ClassVar[bool] = False
+    needs_features: ClassVar[bool] = False  # To be found in `batch.features`.
 
     def learn(self, batch: Activations) -> State:
         """Statistics of one batch of training data. They are merged, and kept in the profile."""
         return {}
+
+    def conclude(self, learned: State) -> State:
+        """What the profile keeps, once all is learned. It runs again after profiles are merged."""
+        return learned
 
     @abstractmethod
     def start(self, context: Context) -> State:

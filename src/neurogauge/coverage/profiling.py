@@ -3,18 +3,20 @@
 import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import Self
 
 import torch
 from torch import Tensor, nn
 
 from neurogauge.coverage.criterion import Criterion, State, to_arrays
+from neurogauge.coverage.surprises import BANK_SIZE, SurpriseCoverage
 from neurogauge.coverage.table import Criteria, parse_criteria
 from neurogauge.data.opening import Data
 from neurogauge.data.stream import Reading
 from neurogauge.models.devices import require_device_memory
 from neurogauge.models.model import Model
-from neurogauge.models.neurons import measure_all
+from neurogauge.models.neurons import Activations, measure_all
 from neurogauge.models.run import Run
 from neurogauge.results.profile import Profile
 from neurogauge.runtime.shards import parse_shard
@@ -57,11 +59,33 @@ class Moments:
         return (self.squares / self.count).sqrt()
 
 
+class _Lessons:
+    """What one criterion learns. Batches merge among themselves before they join the total,
+    so that a large total, such as a bank of features, is not copied for each of them.
+    """
+
+    def __init__(self, learner: Criterion) -> None:
+        self.learner, self.batches = learner, 0
+        self.total: list[State] = []
+        self.recent: list[State] = []
+
+    def update(self, batch: Activations) -> None:
+        self.recent = [reduce(self.learner.merge, [*self.recent, self.learner.learn(batch)])]
+        self.batches += 1
+        if self.batches % 64 == 0:
+            self.total, self.recent = [reduce(self.learner.merge, self.total + self.recent)], []
+
+    def result(self) -> State:
+        return self.learner.conclude(reduce(self.learner.merge, self.total + self.recent))
+
+
 def profile(
     model: Model | nn.Module,
     train: Data,
     *,
     criteria: Criteria = (),
+    surprise: bool = False,
+    bank_size: int | None = None,
     batch_size: int | None = None,
     limit: int | None = None,
     seed: int = 0,
@@ -71,9 +95,13 @@ def profile(
 ) -> Profile:
     """Record each neuron's minimum, maximum, mean and deviation over the training data.
 
-    `criteria` need only name those that learn statistics of their own.
+    `criteria` need only name those that learn statistics of their own. `surprise` keeps what
+    `lsc`, `dsc` and `mdsc` need: a seeded bank of at most `bank_size` (20,000) inputs' features.
     """
     chosen = parse_criteria(criteria)
+    if surprise or bank_size is not None:
+        size = BANK_SIZE if bank_size is None else bank_size
+        chosen.append(SurpriseCoverage("dsa", bank_size=size))
     reading = Reading(batch_size, limit, seed, skip_unreadable, progress, parse_shard(shard))
     return profile_run(Run(model, train, reading, training=True), chosen)
 
@@ -88,14 +116,14 @@ def profile_run(run: Run, criteria: Sequence[Criterion]) -> Profile:
     )
     learners = {c.learns_as: copy.copy(c) for c in criteria if c.learns}
     reductions = {reduction for learner in learners.values() for reduction in learner.reductions}
+    features = any(learner.needs_features for learner in learners.values())
     moments: Moments | None = None
-    learned: dict[str, State] = {}
-    for batch in measure_all(run, "Profiling", reductions):
+    lessons = {name: _Lessons(learner) for name, learner in learners.items()}
+    for batch in measure_all(run, "Profiling", reductions, features):
         new = Moments.of(batch.values)
         moments = new if moments is None else moments.merge(new)
-        for name, learner in learners.items():
-            lesson = learner.learn(batch)
-            learned[name] = learner.merge(learned[name], lesson) if name in learned else lesson
+        for lesson in lessons.values():
+            lesson.update(batch)
     tally = run.tally()
     assert moments is not None
     return Profile(
@@ -107,5 +135,5 @@ def profile_run(run: Run, criteria: Sequence[Criterion]) -> Profile:
         std=moments.std.cpu().numpy(),
         margin=MARGINS[setup.precision],
         classes=run.class_names,
-        learned={name: to_arrays(state) for name, state in learned.items()},
+        learned={name: to_arrays(lesson.result()) for name, lesson in lessons.items()},
     )

@@ -5,8 +5,10 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, NamedTuple
 
+from neurogauge.coverage.covariance import NLC
 from neurogauge.coverage.criterion import Criterion
 from neurogauge.coverage.ranges import KMNC, NBC, SNAC
+from neurogauge.coverage.surprises import BUCKETS, SurpriseCoverage
 from neurogauge.coverage.threshold import NC
 from neurogauge.coverage.top_k import TKNC, TKNP
 from neurogauge.runtime.errors import InputError, unknown
@@ -28,7 +30,7 @@ _DEVIATIONS = _Parameter("a number from 0", float, lambda c: 0 <= c < math.inf)
 _THRESHOLD = _Parameter("a number from 0 up to, but not, 1", float, lambda t: 0 <= t < 1)
 
 # Each name's class, its parameter, and the parameter's value where none is given.
-_TABLE: dict[str, tuple[Callable[[Any], Criterion], _Parameter, float]] = {
+_TABLE: dict[str, tuple[Callable[[Any], Criterion], _Parameter | None, float]] = {
     "kmnc": (KMNC, _COUNT, 1000),
     "nbc": (NBC, _DEVIATIONS, 0),
     "snac": (SNAC, _DEVIATIONS, 0),
@@ -36,6 +38,10 @@ _TABLE: dict[str, tuple[Callable[[Any], Criterion], _Parameter, float]] = {
     "tknp": (TKNP, _COUNT, 1),
     "tknp-ordered": (partial(TKNP, ordered=True), _COUNT, 1),
     "nc": (NC, _THRESHOLD, 0.5),
+    "nlc": (lambda _: NLC(), None, 0),
+    "lsc": (partial(SurpriseCoverage, "lsa"), _COUNT, BUCKETS),
+    "dsc": (partial(SurpriseCoverage, "dsa"), _COUNT, BUCKETS),
+    "mdsc": (partial(SurpriseCoverage, "mdsa"), _COUNT, BUCKETS),
 }
 
 
@@ -77,6 +83,10 @@ def _built_in(text: str) -> Criterion:
     if family not in _TABLE:
         raise unknown("criterion", family, [*_TABLE, "file.py:name"])
     make, parameter, usual = _TABLE[family]
+    if parameter is None:
+        if at:
+            raise InputError(f"The criterion {family} takes no parameter, so not '{text}'.")
+        return make(None)
     try:
         number = float(value) if at else float(usual)
     except ValueError:

@@ -34,8 +34,8 @@ class ImageFiles(Source):
             labels = None if self.labels is None else self.labels[index]
             yield Chunk([Path(self.paths[i]) for i in index], labels, index)
 
-    def describe(self, index: int) -> str:
-        return f"input {index} ({self.paths[index]})"
+    def path(self, index: int) -> str:
+        return self.paths[index]
 
 
 def open_folder(folder: Path) -> ImageFiles:

@@ -1,5 +1,6 @@
 """Labels in the forms that people store them, and the numbers of named classes."""
 
+import math
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,7 +13,7 @@ from neurogauge.data.source import Indices
 from neurogauge.runtime.errors import InputError, listing
 from neurogauge.runtime.files import read_text
 
-_WHOLE_NUMBER = re.compile(r"[+-]?[0-9]{1,18}([.,]0{1,2}|\.0*)?")
+_NUMBER = re.compile(r"[+-]?[0-9]{1,18}(\.[0-9]*|,0{1,2})?([eE][+-]?[0-9]{1,2})?")
 
 
 def as_labels(labels: Any, where: str) -> Indices:
@@ -50,8 +51,9 @@ def index_names(labels: Sequence[str]) -> tuple[Indices, tuple[str, ...]]:
     return np.array([position[label] for label in labels], np.int64), names
 
 
-def is_number(name: str) -> bool:
-    return _WHOLE_NUMBER.fullmatch(name) is not None
+def _number(name: str) -> float:
+    """`3`, `3.0`, `3,0` and `3e0` are 3. A name is NaN."""
+    return float(name.replace(",", ".")) if _NUMBER.fullmatch(name) else math.nan
 
 
 def class_numbers(
@@ -64,17 +66,17 @@ def class_numbers(
     if order is not None and set(used) <= set(order):
         position = {name: number for number, name in enumerate(order)}
         return np.array([position.get(name, 0) for name in names], np.int64)
-    if all(map(is_number, used)):
-        numbers = [int(re.split("[.,]", name)[0]) if name in used else 0 for name in names]
-        return as_labels(numbers, where)
+    numbers = {name: _number(name) for name in used}
+    if all(number.is_integer() for number in numbers.values()):
+        return as_labels([numbers.get(name, 0) for name in names], where)
     if order is not None:
         raise InputError(
             f"{where} has the class {listing(repr(name) for name in used if name not in order)}, "
             f"which is not among {listing(order, 12)}. Rename it, or list it in --classes."
         )
     # Among numbers, "N/A" or "1.5" is a slip. Taken as a name, it would renumber the rest.
-    if 2 * sum(bool(re.fullmatch(r"[+-]?[\d.,]+", name)) for name in used) >= len(used):
-        words = listing(repr(name) for name in used if not is_number(name))
+    if 2 * sum(map(math.isfinite, numbers.values())) >= len(used):
+        words = listing(repr(name) for name in used if not numbers[name].is_integer())
         raise InputError(
             f"{where} has numbers as labels, but also {words}. "
             "Remove that, or give every class in order with --classes."

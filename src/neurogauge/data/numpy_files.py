@@ -10,6 +10,7 @@ from typing import IO
 from numpy.lib import format as npy
 
 from neurogauge.data.arrays import ArraySource, StoredArray, reading
+from neurogauge.results import adversarial
 from neurogauge.runtime.errors import InputError, listing, warn
 
 
@@ -41,7 +42,10 @@ def open_npz(path: Path) -> ArraySource:
         )
     if y is None and (others := [name for name in members if "label" in name.lower()]):
         warn(f"{path} is read without labels. To use {listing(others)}, save it under the name y.")
-    return ArraySource(str(path), x, None if y is None else y.whole())
+    source = ArraySource(str(path), x, None if y is None else y.whole())
+    if (header := member(adversarial.HEADER)) is not None:
+        source.made_with = adversarial.read_setup(str(header.whole()), path)
+    return source
 
 
 def _array(

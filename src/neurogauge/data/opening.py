@@ -18,12 +18,15 @@ from neurogauge.data.folders import ImageFiles, open_folder
 from neurogauge.data.idx import is_idx, open_idx
 from neurogauge.data.numpy_files import open_npy, open_npz
 from neurogauge.data.source import Source
+from neurogauge.results.adversarial import Adversarial
 from neurogauge.runtime.errors import InputError
 from neurogauge.runtime.files import StrPath, existing_file
 from neurogauge.runtime.imports import build_object, is_reference
 
 Array: TypeAlias = Tensor | NDArray[Any]
-Data: TypeAlias = StrPath | Array | tuple[Array, Any] | Dataset[Any] | DataLoader[Any] | Source
+Data: TypeAlias = (
+    StrPath | Array | tuple[Array, Any] | Dataset[Any] | DataLoader[Any] | Adversarial | Source
+)
 
 _READERS: dict[str, Callable[[Path], Source]] = {
     ".npy": open_npy,
@@ -48,6 +51,10 @@ def _open_object(data: Any) -> Source:
         return ArraySource("the array", data)
     if isinstance(data, tuple | list) and len(data) == 2 and hasattr(data[0], "shape"):
         return ArraySource("the array", data[0], data[1])
+    if isinstance(data, Adversarial):
+        source = ArraySource(f"the {data.method} suite", data.x, data.y)
+        source.made_with = data.setup
+        return source
     if isinstance(data, DataLoader):
         return open_loader(data)
     name = type(data).__name__

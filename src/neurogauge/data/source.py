@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 from PIL.Image import Image
 from torch import Tensor
 
+from neurogauge.results.setup import Setup
+
 Indices = NDArray[np.int64]
 Item = Path | Image | Tensor
 
@@ -28,6 +30,7 @@ class Source(ABC):
     size: int | None = None  # None until an iterable has been counted.
     labels: Indices | None = None  # Where they are known without reading the inputs.
     class_names: tuple[str, ...] | None = None  # If set, labels are positions in this.
+    made_with: Setup | None = None  # For inputs that we made, and so are prepared already.
 
     @abstractmethod
     def read(self, picks: Indices | None, batch_size: int) -> Generator[Chunk]:
@@ -43,8 +46,13 @@ class Source(ABC):
         ]
         return np.concatenate(found) if found else np.zeros(0, np.int64)
 
+    def path(self, index: int) -> str | None:
+        """The input's own file, if it has one."""
+        return None
+
     def describe(self, index: int) -> str:
-        return f"input {index} of {self.name}"
+        path = self.path(index)
+        return f"input {index} of {self.name}" if path is None else f"input {index} ({path})"
 
     def batched(self, picks: Indices | None, batch_size: int) -> Iterator[Indices]:
         if picks is None:

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from neurogauge.data.images import UnreadableImageError, open_image
 from neurogauge.data.preparation import Preparation
-from neurogauge.data.sampling import stratified_sample
+from neurogauge.data.sampling import stratified_order, stratified_sample
 from neurogauge.data.source import Chunk, Indices, Item, Source
 from neurogauge.runtime.errors import InputError, require_at_least
 from neurogauge.runtime.shards import WHOLE, Shard
@@ -60,6 +60,16 @@ class Stream:
                 f"Shard {reading.shard} of {source.name} is empty: there are only "
                 f"{len(self.sample)} inputs. Use fewer shards."
             )
+
+    def halves(self) -> tuple[Indices, Indices]:
+        """The inputs in two stratified parts."""
+        strata = self.source.strata()
+        picks = np.arange(len(strata)) if self.picks is None else self.picks
+        if len(picks) < 2:
+            raise InputError(f"{self.source.name} has too few inputs to hold some out.")
+        order = picks[stratified_order(strata[picks], self.reading.seed, "halves")]
+        one, other = np.array_split(order, 2)
+        return np.sort(one), np.sort(other)
 
     def first(self, count: int) -> list[Item]:
         """The first readable inputs, as stored. Every shard gets the same ones."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -15,6 +16,15 @@ from neurogauge.results.layout import Layout
 from neurogauge.runtime.errors import InputError, listing
 
 _USUAL_KINDS = (ops.ACTIVATION, ops.ATTENTION, ops.RECURRENT)
+
+
+class Map(NamedTuple):
+    layer: Layer
+    channel: int
+
+
+def maps_of(layers: Sequence[Layer]) -> list[Map]:
+    return [Map(layer, channel) for layer in layers for channel in range(layer.shape[0])]
 
 
 def map_layers(runner: Runner) -> tuple[Layer, ...]:

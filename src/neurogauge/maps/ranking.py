@@ -1,27 +1,46 @@
-"""Rank every feature map by its vulnerability score, FVS."""
+"""Rank every feature map by FVS, and, when asked, prove the ranking by attack and by healing."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
 import torch
 from torch import nn
 
 from neurogauge.data.opening import Data
+from neurogauge.data.source import Indices
 from neurogauge.data.stream import Reading
-from neurogauge.maps.distance import compare, map_layers, map_layout
+from neurogauge.maps.causes import Causes
+from neurogauge.maps.distance import Map, map_layers, map_layout, maps_of
+from neurogauge.maps.healing import Healer
+from neurogauge.maps.searching import SearchOptions, search
+from neurogauge.maps.survey import Survey
 from neurogauge.models.model import Model
 from neurogauge.models.run import Run
+from neurogauge.perturb.attacks.signed import BIM
+from neurogauge.perturb.attacks.table import Amount, make_attack
 from neurogauge.perturb.families import Mutations
 from neurogauge.perturb.mutating import Mutator
 from neurogauge.perturb.mutation import Fill
-from neurogauge.perturb.pixels import require_pixels
-from neurogauge.results.maps import FeatureMap, MapRanking
-from neurogauge.runtime.errors import InputError
+from neurogauge.results.maps import FeatureMap, Healing, MapRanking
+from neurogauge.runtime.errors import InputError, require_at_least, warn
+
+Ranked = dict[Map, FeatureMap]  # Most vulnerable first.
 
 
+@torch.inference_mode(False)  # Which also turns gradients on, whatever the caller's mode.
 def rank_maps(
     model: Model | nn.Module,
     data: Data,
     *,
+    top: int = 10,
+    attack: bool = False,
+    exhaustive: bool = False,
+    heal: bool = False,
+    eps: Amount | None = None,
+    steps: int = 10,
+    step_size: Amount | None = None,
+    samples: int = 256,
     mutations: Mutations = "deepfeature",
     severity: float = 1.0,
     fill: Fill = 0.0,
@@ -31,43 +50,89 @@ def rank_maps(
     skip_unreadable: bool = False,
     progress: bool = False,
 ) -> MapRanking:
-    """Rank the feature maps by how far one random mutation of each input moves them."""
+    """Rank the feature maps by how far one random mutation of each input moves them.
+
+    `attack` reorders them by FAS: it looks for the `top` maps by successive halving on up to
+    `samples` inputs, or with `exhaustive` attacks them all. `heal` keeps half of the data out
+    of the ranking, and tests on it whether restoring the `top` maps undoes failures.
+    """
+    require_at_least(1, top, "--top")
+    require_at_least(1, samples, "--samples")
+    attack = attack or exhaustive
+    if not attack and (eps is not None or step_size is not None):
+        raise InputError("--eps and --step-size set up the attack on maps. Add --attack.")
+    stepping = make_attack("bim", eps, steps, step_size)
+    assert isinstance(stepping, BIM)
     mutator = Mutator.of(mutations, severity, fill, seed)
     run = Run(model, data, Reading(batch_size, limit, seed, skip_unreadable, progress))
-    if batch_size is None:
-        run.batch_size = max(1, run.batch_size // 2)  # Each input runs beside its mutation.
-    layers = map_layers(run.runner)
-    layout = map_layout(layers)
-    total = torch.zeros(layout.neurons, dtype=torch.float64, device=run.runner.device)
-    changed = correct = moved = 0
-    for batch in run.batches("Ranking maps"):
-        require_pixels(batch.x, run.name, run.runner.images)
-        mutated = mutator(batch.x, batch.index)
-        moved += int((mutated != batch.x).any())
-        found = compare(run, layers, batch, mutated)
-        run.record(batch, found.clean_logits)
-        total += found.distances.sum(0, dtype=torch.float64)
-        predicted = found.logits.argmax(1)
-        changed += int((predicted != found.clean_logits.argmax(1)).sum())
-        correct += 0 if batch.labels is None else int((predicted == batch.labels).sum())
+    if attack or heal:
+        run.runner.require_classifier("Attacking or healing a map")
+    survey = Survey(run, map_layers(run.runner), mutator)
+
+    seen, held_out = run.stream.halves() if heal else (None, None)
+    ranked, right, labels = _rank_by_fvs(survey, seen, keep_right=attack)
+    searched = healing = None
+    if attack:
+        bound = None if eps is None else stepping.eps
+        options = SearchOptions(top, bound, steps, stepping.step_size, samples, exhaustive)
+        maps = list(ranked)
+        order, searched = search(run, maps, right, labels, options)
+        ranked = {maps[n]: replace(ranked[maps[n]], broken=share) for n, share in order}
+    if held_out is not None:
+        healing, evidence = _heal(survey, held_out, ranked, list(ranked)[:top])
+        ranked |= evidence
     tally = run.tally()
-    if not moved:
-        raise InputError(
-            "The mutations changed no image, so nothing can be ranked. Raise --severity."
-        )
-    names = [(layer.name, channel) for layer in layers for channel in range(layer.shape[0])]
-    maps = [
-        FeatureMap(*name, fvs=fvs, constant=fvs == 0)
-        for name, fvs in zip(names, (total / tally.inputs).tolist(), strict=True)
-    ]
     return MapRanking(
-        setup=replace(run.runner.setup, layout=layout),
+        setup=replace(run.runner.setup, layout=map_layout(survey.layers)),
         tally=tally,
-        maps=tuple(sorted(maps, key=lambda entry: -entry.fvs)),
+        maps=tuple(ranked.values()),
         mutations=tuple(map(str, mutator.families)),
         severity=severity,
         fill=mutator.fill,
         seed=seed,
-        mutated_accuracy=correct / tally.labelled if tally.labelled else None,
-        changed=changed / tally.inputs if run.runner.classes else None,
+        mutated_accuracy=survey.correct / tally.inputs if tally.labelled else None,
+        changed=survey.changed / tally.inputs if run.runner.classes else None,
+        search=searched,
+        healing=healing,
     )
+
+
+def _rank_by_fvs(
+    survey: Survey, picks: Indices | None, keep_right: bool
+) -> tuple[Ranked, Indices, Indices]:
+    """The ranking, and if asked the positions and labels of the correctly classified inputs."""
+    maps, count = maps_of(survey.layers), 0
+    total = torch.zeros(len(maps), dtype=torch.float64, device=survey.run.runner.device)
+    right: list[int] = []
+    labels: list[int] = []
+    for found in survey.batches("Ranking maps", picks):
+        total += found.distances.sum(0, dtype=torch.float64)
+        count += len(found.batch)
+        if keep_right:
+            right += found.batch.index[found.right.cpu()].tolist()
+            labels += found.labels[found.right].tolist()
+    if not survey.moved_any:
+        raise InputError("The mutations changed no image, so nothing is ranked. Raise --severity.")
+    scored = sorted(zip(maps, (total / count).tolist(), strict=True), key=lambda pair: -pair[1])
+    ranked = {m: FeatureMap(m.layer.name, m.channel, fvs, constant=fvs == 0) for m, fvs in scored}
+    return ranked, np.array(right, np.int64), np.array(labels, np.int64)
+
+
+def _heal(
+    survey: Survey, picks: Indices, ranked: Ranked, top: Sequence[Map]
+) -> tuple[Healing, Ranked]:
+    numbers = {entry: number for number, entry in enumerate(maps_of(survey.layers))}
+    healer, causes = Healer(survey.run, top), Causes(survey.mutator, [numbers[m] for m in top])
+    count = 0
+    for found in survey.batches("Healing", picks):
+        healer.update(found)
+        causes.update(found)
+        count += len(found.batch)
+    together, control, alone = healer.result()
+    if not together.samples:
+        warn("No mutation made a held-out input wrong, so there was nothing to heal.")
+    evidence = {
+        entry: replace(ranked[entry], restored=share, cause=cause)
+        for entry, share, cause in zip(top, alone, causes.result(survey.run.source), strict=True)
+    }
+    return Healing(len(top), count, together, control), evidence

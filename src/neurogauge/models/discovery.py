@@ -46,7 +46,10 @@ def discover(network: Network, pair: Tensor, images: bool, logits: str | None) -
         same = []
     layers = [layer for layer in layers if layer not in same]
     layers += _final_layers(tuple(scores.shape[1:]), value, same)
-    return Plan(network, tuple(places[0]), tuple(layers), output)
+    features = _features(
+        first.steps, second.steps[: None if value.step is None else value.step + 1]
+    )
+    return Plan(network, tuple(places[0]), tuple(layers), output, features)
 
 
 def different_paths(expected: Place | None, found: Place | None) -> ModelError:
@@ -97,7 +100,7 @@ def _layers(net: nn.Module, first: list[Step], second: list[Step]) -> list[Layer
                 kind=step.kind,
                 operation=step.operation,
                 step=number,
-                single=tuple(size // 3 if n == axis else size for n, size in enumerate(step.shape)),
+                single=_single(step.shape, axis),
                 batch_axis=axis,
                 batch_outer=bool(step.batch_outer),
                 channel_axis=_channel_axis(step.value.channel, axis, len(step.shape)),
@@ -105,6 +108,21 @@ def _layers(net: nn.Module, first: list[Step], second: list[Step]) -> list[Layer
             )
         )
     return layers
+
+
+def _features(first: list[Step], second: list[Step]) -> Layer | None:
+    for number, step in reversed(list(enumerate(second))):
+        axis = batch_axis(first[number].source_shape, step.source_shape)
+        if step.kind == ops.LINEAR and axis is not None and step.batch_outer is not None:
+            single = _single(step.source_shape, axis)
+            channel = _channel_axis(len(single) - 1, axis, len(single))
+            name, outer = "the penultimate features", step.batch_outer
+            return Layer(name, ops.FEATURES, step.operation, number, single, axis, outer, channel)
+    return None
+
+
+def _single(shape: tuple[int, ...], batch: int | None) -> tuple[int, ...]:
+    return tuple(size // 3 if axis == batch else size for axis, size in enumerate(shape))
 
 
 def _has_children(module: nn.Module) -> bool:

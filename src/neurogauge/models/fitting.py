@@ -7,20 +7,23 @@ import torch
 from torch import Tensor, nn
 
 from neurogauge.data.preparation import Preparation
-from neurogauge.data.source import Item
+from neurogauge.data.source import Item, Source
+from neurogauge.models.fingerprint import describe_transform
 from neurogauge.models.model import Model
-from neurogauge.runtime.errors import InputError, ModelError, reason
+from neurogauge.runtime.errors import InputError, ModelError, reason, warn
 
 _COLOURS = (1, 3, 4)
 
 
 def fit(
-    model: Model, items: list[Item], where: str, attempt: Callable[[Tensor, bool], object]
+    model: Model, items: list[Item], source: Source, attempt: Callable[[Tensor, bool], object]
 ) -> tuple[Preparation, Tensor]:
     """Return the first preparation under which `attempt` succeeds, and two inputs made by it."""
     wanted = _first_convolution_channels(model.net)
     failures: list[tuple[bool, InputError]] = []
-    for preparation in _candidates(model, items[0], wanted, where):
+    where = source.name
+    candidates = _finished(model, source) or _candidates(model, items[0], wanted, where)
+    for preparation in candidates:
         try:
             one, other = preparation.one(items[0]), preparation.one(items[-1])
         except InputError as error:
@@ -45,6 +48,21 @@ def fit(
 
 def _first_convolution_channels(net: nn.Module) -> int | None:
     return next((m.in_channels for m in net.modules() if isinstance(m, nn.Conv2d)), None)
+
+
+def _finished(model: Model, source: Source) -> list[Preparation]:
+    """An attack's images are resized, cropped and transformed already. Twice would undo it."""
+    if (setup := source.made_with) is None:
+        return []
+    transform = None if model.transform is None else describe_transform(model.transform)
+    asked = model.resize, model.crop, transform
+    if asked == (setup.resize, setup.crop, setup.transform) or not any(asked):
+        return [Preparation("nchw")]
+    warn(
+        f"{source.name} was attacked under another --resize, --crop or --transform. "
+        "This run's are applied on top of those, which can undo the attack."
+    )
+    return []
 
 
 def _candidates(model: Model, item: Item, wanted: int | None, where: str) -> list[Preparation]:

@@ -39,6 +39,11 @@ class Call(NamedTuple):
     def tensors(self) -> list[Tensor]:
         return list(tensors_in((self.args, self.kwargs)))
 
+    @property
+    def operand(self) -> int:
+        """Which of `tensors` the operation acts on. In `addmm` the bias comes first."""
+        return int(self.operation == "addmm")
+
     def argument(self, position: int, *names: str) -> Any:
         if position < len(self.args):
             return self.args[position]

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor, nn
 
+from neurogauge.data.keyed import keys
 from neurogauge.data.opening import Data
 from neurogauge.data.stream import Batch, Reading
 from neurogauge.models.model import Model
@@ -27,11 +28,18 @@ class Activations:
     logits: Tensor
     labels: Tensor | None
     index: Tensor  # Positions in the data set.
+    seed: int
     layout: Layout = field(repr=False)
+    features: Tensor | None = None  # The flattened input of the last linear operation.
     reduced: dict[Reduction, Tensor] = field(default_factory=dict, repr=False)
 
     def __len__(self) -> int:
         return len(self.values)
+
+    @property
+    def key(self) -> Tensor:
+        """A random int64 for each input, the same in any batch or shard."""
+        return keys(self.seed, "key", self.index)
 
     def layer(self, name: str) -> Tensor:
         """The (inputs, neurons) of one layer."""
@@ -45,7 +53,9 @@ def neuron_values(grid: Tensor, neuron: str) -> Tensor:
     return grid.mean(tuple(range(2, grid.ndim)), dtype=wide)
 
 
-def measure(run: Run, batch: Batch, reductions: Iterable[Reduction] = ()) -> Activations:
+def measure(
+    run: Run, batch: Batch, reductions: Iterable[Reduction] = (), features: bool = False
+) -> Activations:
     """One forward pass, which fills the neuron values and each further reduction."""
     runner, layout = run.runner, run.runner.layout
     filled = {
@@ -55,7 +65,12 @@ def measure(run: Run, batch: Batch, reductions: Iterable[Reduction] = ()) -> Act
         for reduction in (neuron_values, *reductions)
     }
 
+    penultimate: list[Tensor] = []
+
     def fill(layer: Layer, grid: Tensor) -> None:
+        if layer is runner.plan.features:
+            penultimate.append(grid.movedim(1, -1).flatten(1).to(torch.float32, copy=True))
+            return
         for reduction, matrix in filled.items():
             columns, values = matrix[:, layout.slices[layer.name]], reduction(grid, layout.neuron)
             if values.shape != columns.shape:
@@ -66,17 +81,19 @@ def measure(run: Run, batch: Batch, reductions: Iterable[Reduction] = ()) -> Act
                 )
             columns.copy_(values)
 
-    logits = runner.forward(batch.x, runner.layers, fill)
+    watched = (*runner.layers, runner.require_features()) if features else runner.layers
+    logits = runner.forward(batch.x, watched, fill)
     values = filled.pop(neuron_values)
     run.require_finite(values, batch, list(layout.slices.items()))
-    return Activations(values, logits, batch.labels, batch.index.to(runner.device), layout, filled)
+    index, found = batch.index.to(runner.device), next(iter(penultimate), None)
+    return Activations(values, logits, batch.labels, index, run.reading.seed, layout, found, filled)
 
 
 def measure_all(
-    run: Run, activity: str, reductions: Iterable[Reduction] = ()
+    run: Run, activity: str, reductions: Iterable[Reduction] = (), features: bool = False
 ) -> Iterator[Activations]:
     for batch in run.batches(activity):
-        measured = measure(run, batch, reductions)
+        measured = measure(run, batch, reductions, features)
         run.record(batch, measured.logits)
         yield measured
 
@@ -98,7 +115,8 @@ def activations(
     run = Run(model, data, Reading(batch_size, limit, seed, skip_unreadable, progress))
 
     def batches() -> Iterator[Activations]:
-        yield from measure_all(run, "Running")
+        features = run.runner.plan.features is not None and run.runner.classes is not None
+        yield from measure_all(run, "Running", features=features)
         run.tally()  # For its warnings.
 
     return batches()

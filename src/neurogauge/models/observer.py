@@ -25,7 +25,10 @@ class _Observer(Interceptor):
     ) -> None:
         super().__init__(plan.network)
         self.plan, self.callback, self.inputs = plan, callback, inputs
-        self.watched = {layer.step: layer for layer in layers if layer.step is not None}
+        self.watched: dict[int, list[Layer]] = {}
+        for layer in layers:
+            if layer.step is not None:
+                self.watched.setdefault(layer.step, []).append(layer)
         self.last = max(self.watched) if stop else None
         self.step = 0
         self.logits: Tensor | None = None
@@ -43,8 +46,9 @@ class _Observer(Interceptor):
             raise different_paths(expected, place)
         if step == self.plan.output.softmax:
             self.logits = call.tensors[0].clone()
-        if layer := self.watched.get(step):
-            self.callback(layer, layer.grid(tensor, self.inputs))
+        for layer in self.watched.get(step, ()):
+            seen = call.tensors[call.operand] if layer.kind == ops.FEATURES else tensor
+            self.callback(layer, layer.grid(seen, self.inputs))
         if step == self.last:
             raise _Finished
         return result

@@ -8,7 +8,7 @@ from torch import Tensor
 
 ACTIVATION, POOLING, RECURRENT, ATTENTION = "activation", "pooling", "recurrent", "attention"
 CONVOLUTION, LINEAR, NORMALISATION, RESIDUAL = "convolution", "linear", "normalisation", "residual"
-OUTPUT, SOFTMAX = "output", "softmax"
+OUTPUT, SOFTMAX, FEATURES = "output", "softmax", "features"
 
 
 def _each(names: str) -> frozenset[str]:

@@ -87,6 +87,7 @@ class Plan:
     steps: tuple[Place, ...]
     layers: tuple[Layer, ...]
     output: Output
+    features: Layer | None  # The input of the last linear operation before the logits.
 
     def select(self, selection: Sequence[str]) -> tuple[Layer, ...]:
         """The layers that presets and globs name, less those that a `!glob` names."""

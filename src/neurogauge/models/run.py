@@ -38,7 +38,7 @@ class Run:
         self.reading, self.source = reading, open_data(data)
         self.name = self.source.name
         self.stream = Stream(self.source, reading)
-        self.runner = Runner(as_model(model), self.stream.first(2), self.name)
+        self.runner = Runner(as_model(model), self.stream.first(2), self.source)
         self.batch_size = reading.batch_size or self._usual_batch_size()
         order = self.runner.model.classes or classes
         self.class_names = None if order is None else tuple(order)
@@ -47,11 +47,15 @@ class Run:
         self._inputs = self._with_label = self._correct = 0
         self._lowest, self._highest = math.inf, -math.inf
 
-    def batches(self, activity: str, picks: Indices | None = None) -> Iterator[Batch]:
+    def batches(
+        self, activity: str, picks: Indices | None = None, size: int | None = None
+    ) -> Iterator[Batch]:
         """The inputs, on the model's device; or only those at `picks`."""
         total = self.stream.size if picks is None else len(picks)
         with progress_bar(activity, total, self.reading.progress) as advance:
-            for batch in self.stream.batches(self.runner.preparation, self.batch_size, picks):
+            for batch in self.stream.batches(
+                self.runner.preparation, size or self.batch_size, picks
+            ):
                 self._check_range(batch)
                 x = batch.x.to(self.runner.device)
                 yield replace(batch, x=x, labels=self._labels(batch))

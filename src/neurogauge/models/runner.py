@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from neurogauge.data.keyed import keys, uniform
-from neurogauge.data.source import Item
+from neurogauge.data.source import Item, Source
 from neurogauge.models import observer
 from neurogauge.models.devices import dtype_of, evaluating, on_device
 from neurogauge.models.discovery import discover
@@ -20,7 +20,7 @@ from neurogauge.models.outputs import per_input
 from neurogauge.models.plan import Layer
 from neurogauge.results.layout import Layout
 from neurogauge.results.setup import Setup
-from neurogauge.runtime.errors import InputError
+from neurogauge.runtime.errors import InputError, ModelError
 
 
 def _ignore(layer: Layer, grid: Tensor) -> None:
@@ -28,17 +28,20 @@ def _ignore(layer: Layer, grid: Tensor) -> None:
 
 
 class Runner:
-    def __init__(self, model: Model, items: list[Item], where: str) -> None:
+    def __init__(self, model: Model, items: list[Item], source: Source) -> None:
         self.model, self.device = model, model.device
         self.net, self.dtype = on_device(model.net, self.device), dtype_of(model.net)
-        self.network, self._where = Network(self.net), where
+        self.network, self._where = Network(self.net), source.name
         self._channels_last = False
         self._takes_indices = any(
             isinstance(module, nn.Embedding | nn.EmbeddingBag) for module in self.net.modules()
         )
         with torch.no_grad(), evaluating(self.network, self.device):
             self.preparation, self.pair = fit(
-                model, items, where, lambda x, images: per_input(self.net(self._feed(x, images)), 2)
+                model,
+                items,
+                source,
+                lambda x, images: per_input(self.net(self._feed(x, images)), 2),
             )
             self.images = self.preparation.axes != "plain" and self.pair.ndim == 4
             self.plan = discover(
@@ -53,6 +56,22 @@ class Runner:
         """The number of classes, or None where the output is not a list of scores."""
         shape = self.plan.layers[-2].shape
         return max(shape[0], 2) if len(shape) == 1 else None
+
+    def require_classifier(self, job: str) -> None:
+        if self.classes is None:
+            raise ModelError(
+                f"{job} needs a classifier, with one score for each class, but the model's "
+                f"output for one input has shape {self.plan.layers[-2].shape}."
+            )
+
+    def require_features(self) -> Layer:
+        self.require_classifier("A measure of the penultimate features")
+        if self.plan.features is None:
+            raise ModelError(
+                "The penultimate features are the input of the last linear operation, "
+                "but the model has none before its logits."
+            )
+        return self.plan.features
 
     def forward(
         self, x: Tensor, layers: Sequence[Layer] = (), callback: observer.Callback = _ignore

@@ -34,7 +34,8 @@ class Step:
     kind: str | None  # None where the call makes no layer.
     shape: tuple[int, ...]
     value: Value
-    source: Value  # Of the first argument.
+    source: Value  # Of the operand.
+    source_shape: tuple[int, ...]
     batch_outer: bool | None = None  # Where the batch shares its axis: is it the slower part?
 
 
@@ -119,14 +120,14 @@ class Tracer(Interceptor):
         value: Value,
     ) -> Value:
         number, shape = len(self.steps), tuple(result.shape)
-        source = inputs[call.operation == "addmm"][1]
+        _, source, source_shape = inputs[call.operand]
         value = replace(
             value, step=number, softmax=number if call.operation in ops.SOFTMAXES else None
         )
         operation, kind = self._classify(call, inputs, shape)
         if not result.is_floating_point():
             kind = None
-        step = Step(self.place(call.operation), operation, kind, shape, value, source)
+        step = Step(self.place(call.operation), operation, kind, shape, value, source, source_shape)
         if kind is not None and number < len(self._earlier):
             step.batch_outer = _batch_order(result, self._earlier[number].shape)
         self.steps.append(step)

@@ -3,9 +3,10 @@
 import re
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 from math import inf
 
-from neurogauge.perturb import blurs, geometry, tone
+from neurogauge.perturb import blurs, corruptions, geometry, tone
 from neurogauge.perturb.mutation import Mutation
 from neurogauge.runtime.errors import InputError, unknown
 from neurogauge.runtime.imports import build_object, is_reference
@@ -22,9 +23,24 @@ _DEEPFEATURE = (
     Mutation("blur", blurs.blur, 1, 1, limits=(0, 1)),
 )
 
-FAMILIES = {family.name: family for family in _DEEPFEATURE}
-GROUPS = {"deepfeature": _DEEPFEATURE}
-_IN_PIXELS_OR_PER_CENT = {"shift"}
+_FURTHER = (
+    Mutation("gaussian-noise", corruptions.gaussian_noise, 0.02, 0.2, limits=(0, inf)),
+    Mutation("impulse-noise", corruptions.impulse_noise, 1, 7, 0, "%", limits=(0, 100)),
+    Mutation("pixelation", corruptions.pixelation, 1.5, 3, 1, "px", limits=(1, inf)),
+    Mutation("jpeg", corruptions.jpeg, 10, 50, 100, limits=(1, 100)),
+    Mutation("occlusion", corruptions.occlusion, 10, 30, 0, "%", limits=(0, inf)),
+    Mutation("defocus", blurs.defocus, 1, 2, 0.5, "px", limits=(0.5, 100)),
+    Mutation("motion-blur", blurs.motion_blur, 2, 5, 0, "px", limits=(0, 120)),
+)
+# A flip changes the label of a digit, a letter or an arrow, so no group holds these.
+_FLIPS = (
+    Mutation("flip", geometry.flip, 1, 1, limits=(0, 1)),
+    Mutation("vertical-flip", partial(geometry.flip, axis=2), 1, 1, limits=(0, 1)),
+)
+
+FAMILIES = {family.name: family for family in (*_DEEPFEATURE, *_FURTHER, *_FLIPS)}
+GROUPS = {"deepfeature": _DEEPFEATURE, "all": _DEEPFEATURE + _FURTHER}
+_IN_PIXELS_OR_PER_CENT = {"shift", "occlusion"}
 _NUMBER = r"\s*(-?(?:\d+\.?\d*|\.\d+))\s*"
 _RANGE = re.compile(rf"{_NUMBER}(?:[a-z%°]*\s*:{_NUMBER})?([a-z%°]*)")
 
@@ -60,7 +76,7 @@ def _families(term: str | Mutation) -> tuple[Mutation, ...]:
 def _with_range(family: Mutation, span: str) -> Mutation:
     either = family.name in _IN_PIXELS_OR_PER_CENT
     # A bare number is refused where it could mean either, since the two differ widely.
-    units = {"%", "px"} if either else {"", family.unit}
+    units = {"%", "px"} if either else {"%"} if family.unit == "%" else {"", family.unit}
     match = _RANGE.fullmatch(span.replace("°", "deg"))
     if match is None or match[3] not in units or len(set(re.findall("[a-z%]+", span))) > 1:
         example = f"{family}" + f" or {family.name}=1:3px" * either

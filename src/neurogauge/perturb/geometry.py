@@ -32,6 +32,11 @@ def shear(x: Tensor, draw: Draw) -> Tensor:
     return warp(x, _affine(slope, {(0, 1): slope}), draw.fill)
 
 
+def flip(x: Tensor, draw: Draw, axis: int = 3) -> Tensor:
+    """There is no half of a flip, so the amount is the chance of one."""
+    return torch.where(draw.uniform(1, 1, 1) < draw.amount, x.flip(axis), x)
+
+
 def _affine(like: Tensor, entries: dict[tuple[int, int], Tensor]) -> Tensor:
     matrices = torch.eye(2, 3, device=like.device).repeat(len(like), 1, 1)
     for (row, column), entry in entries.items():

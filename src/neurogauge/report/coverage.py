@@ -31,6 +31,8 @@ _COUNTED = {
     "tknp": "distinct patterns",
     "tknp-ordered": "distinct patterns",
     "nc": "neurons activated",
+    "nlc": "spread of the neuron values",
+    **dict.fromkeys(("lsc", "dsc", "mdsc"), "buckets of surprise hit"),
 }
 
 

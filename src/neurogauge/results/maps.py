@@ -1,11 +1,28 @@
-"""Feature maps, most vulnerable first."""
+"""Feature maps, most vulnerable first, and the evidence that they matter."""
 
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from neurogauge.results.setup import Setup
+from neurogauge.results.shares import UNMEASURED, Share
 from neurogauge.results.tally import Tally
 from neurogauge.runtime.errors import require_at_least
+
+
+@dataclass(frozen=True)
+class MovedInput:
+    index: int
+    path: str | None
+    distance: float
+
+
+@dataclass(frozen=True)
+class Cause:
+    """The family of mutations that moves a map most, and the inputs on which it does."""
+
+    mutation: str
+    inputs: tuple[MovedInput, ...]
+    by_mutation: dict[str, float]  # The map's mean squared change under each family.
 
 
 @dataclass(frozen=True)
@@ -14,13 +31,57 @@ class FeatureMap:
     channel: int
     fvs: float
     constant: bool  # No mutation of any input moved it.
-    fas: float | None = None
+    broken: Share = UNMEASURED  # Correct inputs that an attack on this map made wrong.
+    restored: Share = UNMEASURED  # Failures that this map alone healed.
+    cause: Cause | None = None
+
+    @property
+    def fas(self) -> float | None:
+        return self.broken.value
+
+    @property
+    def healed(self) -> float | None:
+        return self.restored.value
+
+    def to_dict(self) -> dict[str, Any]:
+        cause = self.cause and {
+            "mutation": self.cause.mutation,
+            "inputs": [asdict(moved) for moved in self.cause.inputs],
+            "by_mutation": self.cause.by_mutation,
+        }
+        return {
+            **{name: getattr(self, name) for name in ("layer", "channel", "fvs", "constant")},
+            **self.broken.as_fields("fas"),
+            **self.restored.as_fields("healed"),
+            "cause": cause,
+        }
+
+
+@dataclass(frozen=True)
+class MapSearch:
+    """How FAS was measured. A forward pass of one input is one pass, and a backward one more."""
+
+    eps: float
+    steps: int
+    step_size: float
+    inputs: int
+    exhaustive: bool
+    passes: int
+    exhaustive_passes: int
+
+
+@dataclass(frozen=True)
+class Healing:
+    maps: int  # How many of the top maps were restored together.
+    inputs: int  # Held out from the ranking.
+    top: Share
+    control: Share  # As many random maps from the same layers.
 
 
 @dataclass(frozen=True)
 class MapRanking:
     setup: Setup = field(repr=False)
-    tally: Tally
+    tally: Tally = field(repr=False)
     maps: tuple[FeatureMap, ...] = field(repr=False)
     mutations: tuple[str, ...]
     severity: float
@@ -28,12 +89,23 @@ class MapRanking:
     seed: int
     mutated_accuracy: float | None
     changed: float | None  # The share of predictions that the mutations changed.
+    search: MapSearch | None = None
+    healing: Healing | None = None
+
+    @property
+    def healed(self) -> float | None:
+        return self.healing.top.value if self.healing else None
+
+    @property
+    def healed_control(self) -> float | None:
+        return self.healing.control.value if self.healing else None
 
     def top(self, count: int) -> list[FeatureMap]:
         require_at_least(1, count, "--top")
         return list(self.maps[:count])
 
     def to_dict(self) -> dict[str, Any]:
+        healing = self.healing
         return {
             **self.setup.to_dict(),
             **self.tally.to_dict(),
@@ -43,5 +115,9 @@ class MapRanking:
             "seed": self.seed,
             "mutated_accuracy": self.mutated_accuracy,
             "changed": self.changed,
-            "maps": [asdict(entry) for entry in self.maps],
+            "search": self.search and asdict(self.search),
+            "healing": healing and {"maps": healing.maps, "inputs": healing.inputs},
+            **(healing.top if healing else UNMEASURED).as_fields("healed"),
+            **(healing.control if healing else UNMEASURED).as_fields("healed_control"),
+            "maps": [entry.to_dict() for entry in self.maps],
         }

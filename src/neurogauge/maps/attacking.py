@@ -1,0 +1,74 @@
+"""The feature map attack, FMA: move one map as far as the bound allows, and see what breaks."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from neurogauge.data.keyed import keys, mix, uniform
+from neurogauge.data.stream import Batch
+from neurogauge.maps.distance import Map
+from neurogauge.models.plan import Layer
+from neurogauge.models.run import Run
+from neurogauge.perturb.attacks.signed import ascend
+
+
+@dataclass
+class MapAttack:
+    """L∞ PGD from a random start. `inputs` are classified as their labels say."""
+
+    run: Run
+    inputs: Batch
+    eps: float
+    steps: int
+    step_size: float
+    passes: int = 0
+
+    @property
+    def passes_each(self) -> int:
+        return 2 * self.steps + 1
+
+    def breaks(
+        self, maps: Sequence[Map], start: int, stop: int, advance: Callable[[int], None]
+    ) -> Tensor:
+        """Whether the attack on each map makes each of `inputs[start:stop]` wrong."""
+        device, size = self.run.runner.device, self.run.batch_size
+        by_layer = defaultdict(list)
+        for number, entry in enumerate(maps):
+            by_layer[entry.layer].append(number)
+        broken = torch.zeros(len(maps), len(self.inputs), dtype=torch.bool, device=device)
+        channels = torch.tensor([entry.channel for entry in maps], device=device)
+        for layer, numbers in by_layer.items():
+            for rows in torch.arange(start, stop, device=device).split(size):
+                clean = self._maps(layer, self.inputs.x[rows], lambda grid: grid.float().clone())
+                self.passes += len(rows)
+                # One batch holds many maps: each of its rows is a (map, input) pair.
+                pairs = torch.cartesian_prod(rows.new_tensor(numbers), rows - rows[0])
+                for part in pairs.split(size):
+                    number, row = part.unbind(1)
+                    channel = channels[number]
+                    wrong = self._attack(layer, channel, rows[row], clean[row, channel])
+                    broken[number, rows[row]] = wrong
+                    advance(len(part))
+        return broken[:, start:stop]
+
+    def _attack(self, layer: Layer, channels: Tensor, rows: Tensor, clean: Tensor) -> Tensor:
+        assert self.inputs.labels is not None
+        x, each = self.inputs.x[rows].float(), torch.arange(len(rows), device=rows.device)
+
+        def distance(moved: Tensor) -> Tensor:
+            # A sum, not a mean: the sign is the same, and small gradients survive half precision.
+            return self._maps(layer, moved, lambda grid: (grid[each, channels] - clean).square())
+
+        key = keys(self.run.reading.seed, f"fma {layer.name}", self.inputs.index.to(x.device)[rows])
+        start = x + self.eps * (2 * uniform(mix(key + channels), *x.shape[1:]) - 1)
+        moved = ascend(distance, x, start, self.eps, self.steps, self.step_size)
+        self.passes += self.passes_each * len(rows)
+        return self.run.runner.forward(moved).argmax(1) != self.inputs.labels[rows]
+
+    def _maps(self, layer: Layer, x: Tensor, take: Callable[[Tensor], Tensor]) -> Tensor:
+        taken: list[Tensor] = []
+        self.run.runner.forward_until(x, [layer], lambda _, grid: taken.append(take(grid)))
+        return taken[0]

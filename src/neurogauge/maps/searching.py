@@ -1,0 +1,75 @@
+"""Measure FAS: choose the inputs, the bound and the budget, and run the search."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from neurogauge.data.sampling import stratified_order
+from neurogauge.data.source import Indices
+from neurogauge.data.stream import Batch
+from neurogauge.maps.attacking import MapAttack
+from neurogauge.maps.distance import Map
+from neurogauge.maps.halving import SAVING, attacks_in, halve, schedule
+from neurogauge.models.run import Run
+from neurogauge.results.maps import MapSearch
+from neurogauge.results.shares import Share
+from neurogauge.runtime.errors import InputError, warn
+from neurogauge.runtime.progress import progress_bar
+
+# Bounds that tell maps apart on the papers' models: small grey images bear far more.
+GREY_EPS, COLOUR_EPS = 0.15, 2 / 255
+
+
+@dataclass(frozen=True)
+class SearchOptions:
+    top: int
+    eps: float | None
+    steps: int
+    step_size: float | None
+    samples: int
+    exhaustive: bool
+
+
+def search(
+    run: Run, maps: Sequence[Map], right: Indices, labels: Indices, options: SearchOptions
+) -> tuple[list[tuple[int, Share]], MapSearch]:
+    """Order `maps` by FAS. `right` holds the positions of the correctly classified inputs."""
+    inputs = _sample(run, right, labels, options.samples)
+    eps = options.eps
+    if eps is None:
+        eps = GREY_EPS if inputs.x.shape[1] == 1 else COLOUR_EPS
+    attack = MapAttack(run, inputs, eps, options.steps, options.step_size or eps / 3)
+
+    attacks = len(maps) * len(inputs)
+    clean_passes = len({entry.layer for entry in maps}) * len(inputs)
+    exhaustive_passes = attacks * attack.passes_each + clean_passes
+    budget = (exhaustive_passes // SAVING - clean_passes) // attack.passes_each
+    # With few maps, an eighth would leave even the winners with too few inputs to judge.
+    budget = attacks if options.exhaustive else max(budget, 2 * options.top * len(inputs))
+    rounds = schedule(len(maps), options.top, len(inputs), budget)
+    with progress_bar("Attacking maps", attacks_in(rounds), run.reading.progress) as advance:
+
+        def count(field: list[int], start: int, stop: int) -> list[int]:
+            return attack.breaks([maps[n] for n in field], start, stop, advance).sum(1).tolist()
+
+        ranked = halve(rounds, count)
+    if eps and not any(share.count for _, share in ranked):
+        warn(f"No attack on a map changed a prediction at --eps {eps:.4g}. Try a larger bound.")
+    settings = (eps, attack.steps, attack.step_size, len(inputs), len(rounds) == 1)
+    return ranked, MapSearch(*settings, attack.passes, exhaustive_passes)
+
+
+def _sample(run: Run, right: Indices, labels: Indices, count: int) -> Batch:
+    """Up to `count` inputs, in an order of which every beginning is stratified."""
+    if not len(right):
+        raise InputError(
+            f"The model gets no input of {run.name} right, so there is nothing to attack. "
+            "Check the weights, the preprocessing and the class order."
+        )
+    chosen = stratified_order(labels, run.reading.seed, "fas")[:count]
+    picks = np.sort(right[chosen])
+    x = torch.cat([batch.x for batch in run.batches("Reading", picks)])
+    x = x[np.searchsorted(picks, right[chosen])]
+    return Batch(x, torch.from_numpy(labels[chosen]).to(x.device), torch.from_numpy(right[chosen]))

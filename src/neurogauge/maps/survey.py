@@ -1,0 +1,51 @@
+"""Go through the data beside its mutations: the passes that FVS and healing share."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from neurogauge.data.source import Indices
+from neurogauge.data.stream import Batch
+from neurogauge.maps.distance import compare
+from neurogauge.models.plan import Layer
+from neurogauge.models.run import Run
+from neurogauge.perturb.mutating import Mutator
+from neurogauge.perturb.pixels import require_pixels
+
+
+@dataclass(frozen=True)
+class Mutated:
+    batch: Batch
+    x: Tensor  # The mutated images.
+    distances: Tensor  # (inputs, maps).
+    labels: Tensor  # Without true ones, the predictions on the clean inputs.
+    right: Tensor  # Correct when clean.
+    failed: Tensor  # Correct when clean, and wrong when mutated.
+
+
+class Survey:
+    """Yields each batch with its mutation, and counts what the mutations did to predictions."""
+
+    def __init__(self, run: Run, layers: Sequence[Layer], mutator: Mutator) -> None:
+        self.run, self.layers, self.mutator = run, layers, mutator
+        self.changed = self.correct = 0
+        self.moved_any = False
+
+    def batches(self, activity: str, picks: Indices | None) -> Iterator[Mutated]:
+        run = self.run
+        # Each input runs beside its mutation, which doubles the batch.
+        size = run.reading.batch_size or max(1, run.batch_size // 2)
+        for batch in run.batches(activity, picks, size):
+            require_pixels(batch.x, run.name, run.runner.images)
+            x = self.mutator(batch.x, batch.index)
+            found = compare(run, self.layers, batch, x)
+            run.record(batch, found.clean_logits)
+            before, after = found.clean_logits.argmax(1), found.logits.argmax(1)
+            labels = before if batch.labels is None else batch.labels
+            self.moved_any = self.moved_any or not torch.equal(x, batch.x.to(x.dtype))
+            self.changed += int((before != after).sum())
+            self.correct += int((after == labels).sum())
+            right = before == labels
+            yield Mutated(batch, x, found.distances, labels, right, right & (after != labels))

@@ -1,0 +1,117 @@
+"""Run an attack over a data set, and check what it claims."""
+
+import tempfile
+from collections import defaultdict
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from neurogauge.data.keyed import keys
+from neurogauge.data.opening import Data
+from neurogauge.data.stream import Batch, Reading
+from neurogauge.models.model import Model
+from neurogauge.models.run import Run
+from neurogauge.perturb.attacks.base import Attack, Target, by_row
+from neurogauge.perturb.attacks.table import Amount, make_attack, settings_of
+from neurogauge.perturb.pixels import require_pixels
+from neurogauge.results.adversarial import Adversarial
+from neurogauge.runtime.errors import InputError, unknown
+
+
+@torch.inference_mode(False)  # Which also turns gradients on, whatever the caller's mode.
+def attack(
+    model: Model | nn.Module,
+    data: Data,
+    *,
+    method: str | Attack = "pgd",
+    eps: Amount | None = None,
+    steps: int | None = None,
+    step_size: Amount | None = None,
+    gamma: float | None = None,
+    against: str | None = None,
+    batch_size: int | None = None,
+    limit: int | None = None,
+    seed: int = 0,
+    skip_unreadable: bool = False,
+    progress: bool = False,
+) -> Adversarial:
+    """Make an adversarial copy of `data`. The result is itself valid data.
+
+    `against` is "true" or "predicted": the label to move away from. By default it is the true
+    one where the data has labels. The images are held in a temporary file, not in memory.
+    """
+    chosen = make_attack(method, eps, steps, step_size, gamma)
+    if against not in (None, "true", "predicted"):
+        raise unknown("--against", str(against), ("true", "predicted"))
+    run = Run(model, data, Reading(batch_size, limit, seed, skip_unreadable, progress))
+    run.runner.require_classifier("An attack")
+    columns: dict[str, list[Tensor]] = defaultdict(list)
+    with tempfile.TemporaryFile() as spool:
+        for batch in run.batches(f"Attacking with {chosen.name}"):
+            against = against or ("predicted" if batch.labels is None else "true")
+            x, found = _attack_batch(run, chosen, batch, against)
+            spool.write(x.cpu().contiguous().numpy().data)
+            for name, column in found.items():
+                columns[name].append(column.cpu())
+        tally = run.tally()
+        spool.flush()
+        images = np.memmap(spool, np.float32, "c", shape=(tally.inputs, *x.shape[1:]))
+    arrays = {name: torch.cat(parts).numpy() for name, parts in columns.items()}
+    plain = (str, int, float, type(None))
+    settings = {k: v for k, v in settings_of(chosen).items() if isinstance(v, plain)}
+    return Adversarial(
+        setup=run.runner.setup,
+        tally=tally,
+        method=chosen.name,
+        norm=chosen.norm,
+        settings=settings | {"eps": chosen.eps, "seed": seed},
+        against=str(against),
+        x=images,
+        y=arrays.pop("y", None),
+        **arrays,
+    )
+
+
+def _attack_batch(
+    run: Run, chosen: Attack, batch: Batch, against: str
+) -> tuple[Tensor, dict[str, Tensor]]:
+    require_pixels(batch.x, run.name, run.runner.images)
+    x = batch.x.float().clone()
+    clean = run.runner.forward(x)
+    run.record(batch, clean)
+    labels = batch.labels if against == "true" else clean.argmax(1)
+    if labels is None:
+        raise InputError(f"{run.name} has no labels. Attack it with --against predicted.")
+    moved = x
+    if chosen.eps != 0:
+        key = keys(run.reading.seed, "attack", batch.index.to(x.device))
+        moved = _projected(
+            chosen.perturb(Target(run.runner.forward, x.clone(), labels, key)), x, chosen
+        )
+    logits = run.runner.forward(moved)
+    run.require_finite(logits, batch, [("output", slice(None))])
+    change = (moved - x).flatten(1)
+    found = {
+        "index": batch.index,
+        "before": clean.argmax(1),
+        "after": logits.argmax(1),
+        "distances": torch.stack(
+            [change.abs().amax(1), change.norm(dim=1), (change != 0).float().mean(1)], 1
+        ),
+    }
+    return moved, found if batch.labels is None else found | {"y": batch.labels}
+
+
+def _projected(moved: object, x: Tensor, chosen: Attack) -> Tensor:
+    if not isinstance(moved, Tensor) or moved.shape != x.shape or not moved.isfinite().all():
+        raise InputError(
+            f"The attack {chosen.name} must return finite images of its input's shape."
+        )
+    result = moved.detach().to(x)
+    if chosen.eps is not None and chosen.norm == "linf":
+        result = result.clamp(x - chosen.eps, x + chosen.eps)
+    elif chosen.eps is not None:
+        size = by_row((result - x).flatten(1).norm(dim=1))
+        result = result.where(size <= chosen.eps, x + (result - x) * (chosen.eps / size))
+    return result.clamp(0, 1)

@@ -1,0 +1,77 @@
+"""Attacks that step along the gradient's sign: FGSM, BIM and PGD."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from neurogauge.perturb.attacks.base import Attack, Target, gradient, others
+
+USUAL_EPS = 8 / 255
+
+
+def ascend(
+    loss: Callable[[Tensor], Tensor], x: Tensor, start: Tensor, eps: float, steps: int, size: float
+) -> Tensor:
+    """Raise `loss` by signed steps from `start`, staying within `eps` of `x` and in [0, 1]."""
+    floor, ceiling = (x - eps).clamp(0, 1), (x + eps).clamp(0, 1)
+    current = start.clamp(floor, ceiling)
+    for _ in range(steps):
+        current.requires_grad_()
+        step = gradient(loss(current), current).sign()
+        current = current.detach().add(step, alpha=size).clamp_(floor, ceiling)
+    return current
+
+
+def _cross_entropy(target: Target) -> Callable[[Tensor], Tensor]:
+    """The log odds against the label, whose gradient has cross-entropy's direction.
+
+    Cross-entropy's own gradient rounds to zero on a confident prediction, and the attack stalls.
+    """
+
+    def loss(x: Tensor) -> Tensor:
+        logits = target.logits(x)
+        own = logits.gather(1, target.labels[:, None])[:, 0]
+        return others(logits, target.labels).logsumexp(1) - own
+
+    return loss
+
+
+@dataclass
+class FGSM(Attack):
+    """Goodfellow et al., 2015: one step of the whole bound."""
+
+    name = "fgsm"
+    eps: float = USUAL_EPS
+
+    def perturb(self, target: Target) -> Tensor:
+        return ascend(_cross_entropy(target), target.x, target.x, self.eps, 1, self.eps)
+
+
+@dataclass
+class BIM(Attack):
+    """Kurakin et al., 2017: many small steps from the input."""
+
+    name = "bim"
+    eps: float = USUAL_EPS
+    steps: int = 10
+    step_size: float | None = None  # By default the steps add up to 2.5 times the bound.
+
+    def start(self, target: Target) -> Tensor:
+        return target.x
+
+    def perturb(self, target: Target) -> Tensor:
+        size = self.step_size or 2.5 * self.eps / self.steps
+        loss = _cross_entropy(target)
+        return ascend(loss, target.x, self.start(target), self.eps, self.steps, size)
+
+
+@dataclass
+class PGD(BIM):
+    """Madry et al., 2018: BIM from a random point within the bound."""
+
+    name = "pgd"
+    steps: int = 20
+
+    def start(self, target: Target) -> Tensor:
+        return target.x + self.eps * (2 * target.uniform() - 1)
