@@ -85,7 +85,15 @@ def main():
         net, loss, (1, 28, 28), 10, clip_values=(0, 1), device_type="cpu"
     )
     rows = [
-        compare(net, x, y, ours, theirs, order, 1 if ours.name.startswith("cw") else 7)
+        compare(
+            net,
+            x,
+            y,
+            ours,
+            theirs,
+            order,
+            1 if ours.name.startswith("cw") else 51 if ours.name == "fgsm" else 7,
+        )
         for ours, theirs, order in pairs(classifier, len(x))
         if not only or ours.name in only
     ]

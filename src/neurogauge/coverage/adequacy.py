@@ -64,7 +64,8 @@ class LSA(Surprise):
                 torch.addmm(-half_norms, block, centres.T).logsumexp(1)
                 for block in points.split(max(1, _BLOCK // len(bank)))
             ]
-            return points.square().sum(1) / 2 - torch.cat(logs) + log_norm
+            surprise: Tensor = log_norm + points.square().sum(1) / 2 - torch.cat(logs)
+            return surprise
 
         return score
 

@@ -1,6 +1,5 @@
 """A model made ready for inputs of one kind: on its device, with its layer plan."""
 
-import math
 from collections.abc import Sequence
 from functools import cached_property
 
@@ -144,13 +143,13 @@ class Runner:
         )
 
     def _response(self) -> tuple[float, ...]:
-        """Outputs on fixed noise. They show a change to constants in the model's own code."""
+        """Outputs on fixed noise, if two copies agree. They show a change to the model's code."""
         if not self.images or torch.finfo(self.dtype).bits < 32:
             return ()
-        noise = uniform(keys(0, "response", torch.arange(2)), *self.pair.shape[1:])
+        noise = uniform(keys(0, "response", torch.zeros(2)), *self.pair.shape[1:])
         try:
-            first, second = (self.forward(noise)[0].flatten()[:16].tolist() for _ in range(2))
+            first, second = self.forward(noise).flatten(1)[:, :16]
         except Exception:  # The model owes us nothing on inputs that are not the user's.
             return ()
-        steady = all(map(math.isfinite, first)) and first == second
-        return tuple(first) if steady else ()
+        steady = first.isfinite().all() and (first - second).abs().max() <= 1e-4 * first.abs().max()
+        return tuple(first.tolist()) if steady else ()

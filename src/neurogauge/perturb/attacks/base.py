@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import ClassVar
 
 import torch
 from torch import Tensor
@@ -17,6 +18,7 @@ class Target:
 
     logits: Callable[[Tensor], Tensor]  # From pixels; differentiable if they require gradients.
     x: Tensor
+    clean: Tensor  # The logits of `x`.
     labels: Tensor  # The classes to move away from.
     key: Tensor
 
@@ -34,16 +36,18 @@ class Attack(ABC):
     name: str
     norm: str = "linf"
     eps: float | None = None
+    # If set, `target.clean` has a gradient for `target.x`, which saves the attack a pass.
+    differentiates_clean: ClassVar[bool] = False
 
     @abstractmethod
     def perturb(self, target: Target) -> Tensor: ...
 
 
-def gradient(loss: Tensor, x: Tensor, keep_graph: bool = False) -> Tensor:
+def gradient(loss: Tensor, x: Tensor) -> Tensor:
     """The gradient of the summed loss. The weights' own gradients are not touched."""
     found = None
     if loss.requires_grad:
-        (found,) = torch.autograd.grad(loss.sum(), x, retain_graph=keep_graph, allow_unused=True)
+        (found,) = torch.autograd.grad(loss.sum(), x, allow_unused=True)
     if found is None:
         raise ModelError(
             "The model gives no gradient for its input, and attacks need one. "
@@ -65,6 +69,14 @@ def others(logits: Tensor, labels: Tensor) -> Tensor:
 def margin(logits: Tensor, labels: Tensor) -> Tensor:
     """How far the label's logit is ahead of the best other."""
     return logits.gather(1, labels[:, None])[:, 0] - others(logits, labels).amax(1)
+
+
+def log_odds(logits: Tensor, labels: Tensor) -> Tensor:
+    """log(p / (1 − p)) of each label, whose gradient points as that of p or of log p does.
+
+    Those round to zero on a confident prediction, and an attack that follows them stalls.
+    """
+    return logits.gather(1, labels[:, None])[:, 0] - others(logits, labels).logsumexp(1)
 
 
 def by_row(values: Tensor) -> Tensor:

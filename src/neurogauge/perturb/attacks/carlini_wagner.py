@@ -21,7 +21,7 @@ class _Search:
         self.target, self.order, self.eps = target, order, eps
         self.origin = ((2 * target.x - 1) * _SQUEEZE).atanh()
         self.best = target.x.clone()
-        wrong = target.logits(target.x).argmax(1) != target.labels
+        wrong = target.clean.argmax(1) != target.labels
         self.smallest = torch.where(wrong, 0, torch.inf)
 
     def descend(

@@ -77,9 +77,10 @@ def _attack_batch(
     run: Run, chosen: Attack, batch: Batch, against: str
 ) -> tuple[Tensor, dict[str, Tensor]]:
     require_pixels(batch.x, run.name, run.runner.images)
-    x = batch.x.float().clone()
-    clean = run.runner.forward(x)
-    run.record(batch, clean)
+    x = batch.x.float()
+    given = x.clone().requires_grad_(chosen.differentiates_clean)
+    clean = run.runner.forward(given)
+    run.record(batch, clean.detach())
     labels = batch.labels if against == "true" else clean.argmax(1)
     if labels is None:
         raise InputError(f"{run.name} has no labels. Attack it with --against predicted.")
@@ -87,7 +88,7 @@ def _attack_batch(
     if chosen.eps != 0:
         key = keys(run.reading.seed, "attack", batch.index.to(x.device))
         moved = _projected(
-            chosen.perturb(Target(run.runner.forward, x.clone(), labels, key)), x, chosen
+            chosen.perturb(Target(run.runner.forward, given, clean, labels, key)), x, chosen
         )
     logits = run.runner.forward(moved)
     run.require_finite(logits, batch, [("output", slice(None))])

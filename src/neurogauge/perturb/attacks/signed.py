@@ -1,11 +1,11 @@
-"""Attacks that step along the gradient's sign: FGSM, BIM and PGD."""
+"""Attacks that step along the sign of cross-entropy's gradient: FGSM, BIM and PGD."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from torch import Tensor
 
-from neurogauge.perturb.attacks.base import Attack, Target, gradient, others
+from neurogauge.perturb.attacks.base import Attack, Target, gradient, log_odds
 
 USUAL_EPS = 8 / 255
 
@@ -23,29 +23,16 @@ def ascend(
     return current
 
 
-def _cross_entropy(target: Target) -> Callable[[Tensor], Tensor]:
-    """The log odds against the label, whose gradient has cross-entropy's direction.
-
-    Cross-entropy's own gradient rounds to zero on a confident prediction, and the attack stalls.
-    """
-
-    def loss(x: Tensor) -> Tensor:
-        logits = target.logits(x)
-        own = logits.gather(1, target.labels[:, None])[:, 0]
-        return others(logits, target.labels).logsumexp(1) - own
-
-    return loss
-
-
 @dataclass
 class FGSM(Attack):
     """Goodfellow et al., 2015: one step of the whole bound."""
 
-    name = "fgsm"
+    name, differentiates_clean = "fgsm", True
     eps: float = USUAL_EPS
 
     def perturb(self, target: Target) -> Tensor:
-        return ascend(_cross_entropy(target), target.x, target.x, self.eps, 1, self.eps)
+        step = gradient(-log_odds(target.clean, target.labels), target.x).sign()
+        return target.x.detach().add(step, alpha=self.eps)
 
 
 @dataclass
@@ -62,7 +49,10 @@ class BIM(Attack):
 
     def perturb(self, target: Target) -> Tensor:
         size = self.step_size or 2.5 * self.eps / self.steps
-        loss = _cross_entropy(target)
+
+        def loss(x: Tensor) -> Tensor:
+            return -log_odds(target.logits(x), target.labels)
+
         return ascend(loss, target.x, self.start(target), self.eps, self.steps, size)
 
 
