@@ -81,7 +81,15 @@ def cli(capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
     def run(*arguments):
-        words = [w for a in arguments for w in (a.split() if isinstance(a, str) else [str(a)])]
+        words = []
+        for given in arguments:  # Text is split at spaces; a path or a list is not.
+            words += (
+                given.split()
+                if isinstance(given, str)
+                else given
+                if isinstance(given, list)
+                else [str(given)]
+            )
         with pytest.raises(SystemExit) as stop:
             main(words)
         return Finished(stop.value.code, *capsys.readouterr())

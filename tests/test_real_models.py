@@ -53,6 +53,23 @@ def test_the_seven_mutations_cost_lenet5_what_they_should(mnist, trained):
     assert ranking.mutated_accuracy == pytest.approx(0.922, abs=0.01)
 
 
+def test_fgsm_reproduces_the_papers_column(real, mnist, trained):
+    with (real.parent / "reference/deepgauge-published.csv").open() as stream:
+        rows = [row for row in csv.DictReader(stream) if row["model"] == "lenet4"]
+    published = {r["criterion"]: float(r["fgsm"]) for r in rows if "tknp" not in r["criterion"]}
+    assert len(published) == 11
+    model = ng.Model(trained("lenet4"), layers="deepgauge")
+    attacked = ng.attack(model, mnist["t10k"], method="fgsm", eps=0.3, against="predicted")
+    with pytest.warns(ng.NeurogaugeWarning, match="chance"):
+        found = ng.cover(
+            model,
+            {"test": mnist["t10k"], "fgsm": attacked},
+            train=mnist["train"],
+            criteria=list(published),
+        )
+    assert {name: 100 * value for name, value in found.items()} == pytest.approx(published, abs=0.5)
+
+
 def test_resnet20_on_the_cifar_folders(cli, real, cifar):
     model = ("--model zoo:resnet20 --weights", real / "models/resnet20-cifar10.safetensors")
     folders = ("--train", cifar / "train", "--test", cifar / "test")

@@ -12,6 +12,8 @@ from neurogauge.perturb.attacks.base import Attack, Target, by_row, gradient, ma
 _CONFIDENCE = 1e-3
 # Keeps black and white pixels off the flat ends of tanh, from which Adam could not bring them.
 _SQUEEZE = 0.999
+# By norm: steps are full until a failure's typical change of a value is under one over this.
+_REACH = {2: 15, torch.inf: 5}
 
 
 class _Search:
@@ -30,26 +32,35 @@ class _Search:
         start: Tensor,
         weight: Tensor,
         penalty: Callable[[Tensor], Tensor],
-        steps: int,
-        rate: float,
+        rates: list[float],
     ) -> tuple[Tensor, Tensor]:
         """Minimise `weight · margin + penalty(change)`. Return where it ends, and who failed."""
         x, labels, zero = self.target.x[rows], self.target.labels[rows], self.origin[rows].tanh()
-        w = start.clone().requires_grad_()
-        optimiser = torch.optim.Adam([w], rate)
+        moved = torch.zeros_like(start, requires_grad=True)
+        optimiser, stride = torch.optim.Adam([moved]), self._stride(rows)
         failed = torch.zeros_like(rows, dtype=torch.bool)
-        for _ in range(steps):
-            change = (x + (w.tanh() - zero) / 2).clamp(0, 1) - x
+        for step, rate in enumerate(rates):
+            optimiser.param_groups[0]["lr"] = rate
+            change = (x + ((start + stride * moved).tanh() - zero) / 2).clamp(0, 1) - x
             lead = margin(self.target.logits(x + change), labels) + _CONFIDENCE
-            w.grad = gradient(weight * lead.clamp(min=0) + penalty(change), w)
+            moved.grad = gradient(weight * lead.clamp(min=0) + penalty(change), moved)
             optimiser.step()
             change = change.detach()
             size = torch.linalg.vector_norm(change.flatten(1), self.order, dim=1)
-            failed |= lead < 0
+            if step >= 0.8 * len(rates):  # An early overshoot does not show that a weight suffices.
+                failed |= lead < 0
             better = (lead < 0) & (size < self.smallest[rows])
             self.smallest[rows[better]] = size[better]
             self.best[rows[better]] = (x + change)[better]
-        return w.detach(), failed
+        return start + stride * moved.detach(), failed
+
+    def _stride(self, rows: Tensor) -> Tensor:
+        """Adam moves every value by about its rate. Near a small failure that would overshoot,
+        so each image's steps shrink with the smallest one known.
+        """
+        values = self.origin[0].numel()
+        typical = self.smallest[rows] / values ** (1 / self.order)
+        return by_row((_REACH[self.order] * typical).clamp(max=1))
 
     def result(self) -> Tensor:
         """The smallest failures. An image with none inside the bound is left as it was."""
@@ -74,10 +85,9 @@ class CarliniWagnerL2(Attack):
         rows = search.smallest.nonzero().flatten()
         weight = torch.full_like(search.smallest[rows], self.first_weight)
         too_low, enough = torch.zeros_like(weight), torch.full_like(weight, torch.inf)
+        rates = [self.step_size * (1 - n / self.steps) for n in range(self.steps)]  # To settle.
         for _ in range(self.rounds if len(rows) else 0):
-            _, failed = search.descend(
-                rows, search.origin[rows], weight, _squared, self.steps, self.step_size
-            )
+            _, failed = search.descend(rows, search.origin[rows], weight, _squared, rates)
             too_low, enough = too_low.where(failed, weight), weight.where(failed, enough)
             weight = torch.where(enough.isinf(), 10 * weight, (too_low + enough) / 2)
         return search.result()
@@ -113,7 +123,7 @@ class CarliniWagnerLinf(Attack):
                 break
             before = search.smallest[rows]
             w[rows], _ = search.descend(
-                rows, w[rows], weight[rows], _excess(tau[rows]), self.steps, self.step_size
+                rows, w[rows], weight[rows], _excess(tau[rows]), [self.step_size] * self.steps
             )
             shrank = search.smallest[rows] < 0.98 * before
             tau[rows] = tau[rows].minimum(0.9 * search.smallest[rows])

@@ -1,0 +1,51 @@
+"""Make the small project that the docs' examples run in.
+
+python examples/make_project.py FOLDER
+
+It holds `model.py`, trained `weights.pt`, and Fashion-MNIST images as `images/train/CLASS/*.png`
+and `images/test/CLASS/*.png`.
+"""
+
+import shutil
+import sys
+from pathlib import Path
+
+import torch
+from PIL import Image
+
+import neurogauge as ng
+from neurogauge.data.idx import open_idx
+from neurogauge.pipeline.demo import DATA
+
+NAMES = "t-shirt trouser pullover dress coat sandal shirt sneaker bag boot".split()  # noqa: SIM905
+
+
+def write_images(folder, part, count):
+    chunk = next(open_idx(DATA / f"{part}-images-idx3-ubyte.gz").read(None, count))
+    for number, (image, label) in enumerate(zip(chunk.items, chunk.labels, strict=True)):
+        file = folder / "images" / part / NAMES[label] / f"{number:04}.png"
+        file.parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image.numpy()).save(file)
+    labels = [sorted(NAMES).index(NAMES[label]) for label in chunk.labels]
+    return chunk.items[:, None] / 255, torch.tensor(labels)
+
+
+def main(folder):
+    folder = Path(folder)
+    folder.mkdir(parents=True)
+    for name in ("model.py", "above_mean.py"):
+        shutil.copy(Path(__file__).with_name(name), folder)
+    x, y = write_images(folder, "train", 2000)
+    write_images(folder, "test", 400)
+    net = ng.load_network(f"{folder / 'model.py'}:build")
+    optimiser = torch.optim.Adam(net.parameters(), 5e-3)
+    for _ in range(8):
+        for images, labels in zip(x.split(50), y.split(50), strict=True):
+            optimiser.zero_grad()
+            torch.nn.functional.cross_entropy(net(images), labels).backward()
+            optimiser.step()
+    torch.save(net.state_dict(), folder / "weights.pt")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])
