@@ -1,7 +1,10 @@
 """What the benchmarks share: the real data, and timing by ratios within one run."""
 
 import os
+import re
 import statistics
+import subprocess
+import sys
 import tarfile
 import time
 from pathlib import Path
@@ -50,6 +53,17 @@ def timed(job):
     start = time.perf_counter()
     result = job()
     return result, time.perf_counter() - start
+
+
+def peak_megabytes(*arguments):
+    """Run a command in a process of its own, and give that process's peak memory on Linux."""
+    # Not `getrusage`, whose figure starts at the size of the parent.
+    report = "atexit.register(lambda: print(open('/proc/self/status').read()))"
+    code = f"import atexit; {report}; import neurogauge.cli as cli; cli.main()"
+    done = subprocess.run(
+        [sys.executable, "-c", code, *arguments], check=True, stdout=subprocess.PIPE, text=True
+    )
+    return int(re.search(r"VmHWM:\s+(\d+)", done.stdout)[1]) / 1024
 
 
 def interleaved(jobs, repeats):

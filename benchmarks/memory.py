@@ -3,35 +3,23 @@
 python benchmarks/memory.py
 """
 
-import os
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
-from common import cifar, print_table, weights
-
-
-def peak_megabytes(*arguments):
-    model = ("--model", "zoo:resnet20", "--weights", weights("resnet20"))
-    command = [sys.executable, "-m", "neurogauge", *arguments, *model]
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise SystemExit(f"{command} failed")
-    return usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+from common import cifar, peak_megabytes, print_table, weights
 
 
 def main():
+    model = ("--model", "zoo:resnet20", "--weights", weights("resnet20"))
     with tempfile.TemporaryDirectory() as scratch:
         small, profile = Path(scratch, "small"), Path(scratch, "profile")
         for folder in cifar("train").iterdir():
             (small / folder.name).mkdir(parents=True)
             for image in sorted(folder.iterdir())[:500]:
                 (small / folder.name / image.name).symlink_to(image)
-        peak_megabytes("profile", "--train", small, "-o", profile)
+        peak_megabytes("profile", *model, "--train", small, "-o", profile)
         few, many = (
-            peak_megabytes("cover", "--profile", profile, "--test", suite)
+            peak_megabytes("cover", *model, "--profile", profile, "--test", suite)
             for suite in (small, cifar("train"))
         )
     row = (f"{few:.0f} MiB", f"{many:.0f} MiB", f"{many / few:.2f}")

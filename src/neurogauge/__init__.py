@@ -20,18 +20,26 @@ if TYPE_CHECKING:
     from neurogauge.perturb.attacks.driver import attack
     from neurogauge.perturb.mutating import mutate
     from neurogauge.perturb.mutation import Draw, Mutation
+    from neurogauge.pipeline.comparing import compare
     from neurogauge.results.adversarial import Adversarial
+    from neurogauge.results.comparison import Comparison
     from neurogauge.results.coverage import Coverage
     from neurogauge.results.layout import Layout
     from neurogauge.results.maps import FeatureMap, MapRanking
     from neurogauge.results.profile import Profile
     from neurogauge.results.score import Score
+    from neurogauge.results.selection import Selection
     from neurogauge.runtime.errors import InputError, ModelError, NeurogaugeWarning
+    from neurogauge.selection.reference import Reference
+    from neurogauge.selection.selecting import select
+    from neurogauge.selection.selector import Candidates, Selector
 
 __all__ = [
     "Activations",
     "Adversarial",
     "Attack",
+    "Candidates",
+    "Comparison",
     "Context",
     "Coverage",
     "Criterion",
@@ -45,11 +53,15 @@ __all__ = [
     "Mutation",
     "NeurogaugeWarning",
     "Profile",
+    "Reference",
     "Score",
+    "Selection",
+    "Selector",
     "Target",
     "activations",
     "attack",
     "combine",
+    "compare",
     "cover",
     "layers",
     "load",
@@ -57,6 +69,7 @@ __all__ = [
     "mutate",
     "profile",
     "rank_maps",
+    "select",
     "surprise",
 ]
 
@@ -81,6 +94,12 @@ _MODULES = {
     "results.profile": ("Profile",),
     "results.score": ("Score",),
     "runtime.errors": ("InputError", "ModelError", "NeurogaugeWarning"),
+    "pipeline.comparing": ("compare",),
+    "results.comparison": ("Comparison",),
+    "results.selection": ("Selection",),
+    "selection.reference": ("Reference",),
+    "selection.selecting": ("select",),
+    "selection.selector": ("Candidates", "Selector"),
 }
 
 if not TYPE_CHECKING:  # Hidden, so that a type checker still reports a misspelt name.

@@ -6,7 +6,13 @@ from typing import Annotated
 
 import typer
 
-from neurogauge.cli import attack_command, coverage_commands, demo_command, map_commands
+from neurogauge.cli import (
+    attack_command,
+    coverage_commands,
+    demo_command,
+    map_commands,
+    selection_commands,
+)
 from neurogauge.cli.config import read_defaults
 from neurogauge.cli.running import as_command, reported
 
@@ -26,6 +32,8 @@ for function in (
     coverage_commands.combine,
     attack_command.attack,
     map_commands.maps,
+    selection_commands.select,
+    selection_commands.compare,
 ):
     app.command()(as_command(function))
 

@@ -50,7 +50,7 @@ def maps(
         steps=steps,
         step_size=step_size,
         samples=samples,
-        mutations=changes.mutations,
+        mutations="deepfeature" if changes.mutations is None else changes.mutations,
         severity=changes.severity,
         fill=changes.fill,
         **reading.arguments,

@@ -127,11 +127,11 @@ class ReadingOptions:
 @dataclass(frozen=True)
 class MutationOptions:
     mutations: Annotated[
-        str,
+        str | None,
         option(
             "A,B", "Families, each with an optional range: rotate=2:10,shift=1:3px.", "Mutations"
         ),
-    ] = "deepfeature"
+    ] = None
     severity: Annotated[
         float, option("S", "Scales every mutation: 0 is no change.", "Mutations")
     ] = 1.0

@@ -1,10 +1,8 @@
 """Measure test suites: every criterion from one forward pass."""
 
 import copy
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
 from torch import nn
 
@@ -13,7 +11,7 @@ from neurogauge.coverage.profiling import BYTES_PER_NEURON, profile_run
 from neurogauge.coverage.scoring import States, score_suites
 from neurogauge.coverage.surprises import BANK
 from neurogauge.coverage.table import DEFAULT_CRITERIA, Criteria, parse_criteria
-from neurogauge.data.opening import Data
+from neurogauge.data.opening import Data, named_data
 from neurogauge.data.stream import Reading
 from neurogauge.models.devices import require_device_memory
 from neurogauge.models.model import Model
@@ -61,7 +59,7 @@ def cover(
     else:
         setup, classes, origin = None, None, ""
     runs: list[Run] = []
-    for name, data in _suites(test):
+    for name, data in named_data(test, "--test"):
         runs.append(run := Run(model, data, reading, classes))
         run.name = name or run.name
         if setup is None:
@@ -76,17 +74,6 @@ def cover(
     measured = [_measure(run, chosen, profile) for run in runs]
     basis = None if profile is None else Basis(profile.digest, profile.tally, profile.constant)
     return score_suites(runs[0].runner.setup, chosen, measured, basis)
-
-
-def _suites(test: Any) -> list[tuple[str | None, Data]]:
-    suites: list[tuple[str | None, Data]] = [(None, test)]
-    if isinstance(test, Mapping):
-        suites = [(str(name), data) for name, data in test.items()]
-    elif isinstance(test, list | tuple) and all(isinstance(p, str | os.PathLike) for p in test):
-        suites = [(None, path) for path in test]
-    if not suites:
-        raise InputError("There is no suite to measure. Give at least one --test.")
-    return suites
 
 
 def _check_request(criteria: Sequence[Criterion], profile: Profile | None, train: object) -> None:

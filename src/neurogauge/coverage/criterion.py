@@ -101,6 +101,13 @@ class Criterion(ABC):
     @abstractmethod
     def result(self, state: State, layout: Layout) -> Score: ...
 
+    def hits(self, batch: Activations) -> Tensor:
+        """What each input covers on its own, after `start`. Only greedy selection needs it.
+
+        Either (inputs, items) of booleans, or (inputs, neurons) of section numbers, -1 for none.
+        """
+        raise NotImplementedError
+
     def state_bytes(self, layout: Layout) -> int:
         """The size of the state, where it can be large, so that it is refused in time."""
         return 0

@@ -53,15 +53,21 @@ class KMNC(Criterion):
     def update(self, state: State, batch: Activations) -> None:
         bits = 8 * self.width
         for part in _blocks(batch.layout.neurons, max(bits, len(batch))):
-            values = batch.values[:, part].double()
-            outside = (values < self.floor[part]) | (values > self.ceiling[part])
-            section = values.sub_(self.low[part]).mul_(self.k).div_(self.span[part])
-            section = section.clamp_(0, self.k - 1).masked_fill_(outside, bits).long()
+            section = self._sections(batch, part, none=bits).long()
             # Torch cannot scatter with OR. Mark whole bytes, with one spare word for the values
             # that hit nothing, and pack each eight into one.
             marks = state["sections"].new_zeros(len(section.T), bits + 8).scatter_(1, section.T, 1)
             packed = marks.view(torch.int64).mul_(_GATHER_BITS).view(torch.uint8)[:, 7:bits:8]
             state["sections"][part].bitwise_or_(packed)
+
+    def hits(self, batch: Activations) -> Tensor:
+        return self._sections(batch, slice(None), none=-1).int()
+
+    def _sections(self, batch: Activations, part: slice, none: int) -> Tensor:
+        values = batch.values[:, part].double()
+        outside = (values < self.floor[part]) | (values > self.ceiling[part])
+        section = values.sub_(self.low[part]).mul_(self.k).div_(self.span[part])
+        return section.clamp_(0, self.k - 1).masked_fill_(outside, none)
 
     def result(self, state: State, layout: Layout) -> Score:
         sections = state["sections"]
@@ -99,6 +105,9 @@ class SNAC(Criterion):
     def update(self, state: State, batch: Activations) -> None:
         state["above"] |= batch.values.amax(0) > self.ceiling
 
+    def hits(self, batch: Activations) -> Tensor:
+        return batch.values > self.ceiling
+
     def result(self, state: State, layout: Layout) -> Score:
         corners = torch.stack(list(state.values()))
         return Score.of_neurons(corners.sum(0), layout, each=len(corners))
@@ -116,3 +125,6 @@ class NBC(SNAC):
     def update(self, state: State, batch: Activations) -> None:
         super().update(state, batch)
         state["below"] |= batch.values.amin(0) < self.floor
+
+    def hits(self, batch: Activations) -> Tensor:
+        return torch.cat([super().hits(batch), batch.values < self.floor], 1)

@@ -33,7 +33,10 @@ class NC(Criterion):
         }
 
     def update(self, state: State, batch: Activations) -> None:
-        state["seen"] |= batch.reduced[scaled_values].amax(0) > self.t
+        state["seen"] |= self.hits(batch).any(0)
+
+    def hits(self, batch: Activations) -> Tensor:
+        return batch.reduced[scaled_values] > self.t
 
     def result(self, state: State, layout: Layout) -> Score:
         return Score.of_neurons(state["seen"], layout)

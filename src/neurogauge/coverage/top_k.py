@@ -51,6 +51,10 @@ class TKNC(Criterion):
     def update(self, state: State, batch: Activations) -> None:
         state["seen"].index_fill_(0, leaders(batch, self.k).flatten(), True)
 
+    def hits(self, batch: Activations) -> Tensor:
+        flags = torch.zeros_like(batch.values, dtype=torch.bool)
+        return flags.scatter_(1, leaders(batch, self.k), True)
+
     def result(self, state: State, layout: Layout) -> Score:
         return Score.of_neurons(state["seen"], layout)
 

@@ -1,7 +1,7 @@
 """Choose the reader for whatever the user gave as data."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -44,6 +44,18 @@ def open_data(data: Data) -> Source:
     if isinstance(data, str | os.PathLike):
         return _open_path(os.fspath(data))
     return _open_object(data)
+
+
+def named_data(given: Any, option: str) -> list[tuple[str | None, Any]]:
+    """One data set, or several as a mapping from names or a list of paths."""
+    found: list[tuple[str | None, Any]] = [(None, given)]
+    if isinstance(given, Mapping):
+        found = [(str(name), data) for name, data in given.items()]
+    elif isinstance(given, list | tuple) and all(isinstance(p, str | os.PathLike) for p in given):
+        found = [(None, path) for path in given]
+    if not found:
+        raise InputError(f"There is no data. Give at least one {option}.")
+    return found
 
 
 def _open_object(data: Any) -> Source:

@@ -27,6 +27,7 @@ class Reading:
     skip_unreadable: bool = False
     progress: bool = False
     shard: Shard = WHOLE
+    blind: bool = False  # Sample without regard to the labels, which must not sway a selection.
 
     def __post_init__(self) -> None:
         require_at_least(1, self.batch_size, "--batch-size")
@@ -49,7 +50,7 @@ class Stream:
         self.skipped: set[int] = set()
         self.sample: Indices | None = None  # Before sharding; None for everything.
         if reading.limit is not None:
-            self.sample = stratified_sample(source.strata(), reading.limit, reading.seed)
+            self.sample = stratified_sample(self.strata(), reading.limit, reading.seed)
         elif reading.shard != WHOLE:
             self.sample = np.arange(source.size or len(source.strata()))
         number, of = reading.shard
@@ -61,9 +62,15 @@ class Stream:
                 f"{len(self.sample)} inputs. Use fewer shards."
             )
 
+    def strata(self) -> Indices:
+        """What samples are stratified by, for every input of the source."""
+        if self.reading.blind:
+            return np.zeros(self.source.size or len(self.source.strata()), np.int64)
+        return self.source.strata()
+
     def halves(self) -> tuple[Indices, Indices]:
         """The inputs in two stratified parts."""
-        strata = self.source.strata()
+        strata = self.strata()
         picks = np.arange(len(strata)) if self.picks is None else self.picks
         if len(picks) < 2:
             raise InputError(f"{self.source.name} has too few inputs to hold some out.")

@@ -70,7 +70,7 @@ def rank_maps(
     survey = Survey(run, map_layers(run.runner), mutator)
 
     seen, held_out = run.stream.halves() if heal else (None, None)
-    ranked, right, labels = _rank_by_fvs(survey, seen, keep_right=attack)
+    ranked, right, labels = rank_by_fvs(survey, seen, keep_right=attack)
     searched = healing = None
     if attack:
         bound = None if eps is None else stepping.eps
@@ -97,8 +97,8 @@ def rank_maps(
     )
 
 
-def _rank_by_fvs(
-    survey: Survey, picks: Indices | None, keep_right: bool
+def rank_by_fvs(
+    survey: Survey, picks: Indices | None, keep_right: bool = False
 ) -> tuple[Ranked, Indices, Indices]:
     """The ranking, and if asked the positions and labels of the correctly classified inputs."""
     maps, count = maps_of(survey.layers), 0

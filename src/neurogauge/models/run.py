@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import closing
 from dataclasses import replace
 
 import numpy as np
@@ -24,7 +25,7 @@ class Run:
     """Yields batches whose labels are the model's class numbers, and keeps the tally.
 
     `classes` is the training set's order of named classes. `training` says that this data may
-    set that order itself.
+    set that order itself. Without `labels`, the data's own go unread.
     """
 
     def __init__(
@@ -34,6 +35,7 @@ class Run:
         reading: Reading,
         classes: Sequence[str] | None = None,
         training: bool = False,
+        labels: bool = True,
     ) -> None:
         self.reading, self.source = reading, open_data(data)
         self.name = self.source.name
@@ -42,7 +44,7 @@ class Run:
         self.batch_size = reading.batch_size or self._usual_batch_size()
         order = self.runner.model.classes or classes
         self.class_names = None if order is None else tuple(order)
-        self._labelled = self.runner.classes is not None
+        self._labelled = labels and self.runner.classes is not None
         self._numbers = self._number_classes(training)
         self._inputs = self._with_label = self._correct = 0
         self._lowest, self._highest = math.inf, -math.inf
@@ -60,6 +62,17 @@ class Run:
                 x = batch.x.to(self.runner.device)
                 yield replace(batch, x=x, labels=self._labels(batch))
                 advance(len(batch))
+
+    @property
+    def labelled(self) -> bool:
+        if self.source.labels is not None or not self._labelled:
+            return self._labelled
+        with closing(self.source.read(None, 1)) as chunks:
+            return next(chunks).labels is not None
+
+    def require_labels(self, job: str) -> None:
+        if not self.labelled:
+            raise InputError(f"{job} needs labels, and {self.name} has none that can be used.")
 
     def record(self, batch: Batch, logits: Tensor) -> None:
         """Count a batch, and the predictions on it, into the tally."""
@@ -115,7 +128,7 @@ class Run:
         given = self.runner.model.classes
         if given is not None and count is not None and len(given) != count:
             raise InputError(f"--classes names {len(given)} classes, but the model has {count}.")
-        if source.labels is None or count is None:
+        if source.labels is None or count is None or not self._labelled:
             return None
         numbers, names = None, source.class_names
         if names is not None:

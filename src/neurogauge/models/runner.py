@@ -32,6 +32,7 @@ class Runner:
         self.net, self.dtype = on_device(model.net, self.device), dtype_of(model.net)
         self.network, self._where = Network(self.net), source.name
         self._channels_last = False
+        self.passes = 0  # Inputs that have gone forwards, in whole or in part.
         self._takes_indices = any(
             isinstance(module, nn.Embedding | nn.EmbeddingBag) for module in self.net.modules()
         )
@@ -79,6 +80,7 @@ class Runner:
 
         Gradients are kept only if `x` asks for them.
         """
+        self.passes += len(x)
         with torch.set_grad_enabled(x.requires_grad), evaluating(self.network, self.device):
             fed = self._feed(x, self.images)
             logits = observer.observe(self.plan, fed, layers, callback)
@@ -90,6 +92,7 @@ class Runner:
         self, x: Tensor, layers: Sequence[Layer], callback: observer.Callback
     ) -> None:
         """As `forward`, but end the pass at the last of `layers`."""
+        self.passes += len(x)
         with torch.set_grad_enabled(x.requires_grad), evaluating(self.network, self.device):
             observer.observe_until(self.plan, self._feed(x, self.images), layers, callback)
 

@@ -8,14 +8,18 @@ from neurogauge.runtime.errors import InputError
 _ROUNDING = 1e-5
 
 
+def are_pixels(x: Tensor) -> bool:
+    return bool(x.min() >= -_ROUNDING and x.max() <= 1 + _ROUNDING)
+
+
 def require_pixels(x: Tensor, where: str, images: bool = True) -> None:
     if not images or x.ndim != 4 or not x.is_floating_point():
         raise InputError(
             f"Mutations and attacks need images, as (N, C, H, W), but {where} gives "
             f"{x.dtype} of shape {tuple(x.shape)}."
         )
-    lowest, highest = map(float, torch.aminmax(x.detach()))
-    if not -_ROUNDING <= lowest <= highest <= 1 + _ROUNDING:
+    if not are_pixels(x):
+        lowest, highest = map(float, torch.aminmax(x.detach()))
         cure = (
             "Divide by 255, or store the images as uint8"
             if lowest >= 0 and highest > 16

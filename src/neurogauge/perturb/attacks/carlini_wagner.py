@@ -85,7 +85,8 @@ class CarliniWagnerL2(Attack):
         rows = search.smallest.nonzero().flatten()
         weight = torch.full_like(search.smallest[rows], self.first_weight)
         too_low, enough = torch.zeros_like(weight), torch.full_like(weight, torch.inf)
-        rates = [self.step_size * (1 - n / self.steps) for n in range(self.steps)]  # To settle.
+        # The rate falls over a round's last fifth, to settle on the boundary.
+        rates = [self.step_size * min(1, 5 - 5 * n / self.steps) for n in range(self.steps)]
         for _ in range(self.rounds if len(rows) else 0):
             _, failed = search.descend(rows, search.origin[rows], weight, _squared, rates)
             too_low, enough = too_low.where(failed, weight), weight.where(failed, enough)

@@ -1,0 +1,95 @@
+"""Several methods of selection, on several pools, under several seeds."""
+
+import re
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from neurogauge.results.selection import RankedPool
+from neurogauge.results.setup import Setup
+from neurogauge.runtime.files import StrPath, check_target
+from neurogauge.runtime.tables import write_table
+
+_FIRST_COLUMNS = ("index", "path", "label", "predicted")
+
+
+@dataclass(frozen=True)
+class Standing:
+    """One method on one pool at one budget. Figures are means over the seeds."""
+
+    pool: str
+    budget: str
+    method: str
+    fdr: float
+    fdr_spread: float  # The standard deviation over seeds.
+    fault_types: float
+    apfd: float | None
+    gain: float  # FDR, less the baseline's.
+    gain_interval: tuple[float, float]
+    passes: float  # For each input of the pool.
+    setup_passes: float
+    fdr_by_seed: tuple[float, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Comparison:
+    setup: Setup = field(repr=False)
+    seeds: tuple[int, ...]
+    baseline: str
+    standings: tuple[Standing, ...] = field(repr=False)
+    pools: dict[str, tuple[RankedPool, ...]] = field(repr=False)  # One for each seed.
+
+    @property
+    def notes(self) -> list[str]:
+        orders = (o for runs in self.pools.values() for run in runs for o in run.orders.values())
+        return list(dict.fromkeys(note for order in orders for note in order.notes))
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            **self.setup.to_dict(),
+            "seeds": list(self.seeds),
+            "baseline": self.baseline,
+            "notes": self.notes,
+            "pools": [
+                {"name": name, **runs[0].tally.to_dict()} for name, runs in self.pools.items()
+            ],
+            "results": [
+                {k: list(v) if isinstance(v, tuple) else v for k, v in asdict(standing).items()}
+                for standing in self.standings
+            ],
+        }
+
+    def save(self, folder: StrPath) -> None:
+        """Write `summary.csv`, and every input's scores and ranks for each pool and seed."""
+        check_folder(folder)
+        rows = [asdict(standing) for standing in self.standings]
+        for row in rows:
+            row["gain_low"], row["gain_high"] = row.pop("gain_interval")
+            del row["fdr_by_seed"]
+        write_table(Path(folder, "summary.csv"), list(rows[0]), [list(r.values()) for r in rows])
+        for number, (name, runs) in enumerate(self.pools.items(), 1):
+            stem = re.sub(r"[^\w.-]+", "_", Path(name).name)[:60]
+            for seed, run in zip(self.seeds, runs, strict=True):
+                _write_scores(Path(folder, f"scores-{number}-{stem}-seed{seed}.csv"), run)
+
+
+def check_folder(folder: StrPath) -> None:
+    def is_ours(file: Path) -> bool:
+        with file.open(encoding="utf-8", errors="replace") as stream:
+            return stream.readline().startswith(("pool,budget,method,", ",".join(_FIRST_COLUMNS)))
+
+    for file in (Path(folder, "summary.csv"), *Path(folder).glob("scores-*-seed*.csv")):
+        check_target(file, "a table of compare", is_ours)
+
+
+def _write_scores(path: Path, run: RankedPool) -> None:
+    assert run.labels is not None
+    paths = [run.path(row) for row in range(len(run.index))]
+    known = (run.index.tolist(), paths, run.labels.tolist(), run.predicted.tolist())
+    columns: dict[str, list[Any]] = dict(zip(_FIRST_COLUMNS, known, strict=True))
+    for name, order in run.orders.items():
+        columns[f"{name} score"] = order.scores.tolist()
+        columns[f"{name} rank"] = (np.argsort(order.rows) + 1).tolist()
+    write_table(path, list(columns), zip(*columns.values(), strict=True))

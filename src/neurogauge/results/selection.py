@@ -1,0 +1,125 @@
+"""A pool in order, the inputs chosen from it, and how good the choice was."""
+
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from neurogauge.results.setup import Setup
+from neurogauge.results.tally import Tally
+from neurogauge.runtime.files import StrPath
+from neurogauge.runtime.tables import check_table, write_table
+
+COLUMNS = ("rank", "index", "path", "predicted", "score", "predicted_name")
+
+
+@dataclass(frozen=True, eq=False)
+class Order:
+    rows: NDArray[np.int64]  # Of the pool, best first.
+    scores: NDArray[np.float64]  # In the pool's order.
+    passes: int  # Forward passes on the pool.
+    setup_passes: int  # And before it, on the training and validation data.
+    notes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    faults: int
+    fdr: float  # Faults ÷ picks.
+    fault_types: int  # Distinct (true, predicted) pairs.
+    apfd: float | None  # Of the whole order; None if the pool has no fault.
+
+
+@dataclass(frozen=True, eq=False)
+class RankedPool:
+    """Each array has a row for every input that was read, in the pool's order."""
+
+    tally: Tally
+    index: NDArray[np.int64]  # Positions in the pool's data, which a sample or a skip can thin.
+    paths: tuple[str | None, ...] | None
+    predicted: NDArray[np.int64]
+    labels: NDArray[np.int64] | None
+    classes: tuple[str, ...] | None
+    orders: dict[str, Order]
+
+    def path(self, row: int) -> str:
+        path = self.paths and self.paths[row]
+        return str(Path(path).absolute()) if path else ""
+
+    def class_name(self, row: int) -> str:
+        number = self.predicted[row]
+        return self.classes[number] if self.classes and number < len(self.classes) else ""
+
+    def evaluate(self, method: str, budget: int) -> Evaluation:
+        assert self.labels is not None
+        rows = self.orders[method].rows
+        places = np.flatnonzero((self.labels != self.predicted)[rows])
+        found = rows[places[places < budget]]
+        types = set(zip(self.labels[found].tolist(), self.predicted[found].tolist(), strict=True))
+        apfd = float(1 - (places.mean() + 0.5) / len(rows)) if len(places) else None
+        return Evaluation(len(found), len(found) / budget, len(types), apfd)
+
+
+@dataclass(frozen=True, eq=False)
+class Selection:
+    setup: Setup = field(repr=False)
+    pool: RankedPool = field(repr=False)
+    method: str
+    budget: int
+
+    @property
+    def order(self) -> Order:
+        return self.pool.orders[self.method]
+
+    @property
+    def selected(self) -> list[int]:
+        """Positions in the pool, best first."""
+        return [int(self.pool.index[row]) for row in self.order.rows[: self.budget]]
+
+    @property
+    def scores(self) -> NDArray[np.float64]:
+        """One for every input that was read, in the pool's order."""
+        return self.order.scores
+
+    @property
+    def evaluations(self) -> dict[str, Evaluation]:
+        """Of the method and the baselines. Empty where the pool has no labels."""
+        names = () if self.pool.labels is None else self.pool.orders
+        return {name: self.pool.evaluate(name, self.budget) for name in names}
+
+    def table(self) -> list[tuple[int, int, str, int, float, str]]:
+        """The picks, under `COLUMNS`."""
+        pool = self.pool
+        return [
+            (
+                rank,
+                int(pool.index[row]),
+                pool.path(row),
+                int(pool.predicted[row]),
+                float(self.scores[row]),
+                pool.class_name(row),
+            )
+            for rank, row in enumerate(self.order.rows[: self.budget].tolist(), 1)
+        ]
+
+    def to_dict(self) -> dict[str, Any]:
+        evaluations = {name: asdict(found) for name, found in self.evaluations.items()}
+        own = evaluations.pop(self.method, dict.fromkeys(("faults", "fdr", "fault_types", "apfd")))
+        return {
+            **self.setup.to_dict(),
+            **self.pool.tally.to_dict(),
+            "method": self.method,
+            "budget": self.budget,
+            "passes": self.order.passes,
+            "setup_passes": self.order.setup_passes,
+            "notes": list(self.order.notes),
+            **own,
+            "baselines": evaluations,
+            "selected": self.selected,
+        }
+
+    def save(self, path: StrPath) -> None:
+        check_table(path, COLUMNS)
+        write_table(path, COLUMNS, self.table())

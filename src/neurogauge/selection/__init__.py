@@ -1,0 +1,1 @@
+"""Which unlabelled inputs to label first."""

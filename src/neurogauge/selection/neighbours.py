@@ -1,0 +1,73 @@
+"""Methods that compare an input's penultimate features with the training inputs'."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from neurogauge.coverage.adequacy import MEASURES
+from neurogauge.selection.bank import Bank
+from neurogauge.selection.reference import Reference
+from neurogauge.selection.selector import Candidates, Selector
+from neurogauge.selection.uncertainty import lead
+
+_NEIGHBOURS, _TEMPERATURE = 100, 0.1
+_BLOCK = 2**22
+
+
+class Support:
+    """Each class's weight among an input's nearest training inputs."""
+
+    def __init__(self, bank: Bank, classes: int) -> None:
+        self.directions, self.labels, self.classes = (
+            F.normalize(bank.features),
+            bank.labels,
+            classes,
+        )
+        self.half_norms = (
+            self.directions.square().sum(1) / 2
+        )  # Zero for features that are all zero.
+
+    def __call__(self, features: Tensor) -> Tensor:
+        blocks = F.normalize(features).split(max(1, _BLOCK // len(self.labels)))
+        return torch.cat([self._of_block(block) for block in blocks])
+
+    def _of_block(self, points: Tensor) -> Tensor:
+        closeness = torch.addmm(-self.half_norms, points, self.directions.T)
+        closeness, nearest = closeness.topk(min(_NEIGHBOURS, len(self.labels)), sorted=False)
+        weights = (2 * closeness.double() / _TEMPERATURE).softmax(1)  # exp(−d²/T), normalised.
+        support = weights.new_zeros(len(points), self.classes)
+        return support.scatter_add_(1, self.labels[nearest], weights)
+
+
+class DATIS(Selector):
+    """Li et al., 2024: the best other class's support against the predicted class's.
+
+    The score is other ÷ (other + own), which orders as their ratio does and stays finite.
+    """
+
+    name, needs, reads_features = "datis", ("train",), True
+    notes = ("datis is only the first stage of DATIS, without its removal of redundant picks.",)
+
+    def prepare(self, reference: Reference) -> None:
+        self.support = Support(reference.bank, reference.runner.classes or 0)
+
+    def score(self, batch: Candidates) -> Tensor:
+        seen = batch.activations
+        assert seen.features is not None
+        support, predicted = self.support(seen.features), seen.logits.argmax(1, keepdim=True)
+        own, other = support.gather(1, predicted)[:, 0], support.scatter(1, predicted, 0).amax(1)
+        return torch.stack([other / (other + own), -lead(seen.logits).double()], 1)
+
+
+class Surprising(Selector):
+    needs, reads_features = ("train",), True
+
+    def __init__(self, measure: str) -> None:
+        self.name = measure
+
+    def prepare(self, reference: Reference) -> None:
+        self.measure = MEASURES[self.name](reference.bank.features, reference.bank.predicted)
+
+    def score(self, batch: Candidates) -> Tensor:
+        assert batch.activations.features is not None
+        return self.measure(batch.activations.features, batch.activations.logits.argmax(1))

@@ -1,0 +1,58 @@
+"""Methods that compare each input with its clean original."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from neurogauge.maps.distance import map_layers, mean_square
+from neurogauge.maps.ranking import rank_by_fvs
+from neurogauge.maps.survey import Survey
+from neurogauge.models.plan import Layer
+from neurogauge.models.run import Run
+from neurogauge.perturb.attacks.base import margin
+from neurogauge.selection.reference import Reference
+from neurogauge.selection.selector import Candidates, Selector
+
+_TOP_MAPS = 5
+_RANKING_INPUTS = 2000
+
+
+class DeepFeature(Selector):
+    """The mean change of the five most vulnerable maps, from the original to the input."""
+
+    name, needs = "deepfeature", ("originals", "images")
+
+    def prepare(self, reference: Reference) -> None:
+        # The originals' labels could be the pool's, so they are read without them.
+        run = reference.train or reference.originals
+        assert run is not None
+        self.maps = reference.once(("top maps", run), lambda: _top_maps(reference, run))
+
+    def score(self, batch: Candidates) -> Tensor:
+        assert batch.originals is not None
+        count, parts = len(batch.x), []
+
+        def reduce(layer: Layer, grid: Tensor) -> None:
+            maps = grid[:, [channel for name, channel in self.maps if name == layer.name]].float()
+            parts.append(mean_square(maps[count:] - maps[:count]))
+
+        names = {name for name, _ in self.maps}
+        layers = [layer for layer in batch.runner.layers if layer.name in names]
+        batch.runner.forward_until(torch.cat([batch.originals, batch.x]), layers, reduce)
+        return torch.cat(parts, 1).mean(1)
+
+
+def _top_maps(reference: Reference, run: Run) -> list[tuple[str, int]]:
+    survey = Survey(run, map_layers(run.runner), reference.mutator("deepfeature"))
+    ranked, _, _ = rank_by_fvs(survey, np.sort(reference.shuffled(run)[:_RANKING_INPUTS]))
+    return [(layer.name, channel) for layer, channel in list(ranked)[:_TOP_MAPS]]
+
+
+class Flip(Selector):
+    """How far the best other class is ahead of the one predicted for the original."""
+
+    name, needs = "flip", ("originals",)
+
+    def score(self, batch: Candidates) -> Tensor:
+        assert batch.originals is not None
+        return -margin(batch.activations.logits, batch.logits(batch.originals).argmax(1))

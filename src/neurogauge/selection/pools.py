@@ -1,0 +1,127 @@
+"""Take several methods through one pool, in one reading of it."""
+
+import copy
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from neurogauge.data.source import Indices
+from neurogauge.data.stream import Batch
+from neurogauge.models.neurons import measure
+from neurogauge.models.run import Run
+from neurogauge.perturb.pixels import require_pixels
+from neurogauge.results.selection import Order, RankedPool
+from neurogauge.runtime.errors import InputError
+from neurogauge.selection.reference import Reference
+from neurogauge.selection.selector import Candidates, Selector
+
+_WHAT_IS_NEEDED = {
+    "train": "the training data: give --train",
+    "profile": "the neurons' training ranges: give --train or --profile",
+    "originals": "each input's clean original: give --originals, in the pool's order",
+    "images": "images",
+}
+
+
+def require_needs(selectors: Sequence[Selector], reference: Reference) -> None:
+    has = {
+        "train": reference.train,
+        "profile": reference.train or reference.saved_profile,
+        "originals": reference.originals,
+        "images": reference.runner.images,
+    }
+    for selector in selectors:
+        for need in selector.needs:
+            if not has.get(need):
+                raise InputError(f"{selector.name} needs {_WHAT_IS_NEEDED.get(need, need)}.")
+        if "train" in selector.needs and selector.reads_features:
+            reference.runner.require_features()
+
+
+def rank_pool(run: Run, selectors: Sequence[Selector], reference: Reference) -> RankedPool:
+    require_needs(selectors, reference)
+    selectors, runner = [copy.copy(selector) for selector in selectors], run.runner
+    setup_passes = []
+    for selector in selectors:
+        with reference.billing(selector) as bill:
+            selector.prepare(reference)
+        setup_passes.append(sum(bill.values()))
+
+    reductions = {reduction for selector in selectors for reduction in selector.reductions}
+    features = runner.plan.features is not None and any(s.reads_features for s in selectors)
+    paired = reference.originals if any("originals" in s.needs for s in selectors) else None
+    originals = paired and paired.batches("Reading originals", run.stream.picks, run.batch_size)
+    scores, passes = [_Column() for _ in selectors], [0] * len(selectors)
+    index, predicted, labels = _Column(), _Column(), _Column()
+    for batch in run.batches(f"Scoring {run.name}"):
+        if any("images" in selector.needs for selector in selectors):
+            require_pixels(batch.x, run.name)
+        # The labels stop here: they go to the tally and the evaluation, and to no method.
+        seen = measure(run, Batch(batch.x, None, batch.index), reductions, features)
+        run.record(batch, seen.logits)
+        clean = _originals_of(batch, originals, run) if originals else None
+        for number, selector in enumerate(selectors):
+            before = runner.passes
+            found = selector.score(Candidates(batch.x, seen, clean, runner))
+            scores[number].append(_checked(found, len(batch), selector))
+            passes[number] += len(batch) + runner.passes - before
+        index.append(batch.index)
+        predicted.append(seen.logits.argmax(1))
+        if batch.labels is not None:
+            labels.append(batch.labels)
+    tally = run.tally()
+
+    orders = {}
+    for selector, column, *costs in zip(selectors, scores, passes, setup_passes, strict=True):
+        order, final = selector.rank(column.whole(), min(reference.budget, tally.inputs))
+        _require_permutation(order, tally.inputs, selector)
+        orders[selector.name] = Order(order, final.copy(), costs[0], costs[1], selector.notes)
+    known = labels.whole() if tally.labelled == tally.inputs else None
+    positions = index.whole()
+    paths = None if run.source.path(0) is None else tuple(map(run.source.path, positions.tolist()))
+    return RankedPool(tally, positions, paths, predicted.whole(), known, run.class_names, orders)
+
+
+class _Column:
+    """Rows that arrive in batches. They share one buffer: thousands of small arrays, scattered
+    among the model's large ones, would keep the heap from shrinking.
+    """
+
+    def __init__(self) -> None:
+        self.content = bytearray()
+
+    def append(self, rows: Tensor) -> None:
+        self.last = rows.cpu().numpy()
+        self.content += self.last.tobytes()
+
+    def whole(self) -> NDArray[Any]:
+        return np.frombuffer(self.content, self.last.dtype).reshape(-1, *self.last.shape[1:])
+
+
+def _originals_of(batch: Batch, originals: Iterator[Batch], run: Run) -> Tensor:
+    """Both are read at the same positions, but either may have skipped an unreadable one."""
+    for clean in originals:
+        if clean.index[-1] >= batch.index[0]:
+            x = clean.x[torch.isin(clean.index, batch.index).to(clean.x.device)]
+            if x.shape == batch.x.shape:
+                return x.to(batch.x.dtype)
+            break
+    raise InputError(
+        f"--originals has no readable input of the same size for some of {run.name}, from "
+        f"{run.source.describe(int(batch.index[0]))} on. Each input needs its original."
+    )
+
+
+def _checked(scores: object, inputs: int, selector: Selector) -> Tensor:
+    if not isinstance(scores, Tensor) or scores.shape[:1] != (inputs,) or scores.isnan().any():
+        raise InputError(f"{selector.name} must give a tensor with a score for each input, no NaN.")
+    return scores.detach().double().reshape(inputs, -1)
+
+
+def _require_permutation(order: Indices, inputs: int, selector: Selector) -> None:
+    if not np.array_equal(np.sort(order), np.arange(inputs)):
+        raise InputError(f"The ranking of {selector.name} must hold every row of the pool once.")

@@ -1,0 +1,140 @@
+"""Open the data that a selection needs, and select."""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from neurogauge.coverage.surprises import BANK_SIZE
+from neurogauge.data.opening import Data
+from neurogauge.data.stream import Reading
+from neurogauge.models.fingerprint import hash_tensors
+from neurogauge.models.model import Model
+from neurogauge.models.run import Run
+from neurogauge.perturb.families import Mutations
+from neurogauge.perturb.mutating import Mutator
+from neurogauge.perturb.mutation import Fill
+from neurogauge.results.profile import Profile
+from neurogauge.results.selection import Selection
+from neurogauge.runtime.errors import InputError, require_at_least, warn
+from neurogauge.runtime.files import StrPath
+from neurogauge.selection.budgets import Budget, parse_budget
+from neurogauge.selection.pools import rank_pool
+from neurogauge.selection.reference import Reference
+from neurogauge.selection.table import Method, parse_method
+from neurogauge.selection.uncertainty import Gini, Random
+
+
+class Desk:
+    """The training and validation data under one seed, ready to serve any number of pools."""
+
+    def __init__(
+        self,
+        model: Model | nn.Module,
+        train: Data | None,
+        val: Data | None,
+        profile: Profile | StrPath | None,
+        bank_size: int,
+        reading: Reading,
+        changes: tuple[Mutations | None, float, Fill],
+    ) -> None:
+        mutations, severity, fill = changes
+        self.mutator: Callable[[Mutations], Mutator] = lambda usual: Mutator.of(
+            mutations or usual, severity, fill, reading.seed
+        )
+        self.mutator("all")  # A mistake is refused at once.
+        require_at_least(2, bank_size, "--bank-size")
+        self.model, self.bank_size, self.reading = model, bank_size, reading
+        if profile is not None and not isinstance(profile, Profile):
+            profile = Profile.load(profile)
+        self.profile, self.classes = profile, None if profile is None else profile.classes
+        self.train = None if train is None else Run(model, train, reading, self.classes, True)
+        if self.train is not None:
+            self.classes = self.train.class_names
+        self.val = None if val is None else Run(model, val, reading, self.classes)
+        self.made: dict[Hashable, Any] = {}
+
+    def open(
+        self, pool: Data, originals: Data | None, budgets: Sequence[Budget]
+    ) -> tuple[Run, Reference]:
+        reading = replace(self.reading, blind=True)
+        run = Run(self.model, pool, reading, self.classes)
+        run.runner.require_classifier("Selection")
+        clean = None if originals is None else Run(self.model, originals, reading, labels=False)
+        size = len(run.stream.strata())
+        if clean is not None and (found := len(clean.stream.strata())) != size:
+            raise InputError(f"{run.name} has {size} inputs, but --originals has {found}.")
+        setups = {
+            other.name: other.runner.setup for other in (self.train, self.val, clean) if other
+        }
+        for name, setup in (
+            setups | ({"the profile": self.profile.setup} if self.profile else {})
+        ).items():
+            run.runner.setup.require_same(setup, f"The run on {run.name}", name, "Make them alike.")
+        for option, other in (("--train", self.train), ("--val", self.val)):
+            if other and _same_data(other, run):
+                warn(f"{option} seems to be the pool itself, so methods can learn its labels.")
+        size = run.stream.size or size
+        shared = (
+            self.train,
+            self.val,
+            self.profile,
+            self.bank_size,
+            self.reading.seed,
+            self.mutator,
+            self.made,
+        )
+        return run, Reference(
+            run.runner, size, max(budget.of(size) for budget in budgets), clean, *shared
+        )
+
+
+def _same_data(one: Run, other: Run) -> bool:
+    def start(run: Run) -> str:
+        batches = run.stream.batches(run.runner.preparation, count, np.arange(count))
+        return hash_tensors(batch.x for batch in islice(batches, 1))
+
+    count = min(8, one.source.size or 0)
+    return bool(count) and one.source.size == other.source.size and start(one) == start(other)
+
+
+@torch.inference_mode(False)  # Which also turns gradients on, whatever the caller's mode.
+def select(
+    model: Model | nn.Module,
+    pool: Data,
+    *,
+    budget: str | float = "5%",
+    method: Method = "auto",
+    train: Data | None = None,
+    val: Data | None = None,
+    originals: Data | None = None,
+    profile: Profile | StrPath | None = None,
+    bank_size: int = BANK_SIZE,
+    mutations: Mutations | None = None,
+    severity: float = 1.0,
+    fill: Fill = 0.0,
+    batch_size: int | None = None,
+    limit: int | None = None,
+    seed: int = 0,
+    skip_unreadable: bool = False,
+    progress: bool = False,
+) -> Selection:
+    """Choose the inputs of `pool` that the model most likely gets wrong.
+
+    `budget` is a count, or a share such as "5%". If the pool has labels, they serve only to
+    judge the choice, beside `gini` and `random`.
+    """
+    chosen, allowed = parse_method(method), parse_budget(budget)
+    reading = Reading(batch_size, limit, seed, skip_unreadable, progress)
+    run, reference = Desk(
+        model, train, val, profile, bank_size, reading, (mutations, severity, fill)
+    ).open(pool, originals, [allowed])
+    baselines = [other for other in (Gini(), Random()) if other.name != chosen.name]
+    ranked = rank_pool(run, [chosen, *baselines], reference)
+    if not allowed.is_share and allowed.amount > ranked.tally.inputs:
+        warn(f"The budget is {allowed}, but {run.name} has only {ranked.tally.inputs} inputs.")
+    return Selection(run.runner.setup, ranked, chosen.name, allowed.of(ranked.tally.inputs))

@@ -1,0 +1,87 @@
+"""Greedy order by added coverage. When nothing adds any, it starts afresh with the rest."""
+
+from collections.abc import Iterator
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from neurogauge.data.source import Indices
+
+_TAKEN = -(2**30)
+
+
+class _Gains(Protocol):
+    sizes: NDArray[np.int32]
+
+    def restart(self) -> None: ...
+
+    def take(self, row: int, gains: NDArray[np.int32]) -> None:
+        """Cover the row's items, and lower every row's gain by those of them that it holds."""
+
+
+def greedy_order(hits: NDArray[Any]) -> Iterator[tuple[int, int]]:
+    """Yield each row with the number of items that it added. The earlier row wins a tie.
+
+    `hits` is (rows, items) of booleans, or (rows, neurons) of section numbers with -1 for none.
+    """
+    items: _Gains = _Flags(hits) if hits.dtype == bool else _Sections(hits)
+    left = items.sizes.copy()
+    while left.max() > 0:
+        items.restart()
+        gains = left.copy()
+        while gains[row := int(gains.argmax())] > 0:
+            yield row, int(gains[row])
+            items.take(row, gains)
+            gains[row] = left[row] = _TAKEN
+    yield from ((row, 0) for row in np.flatnonzero(left == 0).tolist())
+
+
+class _Flags:
+    """Few items, of which a row may hold many: each row is a string of bits."""
+
+    def __init__(self, hits: NDArray[np.bool_]) -> None:
+        packed = np.packbits(hits, axis=1)
+        padded = np.pad(packed, ((0, 0), (0, -packed.shape[1] % 8)))
+        self.words = np.ascontiguousarray(np.ascontiguousarray(padded).view(np.uint64).T)
+        self.sizes = np.bitwise_count(self.words).sum(0, dtype=np.int32)
+
+    def restart(self) -> None:
+        self.covered = np.zeros(len(self.words), np.uint64)
+
+    def take(self, row: int, gains: NDArray[np.int32]) -> None:
+        new = self.words[:, row] & ~self.covered
+        self.covered |= new
+        for word in np.flatnonzero(new):
+            gains -= np.bitwise_count(self.words[word] & new[word])
+
+
+class _Sections:
+    """Many items, each held by few rows: each item has the list of its rows."""
+
+    def __init__(self, hits: NDArray[np.int32]) -> None:
+        self.hits, self.sizes = hits, (hits >= 0).sum(1, dtype=np.int32)
+        neurons, width = hits.shape[1], int(hits.max()) + 2  # The first of each is "none".
+        self.offsets = np.arange(neurons) * width + 1
+        self.rows = np.empty(hits.T.shape, np.int32)
+        self.counts = np.empty((neurons, width), np.int64)
+        for neuron, column in enumerate(hits.T):
+            self.rows[neuron] = column.argsort(kind="stable")
+            self.counts[neuron] = np.bincount(column + 1, minlength=width)
+        self.ends = self.counts.cumsum()
+
+    def restart(self) -> None:
+        self.covered = np.zeros(len(self.ends), bool)
+
+    def take(self, row: int, gains: NDArray[np.int32]) -> None:
+        new = (self.hits[row] + self.offsets)[self.hits[row] >= 0]
+        new = new[~self.covered[new]]
+        self.covered[new] = True
+        holders = self.rows.ravel()[_ranges(self.ends[new], self.counts.ravel()[new])]
+        np.subtract.at(gains, holders, np.int32(1))
+
+
+def _ranges(ends: Indices, lengths: Indices) -> Indices:
+    """The ranges from `end − length` to `end`, one after another."""
+    shifts: Indices = np.repeat(ends - lengths.cumsum(), lengths)
+    return shifts + np.arange(len(shifts))
