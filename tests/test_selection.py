@@ -189,6 +189,21 @@ def test_bad_requests(net, options, message):
         ng.select(net, POOL, **options)
 
 
+def test_an_original_is_matched_past_a_skipped_input(net, tmp_path):
+    for n in range(7):
+        for folder in ("pool", "originals"):
+            write_image(tmp_path / f"{folder}/{n}.png", random_bytes(6, 6, seed=n))
+    options = {"method": "deepfeature", "skip_unreadable": True, "batch_size": 2}
+    for n in (2, 3, 4):
+        (tmp_path / f"pool/{n}.png").write_text("broken")
+    with pytest.warns(ng.NeurogaugeWarning, match="Skipped 3"):
+        found = ng.select(net, tmp_path / "pool", originals=tmp_path / "originals", **options)
+    assert found.pool.index.tolist() == [0, 1, 5, 6]
+    assert found.scores == pytest.approx([0] * 4, abs=1e-9)
+    with pytest.raises(ng.InputError, match="Each input needs its original"):
+        ng.select(net, tmp_path / "originals", originals=tmp_path / "pool", **options)
+
+
 def test_doubtful_requests(net):
     with pytest.warns(ng.NeurogaugeWarning, match="has only 60"):
         assert len(ng.select(net, POOL, method="gini", budget=99).selected) == 60

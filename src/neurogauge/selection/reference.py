@@ -15,6 +15,7 @@ from neurogauge.models.runner import Runner
 from neurogauge.perturb.families import Mutations
 from neurogauge.perturb.mutating import Mutator
 from neurogauge.results.profile import Profile
+from neurogauge.runtime.errors import InputError
 from neurogauge.selection.bank import Bank, read_bank
 
 T = TypeVar("T")
@@ -41,16 +42,14 @@ class Reference:
     @property
     def bank(self) -> Bank:
         """A seeded, stratified sample of at most `bank_size` training inputs."""
-        train = self.train
-        assert train is not None
+        train = self._training()
         return self.once("bank", lambda: read_bank(train, self.shuffled(train)[: self.bank_size]))
 
     @property
     def profile(self) -> Profile:
         if self.saved_profile is not None:
             return self.saved_profile
-        train = self.train
-        assert train is not None
+        train = self._training()
         return self.once("profile", lambda: profile_run(train, ()))
 
     def shuffled(self, run: Run) -> Indices:
@@ -82,6 +81,11 @@ class Reference:
             self._bills.pop()
             bill[key] = self._passes() - self._billed - start
             self._billed += bill[key]
+
+    def _training(self) -> Run:
+        if self.train is None:
+            raise InputError("A method needs the training data. Give --train.")
+        return self.train
 
     def _passes(self) -> int:
         runs = (run for run in (self.train, self.val, self.originals) if run is not None)

@@ -44,7 +44,7 @@ class Desk:
     ) -> None:
         mutations, severity, fill = changes
         self.mutator: Callable[[Mutations], Mutator] = lambda usual: Mutator.of(
-            mutations or usual, severity, fill, reading.seed
+            usual if mutations is None else mutations, severity, fill, reading.seed
         )
         self.mutator("all")  # A mistake is refused at once.
         require_at_least(2, bank_size, "--bank-size")
