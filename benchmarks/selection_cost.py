@@ -60,7 +60,8 @@ def greedy(net, x, names):
 def main():
     net = trained("lenet5")
     x, _ = tensors(net, MNIST["test"])
-    greedy(net, x[:2000], ("kmnc@1000", "nbc@0", "tknc@1"))
+    greedy(net, x, ("nbc@0", "tknc@1"))
+    greedy(net, x[:2000], ("kmnc@1000",))  # dnn-tip needs 258 kB for each input.
     scaling(net, x)
 
 

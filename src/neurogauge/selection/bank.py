@@ -13,6 +13,7 @@ from neurogauge.models.neurons import measure
 from neurogauge.models.run import Run
 from neurogauge.perturb.mutating import Mutator
 from neurogauge.perturb.pixels import require_pixels
+from neurogauge.runtime.errors import InputError
 from neurogauge.selection.heads import thinned
 
 
@@ -42,7 +43,9 @@ def read_bank(
     run: Run, picks: Indices, mutator: Mutator | None = None, labels: Tensor | None = None
 ) -> Bank:
     """The inputs at `picks`, or one mutation of each, which then has the given `labels`."""
-    parts = []
+    # Filled in place: small pieces, kept among the model's large tensors, would bloat the heap.
+    columns: list[Tensor] = []
+    count = 0
     for batch in run.batches(f"Learning from {run.name}", np.sort(picks)):
         if mutator is not None:
             require_pixels(batch.x, run.name)
@@ -50,6 +53,12 @@ def read_bank(
         seen = measure(run, batch, features=True)
         assert seen.features is not None
         known = seen.logits.argmax(1) if seen.labels is None else seen.labels
-        parts.append(Bank(seen.features, thinned(seen.values), seen.logits, known, seen.index))
-    bank = Bank.joined(parts)
+        parts = seen.features, thinned(seen.values), seen.logits, known, seen.index
+        columns = columns or [part.new_empty(len(picks), *part.shape[1:]) for part in parts]
+        for column, part in zip(columns, parts, strict=True):
+            column[count : count + len(part)] = part
+        count += len(batch)
+    if not count:
+        raise InputError(f"Too few inputs of {run.name} are readable to learn from.")
+    bank = Bank(*(column[:count] for column in columns))
     return bank if labels is None else replace(bank, labels=labels)

@@ -41,19 +41,23 @@ class _Flags:
     """Few items, of which a row may hold many: each row is a string of bits."""
 
     def __init__(self, hits: NDArray[np.bool_]) -> None:
-        packed = np.packbits(hits, axis=1)
-        padded = np.pad(packed, ((0, 0), (0, -packed.shape[1] % 8)))
-        self.words = np.ascontiguousarray(np.ascontiguousarray(padded).view(np.uint64).T)
-        self.sizes = np.bitwise_count(self.words).sum(0, dtype=np.int32)
+        packed = np.zeros((len(hits), -(-hits.shape[1] // 64) * 8), np.uint8)
+        packed[:, : -(-hits.shape[1] // 8)] = np.packbits(hits, axis=1)
+        self.rows = packed.view(np.uint64)
+        # For a boundary criterion most rows hold nothing, and need no further look.
+        self.sizes = np.bitwise_count(self.rows.T.copy()).sum(0, dtype=np.int32)
+        holding = np.flatnonzero(self.sizes)
+        self.holding = holding if 4 * len(holding) < len(hits) else slice(None)
+        self.words = list(self.rows[self.holding].T.copy())
 
     def restart(self) -> None:
-        self.covered = np.zeros(len(self.words), np.uint64)
+        self.covered = [0] * len(self.words)
 
     def take(self, row: int, gains: NDArray[np.int32]) -> None:
-        new = self.words[:, row] & ~self.covered
-        self.covered |= new
-        for word in np.flatnonzero(new):
-            gains -= np.bitwise_count(self.words[word] & new[word])
+        for number, word in enumerate(self.rows[row].tolist()):
+            if new := word & ~self.covered[number]:
+                self.covered[number] |= new
+                gains[self.holding] -= np.bitwise_count(self.words[number] & np.uint64(new))
 
 
 class _Sections:
