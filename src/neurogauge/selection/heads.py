@@ -29,7 +29,7 @@ class Head:
         self.weights = []
         for before, after in ((x.shape[1], _WIDTH), (_WIDTH, classes)):
             self.weights += [(2 * random(after, before) - 1) / before**0.5, x.new_zeros(after)]
-        steps = min(_MOST_STEPS, 100 + len(x) // 8)
+        steps = min(_MOST_STEPS, 100 + len(x))
         optimiser = torch.optim.AdamW(
             [weight.requires_grad_() for weight in self.weights], weight_decay=_DECAY, fused=True
         )
