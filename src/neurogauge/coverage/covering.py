@@ -18,7 +18,7 @@ from neurogauge.models.model import Model
 from neurogauge.models.neurons import measure_all
 from neurogauge.models.run import Run
 from neurogauge.results.coverage import Basis, Coverage
-from neurogauge.results.profile import Profile
+from neurogauge.results.profile import Profile, as_profile
 from neurogauge.results.tally import Tally
 from neurogauge.runtime.errors import InputError, listing, warn
 from neurogauge.runtime.files import StrPath
@@ -45,8 +45,7 @@ def cover(
     compare with the training data need its `profile`, or `train` to make one from.
     """
     chosen = parse_criteria(criteria)
-    if profile is not None and not isinstance(profile, Profile):
-        profile = Profile.load(profile)
+    profile = None if profile is None else as_profile(profile)
     _check_request(chosen, profile, train)
     reading = Reading(batch_size, limit, seed, skip_unreadable, progress, parse_shard(shard))
 

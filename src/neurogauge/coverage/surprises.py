@@ -13,7 +13,7 @@ from neurogauge.models.model import Model
 from neurogauge.models.neurons import Activations, measure_all
 from neurogauge.models.run import Run
 from neurogauge.results.layout import Layout
-from neurogauge.results.profile import Profile
+from neurogauge.results.profile import Profile, as_profile
 from neurogauge.results.score import Score
 from neurogauge.runtime.errors import InputError, require_at_least, unknown
 from neurogauge.runtime.files import StrPath
@@ -117,7 +117,7 @@ def surprise(
     """Each input's `lsa`, `dsa` or `mdsa`, against a profile made with `surprise=True`."""
     if measure not in MEASURES:
         raise unknown("measure", measure, MEASURES)
-    profile = profile if isinstance(profile, Profile) else Profile.load(profile)
+    profile = as_profile(profile)
     if BANK not in profile.learned:
         raise InputError("The profile holds no training features. Make it with surprise=True.")
     run = Run(model, data, Reading(batch_size, progress=progress), profile.classes)

@@ -13,6 +13,7 @@ from neurogauge.coverage.threshold import NC
 from neurogauge.coverage.top_k import TKNC, TKNP
 from neurogauge.runtime.errors import InputError, unknown
 from neurogauge.runtime.imports import build_object, is_reference
+from neurogauge.runtime.terms import terms_of
 
 Criteria = str | Criterion | Iterable[str | Criterion]
 
@@ -52,12 +53,10 @@ def is_built_in(name: str) -> bool:
 def parse_criteria(criteria: Criteria) -> list[Criterion]:
     """Criteria from names, `a,b` lists, `file.py:name` and objects; a repeat counts once."""
     found: dict[str, Criterion] = {}
-    for given in [criteria] if isinstance(criteria, str | Criterion | type) else criteria:
-        terms = filter(str.strip, given.split(",")) if isinstance(given, str) else [given]
-        for criterion in map(parse_criterion, terms):
-            other = found.setdefault(criterion.name, criterion)
-            if other is not criterion and not _alike(other, criterion):
-                raise InputError(f"Two criteria are named {criterion.name}. Rename one of them.")
+    for criterion in map(parse_criterion, terms_of(criteria, Criterion | type)):
+        other = found.setdefault(criterion.name, criterion)
+        if other is not criterion and not _alike(other, criterion):
+            raise InputError(f"Two criteria are named {criterion.name}. Rename one of them.")
     return list(found.values())
 
 

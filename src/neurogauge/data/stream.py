@@ -68,13 +68,17 @@ class Stream:
             return np.zeros(self.source.size or len(self.source.strata()), np.int64)
         return self.source.strata()
 
-    def halves(self) -> tuple[Indices, Indices]:
-        """The inputs in two stratified parts."""
+    def shuffled(self, purpose: str) -> Indices:
+        """The inputs' positions, in an order of which every beginning is stratified."""
         strata = self.strata()
         picks = np.arange(len(strata)) if self.picks is None else self.picks
-        if len(picks) < 2:
+        return picks[stratified_order(strata[picks], self.reading.seed, purpose)]
+
+    def halves(self) -> tuple[Indices, Indices]:
+        """The inputs in two stratified parts."""
+        order = self.shuffled("halves")
+        if len(order) < 2:
             raise InputError(f"{self.source.name} has too few inputs to hold some out.")
-        order = picks[stratified_order(strata[picks], self.reading.seed, "halves")]
         one, other = np.array_split(order, 2)
         return np.sort(one), np.sort(other)
 

@@ -10,6 +10,7 @@ from neurogauge.perturb import blurs, corruptions, geometry, tone
 from neurogauge.perturb.mutation import Mutation
 from neurogauge.runtime.errors import InputError, unknown
 from neurogauge.runtime.imports import build_object, is_reference
+from neurogauge.runtime.terms import terms_of
 
 Mutations = str | Mutation | Iterable[str | Mutation]
 
@@ -51,9 +52,8 @@ def parse_mutations(mutations: Mutations) -> tuple[Mutation, ...]:
     A later entry replaces an earlier one of its name, so `deepfeature,shift=1:2px` narrows one.
     """
     found: dict[str, Mutation] = {}
-    for given in [mutations] if isinstance(mutations, str | Mutation) else mutations:
-        for term in filter(str.strip, given.split(",")) if isinstance(given, str) else [given]:
-            found |= {family.name: family for family in _families(term)}
+    for term in terms_of(mutations, Mutation):
+        found |= {family.name: family for family in _families(term)}
     if not found:
         raise InputError("--mutations is empty. Give deepfeature, or families such as rotate=2:10.")
     return tuple(found.values())

@@ -9,7 +9,8 @@ _ROUNDING = 1e-5
 
 
 def are_pixels(x: Tensor) -> bool:
-    return bool(x.min() >= -_ROUNDING and x.max() <= 1 + _ROUNDING)
+    lowest, highest = torch.aminmax(x.detach())
+    return bool(lowest >= -_ROUNDING and highest <= 1 + _ROUNDING)
 
 
 def require_pixels(x: Tensor, where: str, images: bool = True) -> None:

@@ -65,10 +65,8 @@ def compare(
     ranked: dict[str, list[RankedPool]] = {}
     for current in seeds:
         reading = Reading(batch_size, limit, current, skip_unreadable, progress)
-        desk, opened = (
-            Desk(model, train, val, profile, bank_size, reading, (mutations, severity, fill)),
-            {},
-        )
+        desk = Desk(model, train, val, profile, bank_size, reading, (mutations, severity, fill))
+        opened = {}
         for name, pool in named_data(pools, "--pool"):
             run, reference = desk.open(
                 pool(current) if callable(pool) else pool, originals, allowed

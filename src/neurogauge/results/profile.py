@@ -94,3 +94,7 @@ class Profile:
     def _arrays(self) -> Arrays:
         own: Arrays = {"low": self.low, "high": self.high, "mean": self.mean, "std": self.std}
         return own | stored.flatten("learned", self.learned)
+
+
+def as_profile(profile: Profile | StrPath) -> Profile:
+    return profile if isinstance(profile, Profile) else Profile.load(profile)

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -74,7 +73,7 @@ def fit_committee(reference: Reference, mutator: Mutator | None) -> Committee:
     taught = Bank.joined([with_mutations(run, bank) for run, bank in lessons])
     voters = _voters(clean, taught, classes, reference.seed)
 
-    trial = with_mutations(judge, read_bank(judge, np.sort(held_out)))
+    trial = with_mutations(judge, read_bank(judge, held_out))
     least = _FIT_TO_VOTE * (trial.predicted == trial.labels).sum()
     fit = {
         name: voter

@@ -18,14 +18,10 @@ class Support:
     """Each class's weight among an input's nearest training inputs."""
 
     def __init__(self, bank: Bank, classes: int) -> None:
-        self.directions, self.labels, self.classes = (
-            F.normalize(bank.features),
-            bank.labels,
-            classes,
-        )
-        self.half_norms = (
-            self.directions.square().sum(1) / 2
-        )  # Zero for features that are all zero.
+        self.directions = F.normalize(bank.features)
+        self.labels, self.classes = bank.labels, classes
+        # One half, but zero for features that are all zero.
+        self.half_norms = self.directions.square().sum(1) / 2
 
     def __call__(self, features: Tensor) -> Tensor:
         blocks = F.normalize(features).split(max(1, _BLOCK // len(self.labels)))

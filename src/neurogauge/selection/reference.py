@@ -5,10 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-import numpy as np
-
 from neurogauge.coverage.profiling import profile_run
-from neurogauge.data.sampling import stratified_order
 from neurogauge.data.source import Indices
 from neurogauge.models.run import Run
 from neurogauge.models.runner import Runner
@@ -54,9 +51,7 @@ class Reference:
 
     def shuffled(self, run: Run) -> Indices:
         """The positions of a data set, in an order of which every beginning is stratified."""
-        strata = self.once(("strata", run), run.stream.strata)
-        picks = np.arange(len(strata)) if run.stream.picks is None else run.stream.picks
-        return picks[stratified_order(strata[picks], self.seed, "reference")]
+        return self.once(("order", run), lambda: run.stream.shuffled("reference"))
 
     def once(self, key: Hashable, make: Callable[[], T]) -> T:
         """The result of `make`, which runs only the first time that `key` is asked for."""

@@ -18,7 +18,7 @@ from neurogauge.models.run import Run
 from neurogauge.perturb.families import Mutations
 from neurogauge.perturb.mutating import Mutator
 from neurogauge.perturb.mutation import Fill
-from neurogauge.results.profile import Profile
+from neurogauge.results.profile import Profile, as_profile
 from neurogauge.results.selection import Selection
 from neurogauge.runtime.errors import InputError, require_at_least, warn
 from neurogauge.runtime.files import StrPath
@@ -49,8 +49,7 @@ class Desk:
         self.mutator("all")  # A mistake is refused at once.
         require_at_least(2, bank_size, "--bank-size")
         self.model, self.bank_size, self.reading = model, bank_size, reading
-        if profile is not None and not isinstance(profile, Profile):
-            profile = Profile.load(profile)
+        profile = None if profile is None else as_profile(profile)
         self.profile, self.classes = profile, None if profile is None else profile.classes
         self.train = None if train is None else Run(model, train, reading, self.classes, True)
         if self.train is not None:
@@ -79,17 +78,18 @@ class Desk:
             if other and _same_data(other, run):
                 warn(f"{option} seems to be the pool itself, so methods can learn its labels.")
         size = run.stream.size or size
-        shared = (
-            self.train,
-            self.val,
-            self.profile,
-            self.bank_size,
-            self.reading.seed,
-            self.mutator,
-            self.made,
-        )
         return run, Reference(
-            run.runner, size, max(budget.of(size) for budget in budgets), clean, *shared
+            runner=run.runner,
+            pool_size=size,
+            budget=max(budget.of(size) for budget in budgets),
+            originals=clean,
+            train=self.train,
+            val=self.val,
+            saved_profile=self.profile,
+            bank_size=self.bank_size,
+            seed=self.reading.seed,
+            mutator=self.mutator,
+            made=self.made,
         )
 
 

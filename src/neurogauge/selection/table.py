@@ -7,6 +7,7 @@ from neurogauge.coverage.criterion import Criterion
 from neurogauge.coverage.table import parse_criterion
 from neurogauge.runtime.errors import InputError, unknown
 from neurogauge.runtime.imports import build_object, is_reference
+from neurogauge.runtime.terms import terms_of
 from neurogauge.selection.auto import Auto
 from neurogauge.selection.greedy import Greedy
 from neurogauge.selection.neighbours import DATIS, Surprising
@@ -33,11 +34,9 @@ METHODS = (*_TABLE, *_CRITERIA)
 def parse_methods(methods: Method | Iterable[Method]) -> list[Selector]:
     """Methods from names, `a,b` lists, `file.py:name` and objects."""
     found: dict[str, Selector] = {}
-    for given in [methods] if isinstance(methods, str | Selector | Criterion) else methods:
-        terms = filter(str.strip, given.split(",")) if isinstance(given, str) else [given]
-        for selector in map(parse_method, terms):
-            if found.setdefault(selector.name, selector) is not selector:
-                raise InputError(f"Two methods are named {selector.name}. Give each one once.")
+    for selector in map(parse_method, terms_of(methods, Selector | Criterion)):
+        if found.setdefault(selector.name, selector) is not selector:
+            raise InputError(f"Two methods are named {selector.name}. Give each one once.")
     if not found:
         raise InputError("--methods is empty. Name some, such as auto,gini,random.")
     return list(found.values())
