@@ -204,6 +204,12 @@ def test_an_original_is_matched_past_a_skipped_input(net, tmp_path):
         ng.select(net, tmp_path / "originals", originals=tmp_path / "pool", **options)
 
 
+def test_training_images_of_another_size_are_refused_beside_a_fitting_val():
+    net = nn.Sequential(nn.Conv2d(1, 2, 1), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(2, 2))
+    with pytest.raises(ng.InputError, match="image size"):
+        ng.select(net, POOL, method="gini", train=TRAIN[..., :5], val=TRAIN)
+
+
 def test_doubtful_requests(net):
     with pytest.warns(ng.NeurogaugeWarning, match="has only 60"):
         assert len(ng.select(net, POOL, method="gini", budget=99).selected) == 60

@@ -67,12 +67,10 @@ class Desk:
         size = len(run.stream.strata())
         if clean is not None and (found := len(clean.stream.strata())) != size:
             raise InputError(f"{run.name} has {size} inputs, but --originals has {found}.")
-        setups = {
-            other.name: other.runner.setup for other in (self.train, self.val, clean) if other
-        }
-        for name, setup in (
-            setups | ({"the profile": self.profile.setup} if self.profile else {})
-        ).items():
+        setups = [(r.name, r.runner.setup) for r in (self.train, self.val, clean) if r is not None]
+        if self.profile is not None:
+            setups.append(("the profile", self.profile.setup))
+        for name, setup in setups:
             run.runner.setup.require_same(setup, f"The run on {run.name}", name, "Make them alike.")
         for option, other in (("--train", self.train), ("--val", self.val)):
             if other and _same_data(other, run):
