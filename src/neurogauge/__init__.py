@@ -12,6 +12,10 @@ if TYPE_CHECKING:
     from neurogauge.coverage.criterion import Context, Criterion
     from neurogauge.coverage.profiling import profile
     from neurogauge.coverage.surprises import surprise
+    from neurogauge.fuzzing.arena import Arena
+    from neurogauge.fuzzing.driver import fuzz
+    from neurogauge.fuzzing.replaying import replay
+    from neurogauge.fuzzing.strategy import Strategy
     from neurogauge.maps.ranking import rank_maps
     from neurogauge.models.loading import load_network
     from neurogauge.models.model import Model
@@ -22,8 +26,10 @@ if TYPE_CHECKING:
     from neurogauge.perturb.mutation import Draw, Mutation
     from neurogauge.pipeline.comparing import compare
     from neurogauge.results.adversarial import Adversarial
+    from neurogauge.results.cases import Case
     from neurogauge.results.comparison import Comparison
     from neurogauge.results.coverage import Coverage
+    from neurogauge.results.fuzzing import Fuzzing, Replay
     from neurogauge.results.layout import Layout
     from neurogauge.results.maps import FeatureMap, MapRanking
     from neurogauge.results.profile import Profile
@@ -37,14 +43,17 @@ if TYPE_CHECKING:
 __all__ = [
     "Activations",
     "Adversarial",
+    "Arena",
     "Attack",
     "Candidates",
+    "Case",
     "Comparison",
     "Context",
     "Coverage",
     "Criterion",
     "Draw",
     "FeatureMap",
+    "Fuzzing",
     "InputError",
     "Layout",
     "MapRanking",
@@ -54,26 +63,36 @@ __all__ = [
     "NeurogaugeWarning",
     "Profile",
     "Reference",
+    "Replay",
     "Score",
     "Selection",
     "Selector",
+    "Strategy",
     "Target",
     "activations",
     "attack",
     "combine",
     "compare",
     "cover",
+    "fuzz",
     "layers",
     "load",
     "load_network",
     "mutate",
     "profile",
     "rank_maps",
+    "replay",
     "select",
     "surprise",
 ]
 
 _MODULES = {
+    "results.cases": ("Case",),
+    "results.fuzzing": ("Fuzzing", "Replay"),
+    "fuzzing.strategy": ("Strategy",),
+    "fuzzing.arena": ("Arena",),
+    "fuzzing.replaying": ("replay",),
+    "fuzzing.driver": ("fuzz",),
     "coverage.combining": ("combine", "load"),
     "coverage.covering": ("cover",),
     "coverage.criterion": ("Context", "Criterion"),

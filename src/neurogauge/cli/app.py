@@ -10,6 +10,7 @@ from neurogauge.cli import (
     attack_command,
     coverage_commands,
     demo_command,
+    fuzzing_commands,
     map_commands,
     selection_commands,
 )
@@ -34,6 +35,8 @@ for function in (
     map_commands.maps,
     selection_commands.select,
     selection_commands.compare,
+    fuzzing_commands.fuzz,
+    fuzzing_commands.replay,
 ):
     app.command()(as_command(function))
 

@@ -30,6 +30,14 @@ def out_option(metavar: str, help: str) -> Any:
 
 DataOption = Annotated[str, option("DATA", f"The images: {DATA_FORMS}", None, "--data")]
 Seed = Annotated[int, option("N", "The same seed gives the same result.", "Data")]
+BatchSize = Annotated[int | None, option("N", "By default, chosen from the inputs' size.", "Data")]
+Mutations = Annotated[
+    str | None,
+    option("A,B", "Families, each with an optional range: rotate=2:10,shift=1:3px.", "Mutations"),
+]
+Fill = Annotated[
+    str, option("HOW", "For uncovered pixels: a grey level, border or reflect.", "Mutations")
+]
 SkipUnreadable = Annotated[
     bool, switch("--skip-unreadable", "Go on past images that cannot be read.", "Data")
 ]
@@ -104,9 +112,7 @@ class ReadingArguments(TypedDict):
 
 @dataclass(frozen=True)
 class ReadingOptions:
-    batch_size: Annotated[
-        int | None, option("N", "By default, chosen from the inputs' size.", "Data")
-    ] = None
+    batch_size: BatchSize = None
     limit: Annotated[
         int | None, option("N", "Use a seeded, stratified sample of each data set.", "Data")
     ] = None
@@ -126,15 +132,8 @@ class ReadingOptions:
 
 @dataclass(frozen=True)
 class MutationOptions:
-    mutations: Annotated[
-        str | None,
-        option(
-            "A,B", "Families, each with an optional range: rotate=2:10,shift=1:3px.", "Mutations"
-        ),
-    ] = None
+    mutations: Mutations = None
     severity: Annotated[
         float, option("S", "Scales every mutation: 0 is no change.", "Mutations")
     ] = 1.0
-    fill: Annotated[
-        str, option("HOW", "For uncovered pixels: a grey level, border or reflect.", "Mutations")
-    ] = "0"
+    fill: Fill = "0"

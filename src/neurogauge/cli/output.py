@@ -23,10 +23,11 @@ class Outcome:
     show: Callable[[Console], None]
     saved: Path | None = None
     verdicts: Sequence[Verdict] = ()
+    failed: bool = False  # For a command that is itself a gate.
 
     @property
     def passed(self) -> bool:
-        return all(verdict.passed for verdict in self.verdicts)
+        return not self.failed and all(verdict.passed for verdict in self.verdicts)
 
 
 @dataclass(frozen=True)

@@ -70,6 +70,9 @@ def reported() -> Iterator[None]:
         except InputError as error:
             _say("Error", "bold red", str(error))
             raise typer.Exit(BAD_INPUT) from None
+        except KeyboardInterrupt:
+            _say("Interrupted", "bold yellow", "Whatever was saved is whole.")
+            raise typer.Exit(CRASHED) from None
         except (Exception, SystemExit):
             traceback.print_exc()
             _say("Crashed", "bold red", "The command did not finish. The cause is above.")

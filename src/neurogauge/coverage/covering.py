@@ -80,13 +80,16 @@ def _check_request(criteria: Sequence[Criterion], profile: Profile | None, train
         raise InputError(f"--criteria is empty. The usual ones are {listing(DEFAULT_CRITERIA)}.")
     if profile is not None and train is not None:
         raise InputError("Give --train or --profile, not both.")
-    needy = [
-        criterion.name for criterion in criteria if criterion.needs_profile or criterion.learns
-    ]
-    if needy and profile is None and train is None:
+    if train is None:
+        require_statistics(criteria, profile, "Give --train or --profile")
+
+
+def require_statistics(criteria: Sequence[Criterion], profile: Profile | None, cure: str) -> None:
+    needy = [c.name for c in criteria if c.needs_profile or c.learns]
+    if needy and profile is None:
         raise InputError(
             f"The training data's statistics are needed for {listing(needy)}. "
-            "Give --train or --profile, or choose other --criteria."
+            f"{cure}, or choose other --criteria."
         )
     for criterion in criteria:
         if profile is not None and criterion.learns and criterion.learns_as not in profile.learned:

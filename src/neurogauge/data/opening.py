@@ -12,6 +12,7 @@ from torch.utils.data import DataLoader, Dataset, IterableDataset
 
 from neurogauge.data import images
 from neurogauge.data.arrays import ArraySource
+from neurogauge.data.corpora import TABLE, CorpusSource
 from neurogauge.data.csv_lists import open_csv
 from neurogauge.data.datasets import DatasetSource, IterableSource, open_loader
 from neurogauge.data.folders import ImageFiles, open_folder
@@ -19,6 +20,7 @@ from neurogauge.data.idx import is_idx, open_idx
 from neurogauge.data.numpy_files import open_npy, open_npz
 from neurogauge.data.source import Source
 from neurogauge.results.adversarial import Adversarial
+from neurogauge.results.ledger import is_corpus
 from neurogauge.runtime.errors import InputError
 from neurogauge.runtime.files import StrPath, existing_file
 from neurogauge.runtime.imports import build_object, is_reference
@@ -86,6 +88,8 @@ def _open_path(text: str) -> Source:
     if not text:
         raise InputError("The path of the data is empty. Name a file or a folder.")
     path = Path(text).expanduser()
+    if is_corpus(folder := path.parent if path.name == TABLE else path):
+        return CorpusSource(folder)
     if path.is_dir():
         return open_folder(path)
     if not path.exists() and is_reference(text):

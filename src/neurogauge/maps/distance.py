@@ -79,5 +79,5 @@ def compare(run: Run, layers: Sequence[Layer], batch: Batch, changed: Tensor) ->
     logits = run.runner.forward(torch.cat([batch.x, changed]), layers, reduce)
     distances = torch.cat(parts, 1)
     run.require_finite(distances, batch, list(map_layout(layers).slices.items()))
-    run.require_finite(logits[count:], batch, [("output", slice(None))])
+    run.require_finite(logits[count:], batch)
     return Comparison(distances, logits[:count], logits[count:])

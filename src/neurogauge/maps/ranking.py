@@ -118,6 +118,13 @@ def rank_by_fvs(
     return ranked, np.array(right, np.int64), np.array(labels, np.int64)
 
 
+def top_maps(run: Run, mutator: Mutator, picks: Indices, count: int) -> list[Map]:
+    """The most vulnerable maps by FVS, on inputs that are left out of the run's tally."""
+    ranked, _, _ = rank_by_fvs(Survey(run, map_layers(run.runner), mutator), picks)
+    run.take_tally()
+    return list(ranked)[:count]
+
+
 def _heal(
     survey: Survey, picks: Indices, ranked: Ranked, top: Sequence[Map]
 ) -> tuple[Healing, Ranked]:

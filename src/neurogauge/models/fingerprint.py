@@ -51,3 +51,8 @@ def _source(thing: type | object) -> str:
         return inspect.getsource(thing).strip()  # type: ignore[arg-type]
     except (OSError, TypeError):
         return str(getattr(thing, "__qualname__", ""))
+
+
+def hash_image(image: Tensor) -> str:
+    """Of one image's 8-bit pixels. The prefix keeps a spreadsheet from reading it as a number."""
+    return f"sha-{hash_tensors([(255 * image.float()).round().byte()])}"

@@ -51,16 +51,16 @@ def _first_convolution_channels(net: nn.Module) -> int | None:
 
 
 def _finished(model: Model, source: Source) -> list[Preparation]:
-    """An attack's images are resized, cropped and transformed already. Twice would undo it."""
+    """Images that we made are resized, cropped and transformed already. Twice would undo them."""
     if (setup := source.made_with) is None:
         return []
     transform = None if model.transform is None else describe_transform(model.transform)
     asked = model.resize, model.crop, transform
     if asked == (setup.resize, setup.crop, setup.transform) or not any(asked):
-        return [Preparation("nchw")]
+        return [Preparation("nchw", (setup.image and setup.image[0]) or None)]
     warn(
-        f"{source.name} was attacked under another --resize, --crop or --transform. "
-        "This run's are applied on top of those, which can undo the attack."
+        f"{source.name} was made under another --resize, --crop or --transform. "
+        "This run's are applied on top of those, which can undo its changes."
     )
     return []
 

@@ -1,7 +1,7 @@
 """Neuron values, batch by batch."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor, nn
@@ -35,6 +35,12 @@ class Activations:
 
     def __len__(self) -> int:
         return len(self.values)
+
+    def __getitem__(self, rows: slice) -> "Activations":
+        """Some of the inputs."""
+        columns = ("values", "logits", "labels", "index", "features")
+        cut = {n: getattr(self, n)[rows] for n in columns if getattr(self, n) is not None}
+        return replace(self, **cut, reduced={k: v[rows] for k, v in self.reduced.items()})
 
     @property
     def key(self) -> Tensor:

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from neurogauge.data.corpora import CorpusSource
 from neurogauge.data.labels import class_numbers
 from neurogauge.data.opening import Data, open_data
 from neurogauge.data.source import Indices
@@ -19,6 +20,8 @@ from neurogauge.models.runner import Runner
 from neurogauge.results.tally import Part, Tally
 from neurogauge.runtime.errors import InputError, ModelError, listing, warn
 from neurogauge.runtime.progress import progress_bar
+
+_OUTPUT = (("output", slice(None)),)
 
 
 class Run:
@@ -46,15 +49,14 @@ class Run:
         self.class_names = None if order is None else tuple(order)
         self._labelled = labels and self.runner.classes is not None
         self._numbers = self._number_classes(training)
-        self._inputs = self._with_label = self._correct = 0
-        self._lowest, self._highest = math.inf, -math.inf
+        self._restart_tally()
 
     def batches(
         self, activity: str, picks: Indices | None = None, size: int | None = None
     ) -> Iterator[Batch]:
         """The inputs, on the model's device; or only those at `picks`."""
         total = self.stream.size if picks is None else len(picks)
-        with progress_bar(activity, total, self.reading.progress) as advance:
+        with progress_bar(activity, total, self.reading.progress and bool(activity)) as advance:
             for batch in self.stream.batches(
                 self.runner.preparation, size or self.batch_size, picks
             ):
@@ -76,14 +78,14 @@ class Run:
 
     def record(self, batch: Batch, logits: Tensor) -> None:
         """Count a batch, and the predictions on it, into the tally."""
-        self.require_finite(logits, batch, [("output", slice(None))])
+        self.require_finite(logits, batch)
         self._inputs += len(batch)
         if batch.labels is not None:
             self._with_label += len(batch)
-            self._correct += int((logits.argmax(1) == batch.labels).sum())
+            self._correct += int(self.runner.task.right(logits, batch.labels).sum())
 
     def require_finite(
-        self, values: Tensor, batch: Batch, layers: Sequence[tuple[str, slice]]
+        self, values: Tensor, batch: Batch, layers: Sequence[tuple[str, slice]] = _OUTPUT
     ) -> None:
         """Name the first input, and its first layer, with NaN or infinity among `values`."""
         if math.isfinite(values.sum()) or (finite := values.isfinite().flatten(1)).all():
@@ -98,22 +100,40 @@ class Run:
 
     def tally(self) -> Tally:
         """The totals of the finished run."""
-        if not self._inputs:
-            raise InputError(f"{self.name} holds no readable inputs.")
-        if skipped := sorted(self.stream.skipped):
+        skipped = sorted(self.stream.skipped)
+        tally = self.take_tally()
+        if skipped and tally.inputs:
             named = listing(map(self.source.describe, skipped), 3)
             warn(f"Skipped {len(skipped)} unreadable of {self.name}: {named}.")
-        self._warn_near_chance()
-        return Tally(
+        return self.checked(tally)
+
+    def take_tally(self) -> Tally:
+        """The totals since this was last called."""
+        tally = Tally(
             name=self.name,
             inputs=self._inputs,
             labelled=self._with_label,
             correct=self._correct,
-            skipped=len(skipped),
+            skipped=len(self.stream.skipped),
             lowest=self._lowest,
             highest=self._highest,
-            parts=(Part(self._identity(), self.reading.shard),),
+            parts=(Part(self.identity(), self.reading.shard),),
         )
+        self._restart_tally()
+        return tally
+
+    def checked(self, tally: Tally) -> Tally:
+        """Refuse a run of no inputs, and warn of one that looks set up wrongly."""
+        if not tally.inputs:
+            raise InputError(f"{self.name} holds no readable inputs.")
+        if not isinstance(self.source, CorpusSource):  # Whose inputs are all meant to fail.
+            self._warn_near_chance(tally)
+        return tally
+
+    def _restart_tally(self) -> None:
+        self._inputs = self._with_label = self._correct = 0
+        self._lowest, self._highest = math.inf, -math.inf
+        self.stream.skipped.clear()
 
     def _usual_batch_size(self) -> int:
         """As many inputs as keep a CPU's tensors near its cache, and neuron values small."""
@@ -181,18 +201,19 @@ class Run:
             )
         self._lowest, self._highest = min(self._lowest, lowest), max(self._highest, highest)
 
-    def _warn_near_chance(self) -> None:
-        if self._with_label < 10 or self.runner.classes is None:
+    def _warn_near_chance(self, tally: Tally) -> None:
+        if tally.labelled < 10 or self.runner.classes is None:
             return
-        accuracy, chance = self._correct / self._with_label, 1 / self.runner.classes
-        if accuracy < chance + max(0.1, 2 * math.sqrt(chance * (1 - chance) / self._with_label)):
+        accuracy, chance = tally.correct / tally.labelled, 1 / self.runner.classes
+        if accuracy < chance + max(0.1, 2 * math.sqrt(chance * (1 - chance) / tally.labelled)):
             warn(
                 f"Accuracy on {self.name} is {accuracy:.1%}, where chance is {chance:.1%}. Unless "
                 "the inputs are adversarial, check the weights, the preprocessing (--mean, --std, "
                 "--resize) and the class order (--classes)."
             )
 
-    def _identity(self) -> str:
+    def identity(self) -> str:
+        """A hash of the data's size, labels, sample and first inputs."""
         known = [array for array in (self.source.labels, self.stream.sample) if array is not None]
         tensors = [self.runner.pair, *map(torch.from_numpy, known)]
         return hash_tensors(tensors, str(self.source.size))

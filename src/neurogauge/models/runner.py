@@ -17,6 +17,7 @@ from neurogauge.models.intercept import Network
 from neurogauge.models.model import Model
 from neurogauge.models.outputs import per_input
 from neurogauge.models.plan import Layer
+from neurogauge.models.tasks import Classification, Regression
 from neurogauge.results.layout import Layout
 from neurogauge.results.setup import Setup
 from neurogauge.runtime.errors import InputError, ModelError
@@ -31,6 +32,7 @@ class Runner:
         self.model, self.device = model, model.device
         self.net, self.dtype = on_device(model.net, self.device), dtype_of(model.net)
         self.network, self._where = Network(self.net), source.name
+        self.task = Classification()
         self._channels_last = False
         self.passes = 0  # Inputs that have gone forwards, in whole or in part.
         self._takes_indices = any(
@@ -62,6 +64,18 @@ class Runner:
             raise ModelError(
                 f"{job} needs a classifier, with one score for each class, but the model's "
                 f"output for one input has shape {self.plan.layers[-2].shape}."
+            )
+
+    def require_answers(self, job: str) -> None:
+        """Refuse a model whose outputs cannot be called right or wrong."""
+        if not isinstance(self.task, Regression):
+            self.require_classifier(job)
+
+    def require_images(self, job: str, where: str) -> None:
+        if not self.images:
+            raise InputError(
+                f"{job} needs images, but an input of {where} has shape "
+                f"{tuple(self.pair.shape[1:])}. profile, cover and select take any input."
             )
 
     def require_features(self) -> Layer:

@@ -34,12 +34,12 @@ _FURTHER = (
     Mutation("motion-blur", blurs.motion_blur, 2, 5, 0, "px", limits=(0, 120)),
 )
 # A flip changes the label of a digit, a letter or an arrow, so no group holds these.
-_FLIPS = (
+FLIPS = (
     Mutation("flip", geometry.flip, 1, 1, limits=(0, 1)),
     Mutation("vertical-flip", partial(geometry.flip, axis=2), 1, 1, limits=(0, 1)),
 )
 
-FAMILIES = {family.name: family for family in (*_DEEPFEATURE, *_FURTHER, *_FLIPS)}
+FAMILIES = {family.name: family for family in (*_DEEPFEATURE, *_FURTHER, *FLIPS)}
 GROUPS = {"deepfeature": _DEEPFEATURE, "all": _DEEPFEATURE + _FURTHER}
 _IN_PIXELS_OR_PER_CENT = {"shift", "occlusion"}
 _NUMBER = r"\s*(-?(?:\d+\.?\d*|\.\d+))\s*"

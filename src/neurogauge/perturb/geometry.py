@@ -1,5 +1,8 @@
 """Mutations that move pixels: each is an affine map about the image's centre."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
+
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -9,27 +12,46 @@ from neurogauge.perturb.mutation import Draw, Fill
 _PADDING = {"border": "border", "reflect": "reflection"}
 
 
-def shift(x: Tensor, draw: Draw) -> Tensor:
+def _shift(x: Tensor, draw: Draw) -> Tensor:
     right, down = draw.in_pixels((x.shape[3], x.shape[2])).unbind(1)
-    return warp(x, _affine(right, {(0, 2): -right, (1, 2): -down}), draw.fill)
+    return _affine(right, {(0, 2): -right, (1, 2): -down})
 
 
-def rotate(x: Tensor, draw: Draw) -> Tensor:
+def _rotate(x: Tensor, draw: Draw) -> Tensor:
     """Anticlockwise, for a positive angle."""
     angle = draw.amount.flatten().deg2rad()
     cos, sin = angle.cos(), angle.sin()
-    return warp(x, _affine(angle, {(0, 0): cos, (0, 1): -sin, (1, 0): sin, (1, 1): cos}), draw.fill)
+    return _affine(angle, {(0, 0): cos, (0, 1): -sin, (1, 0): sin, (1, 1): cos})
 
 
-def scale(x: Tensor, draw: Draw) -> Tensor:
+def _scale(x: Tensor, draw: Draw) -> Tensor:
     inverse = 1 / draw.amount.flatten()
-    return warp(x, _affine(inverse, {(0, 0): inverse, (1, 1): inverse}), draw.fill)
+    return _affine(inverse, {(0, 0): inverse, (1, 1): inverse})
 
 
-def shear(x: Tensor, draw: Draw) -> Tensor:
+def _shear(x: Tensor, draw: Draw) -> Tensor:
     """Rows slide sideways; the top to the right, for a positive angle."""
     slope = draw.amount.flatten().deg2rad().tan()
-    return warp(x, _affine(slope, {(0, 1): slope}), draw.fill)
+    return _affine(slope, {(0, 1): slope})
+
+
+@dataclass(frozen=True)
+class Affine:
+    """A mutation that is known by its matrices, so that several can share one resampling."""
+
+    matrices: Callable[[Tensor, Draw], Tensor]
+
+    def __call__(self, x: Tensor, draw: Draw) -> Tensor:
+        return warp(x, self.matrices(x, draw), draw.fill)
+
+
+shift, rotate, scale, shear = map(Affine, (_shift, _rotate, _scale, _shear))
+
+
+def then(first: Tensor, second: Tensor) -> Tensor:
+    """The matrices of one map followed by another."""
+    product = first[:, :, :1] * second[:, None, 0] + first[:, :, 1:2] * second[:, None, 1]
+    return product + F.pad(first[:, :, 2:], (2, 0))
 
 
 def flip(x: Tensor, draw: Draw, axis: int = 3) -> Tensor:

@@ -50,7 +50,7 @@ class Mutator:
                 rows = rows[moves]
                 drawn = replace(drawn, amount=drawn.amount[moves], key=key[moves])
                 changed = family.apply(x[rows], drawn)
-                result[rows] = _checked(changed, (len(rows), *x.shape[1:]), family).to(x.dtype)
+                result[rows] = checked(changed, (len(rows), *x.shape[1:]), family).to(x.dtype)
         return result
 
 
@@ -82,7 +82,7 @@ def mutate(
     return Mutator.of(mutations, severity, fill, seed)(x, positions)
 
 
-def _checked(changed: object, shape: tuple[int, ...], family: Mutation) -> Tensor:
+def checked(changed: object, shape: tuple[int, ...], family: Mutation) -> Tensor:
     if not isinstance(changed, Tensor) or changed.shape != shape or changed.isnan().any():
         raise InputError(
             f"The mutation {family.name} must return a tensor of its input's shape, without NaN."

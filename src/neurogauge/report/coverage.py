@@ -14,6 +14,7 @@ from neurogauge.report.elements import (
     print_facts,
     print_note,
     print_table,
+    print_verdict,
     setup_facts,
     share,
     text,
@@ -93,9 +94,8 @@ def show_verdicts(console: Console, verdicts: Sequence[Verdict]) -> None:
         value, least = spell(scale * verdict.value), spell(scale * verdict.least)
         if value == least and not verdict.passed:
             value = f"just below {value}"
-        mark = ("PASS", "bold green") if verdict.passed else ("FAIL", "bold red")
-        line = text(f" {verdict.measure} is {value}; at least {least} is required.")
-        console.print(Text.assemble(mark, line), soft_wrap=True)
+        line = f"{verdict.measure} is {value}; at least {least} is required."
+        print_verdict(console, verdict.passed, line)
 
 
 def _value(coverage: Coverage, criterion: str, value: float | None, signed: bool = False) -> str:

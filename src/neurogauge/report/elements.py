@@ -79,6 +79,11 @@ def print_note(console: Console, note: str) -> None:
     console.print(text(note, "dim"), width=min(console.width, 100))
 
 
+def print_verdict(console: Console, passed: bool, line: str) -> None:
+    mark = ("PASS", "bold green") if passed else ("FAIL", "bold red")
+    console.print(Text.assemble(mark, text(f" {line}")), soft_wrap=True)
+
+
 def print_facts(console: Console, facts: Iterable[tuple[str, str]]) -> None:
     for label, fact in facts:
         console.print(Text.assemble((f"{label:<9}", "bold"), text(fact)), soft_wrap=True)

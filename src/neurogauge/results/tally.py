@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
 
 from neurogauge.runtime.errors import InputError, listing, warn
@@ -44,6 +44,11 @@ class Tally:
             highest=max(tally.highest for tally in tallies),
             parts=tuple(part for tally in tallies for part in tally.parts),
         )
+
+    @classmethod
+    def of_pieces(cls, tallies: Sequence[Self]) -> Self:
+        """Of one run that was counted a piece at a time."""
+        return replace(cls.total(tallies), parts=tallies[0].parts)
 
     def check_parts(self) -> None:
         """Refuse shards that overlap, and warn of any that are missing."""

@@ -42,16 +42,36 @@ def check_target(path: StrPath, kind: str, is_same_kind: Callable[[Path], bool])
         raise InputError(
             f"{target} exists and is not {kind}, so it is not overwritten. Choose another name."
         )
-    if target.exists() and not target.is_file():
-        return
+    if target.is_file() or not target.exists():
+        _require_writable(target)
+
+
+def check_folder(path: StrPath, kind: str, is_same_kind: Callable[[Path], bool]) -> None:
+    """As `check_target`, for a folder that is ours alone."""
+    target = Path(path).expanduser()
+    if target.exists() and not target.is_dir():
+        raise InputError(f"{target} is a file. Give the name of a folder to write.")
+    held = [e for e in target.iterdir() if not e.name.startswith(".")] if target.exists() else []
+    if held and not is_same_kind(target):
+        raise InputError(
+            f"{target} is not empty and is not {kind}, so it is left as it is. "
+            "Choose another folder."
+        )
+    _require_writable(target / "file")
+
+
+def _require_writable(target: Path) -> None:
     folder = next(parent for parent in target.absolute().parents if parent.exists())
     if not folder.is_dir() or not os.access(folder, os.W_OK):
         raise InputError(f"Cannot write {target}: {folder} is not a writable folder.")
 
 
 @contextmanager
-def atomic(path: StrPath) -> Iterator[Path]:
-    """Yield a temporary path that takes the place of `path` once it is written in full."""
+def atomic(path: StrPath, durable: bool = True) -> Iterator[Path]:
+    """Yield a temporary path that takes the place of `path` once it is written in full.
+
+    A file that is not `durable` outlasts a kill but perhaps not a power cut, and is much quicker.
+    """
     target = Path(path).expanduser()
     if target.exists() and not target.is_file():
         yield target  # A device or a pipe must be written to, never replaced.
@@ -61,8 +81,9 @@ def atomic(path: StrPath) -> Iterator[Path]:
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         yield draft
-        with draft.open("rb+") as stream:
-            os.fsync(stream.fileno())
+        if durable:
+            with draft.open("rb+") as stream:
+                os.fsync(stream.fileno())
         draft.replace(target)
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror or error}.") from error

@@ -30,10 +30,12 @@ class Greedy(Selector):
             )
         self.criterion, self.name = criterion, name
         self.needs = ("profile",) if criterion.needs_profile else ()
-        self.reductions = criterion.reductions
+        self.reductions, self.reads_features = criterion.reductions, criterion.needs_features
 
     def prepare(self, reference: Reference) -> None:
         runner, self.criterion = reference.runner, copy.copy(self.criterion)
+        if self.reads_features:
+            runner.require_features()
         self.shortlist, size = reference.budget, min(reference.pool_size, BLOCK + reference.budget)
         require_memory(
             12 * size * runner.layout.neurons,

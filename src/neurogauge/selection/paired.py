@@ -4,9 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from neurogauge.maps.distance import map_layers, mean_square
-from neurogauge.maps.ranking import rank_by_fvs
-from neurogauge.maps.survey import Survey
+from neurogauge.maps.distance import mean_square
+from neurogauge.maps.ranking import top_maps
 from neurogauge.models.plan import Layer
 from neurogauge.models.run import Run
 from neurogauge.perturb.attacks.base import margin
@@ -43,9 +42,9 @@ class DeepFeature(Selector):
 
 
 def _top_maps(reference: Reference, run: Run) -> list[tuple[str, int]]:
-    survey = Survey(run, map_layers(run.runner), reference.mutator("deepfeature"))
-    ranked, _, _ = rank_by_fvs(survey, np.sort(reference.shuffled(run)[:_RANKING_INPUTS]))
-    return [(layer.name, channel) for layer, channel in list(ranked)[:_TOP_MAPS]]
+    picks = np.sort(reference.shuffled(run)[:_RANKING_INPUTS])
+    maps = top_maps(run, reference.mutator("deepfeature"), picks, _TOP_MAPS)
+    return [(layer.name, channel) for layer, channel in maps]
 
 
 class Flip(Selector):

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -40,7 +40,7 @@ class Selector(ABC):
     # Any of "train", "profile", "originals" and "images". What is missing is reported by name.
     needs: tuple[str, ...] = ()
     reductions: tuple[Reduction, ...] = ()
-    reads_features: ClassVar[bool] = False  # `activations.features`, where the model has them.
+    reads_features: bool = False  # `activations.features`, where the model has them.
     notes: tuple[str, ...] = ()  # What the reader of a result should know.
 
     def prepare(self, reference: Reference) -> None:  # noqa: B027

@@ -91,7 +91,7 @@ def _attack_batch(
             chosen.perturb(Target(run.runner.forward, given, clean, labels, key)), x, chosen
         )
     logits = run.runner.forward(moved)
-    run.require_finite(logits, batch, [("output", slice(None))])
+    run.require_finite(logits, batch)
     change = (moved - x).flatten(1)
     found = {
         "index": batch.index,

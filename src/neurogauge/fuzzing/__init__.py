@@ -1,0 +1,1 @@
+"""Which small changes break the model: search, shrink, save and replay."""

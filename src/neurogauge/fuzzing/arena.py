@@ -1,0 +1,169 @@
+"""Where a strategy meets the model. The arena keeps the budget, and alone decides what fails."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from neurogauge.data.stream import Batch
+from neurogauge.fuzzing.space import Space
+from neurogauge.models.run import Run
+from neurogauge.perturb.attacks.base import gradient
+from neurogauge.runtime.errors import InputError
+
+# From (part, scores, signal) to a number for each point, where `part` is a slice of the points.
+Objective = Callable[[slice, Tensor, Tensor | None], Tensor]
+# Runs the model on (seed rows, images), and gives its outputs and a signal of its own.
+Probe = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
+
+
+class Spent(BaseException):
+    """Ends a search. It is no Exception, so that a strategy's own handlers let it through."""
+
+
+class Trial(NamedTuple):
+    points: Tensor  # As they were tried: inside the space.
+    scores: Tensor  # (points, outcomes): for a classifier, the logits.
+    signal: Tensor | None  # The probe's.
+    gradient: Tensor | None  # Of the objective, for each image's pixels.
+
+
+@dataclass(frozen=True)
+class Failure:
+    row: int
+    outcome: int
+    point: Tensor
+    image: Tensor
+    output: Tensor
+
+
+def leads(scores: Tensor) -> Tensor:
+    """How far each outcome is ahead of the best other. Only the winner's lead is positive."""
+    top, winner = scores.topk(2, dim=-1)
+    return (scores - top[..., :1]).scatter(-1, winner[..., :1], top[..., :1] - top[..., 1:])
+
+
+class Arena:
+    """One cohort of seeds. They are known by their rows, from 0 to `len(arena) - 1`.
+
+    Attributes:
+        seeds: The images, their labels and their positions in the data.
+        clean: The seeds' own scores, (seeds, outcomes).
+        wanted: Each seed's right outcome.
+        open: (seeds, outcomes), true for each failure that is yet to be found.
+        low: The least of each coordinate, in the shape of a point. The most is 1.
+    """
+
+    def __init__(self, run: Run, space: Space, seeds: Batch, outputs: Tensor, key: int) -> None:
+        assert seeds.labels is not None
+        self.run, self.space, self.seeds, self.labels = run, space, seeds, seeds.labels
+        self.task, self.device = run.runner.task, seeds.x.device
+        self.clean, self.wanted = (
+            self.task.scores(outputs, self.labels),
+            self.task.wanted(self.labels),
+        )
+        self.open = torch.ones_like(self.clean, dtype=torch.bool).scatter(
+            1, self.wanted[:, None], 0
+        )
+        self.low = space.low(seeds.x.shape[1:]).to(self.device)
+        self.rows = torch.arange(len(seeds), device=self.device)
+        self.passes, self.model_seconds = 0, 0.0
+        self.budget: float = torch.inf
+        self.failures: list[Failure] = []
+        self.after_batch: Callable[[], None] = lambda: None
+        self._generator = torch.Generator(self.device).manual_seed(key % 2**63)
+        # A failure must not hang on rounding, or another batch size would undo it.
+        self._clearance = max(1e-4, 4 * torch.finfo(run.runner.dtype).eps)
+
+    def __len__(self) -> int:
+        return len(self.seeds)
+
+    def uniform(self, *shape: int) -> Tensor:
+        """Seeded numbers in [0, 1)."""
+        return torch.rand(shape, generator=self._generator, device=self.device)
+
+    def random_points(self, count: int) -> Tensor:
+        return self.low + (1 - self.low) * self.uniform(count, *self.low.shape)
+
+    def attempt(
+        self,
+        rows: Tensor,
+        points: Tensor,
+        objective: Objective | None = None,
+        probe: Probe | None = None,
+    ) -> Trial:
+        """Try a point around each of `rows`, and record whatever fails.
+
+        Each costs one pass, or two with the gradient of an `objective`. When the passes or the
+        time run out, or nothing is left to find, the search ends here.
+        """
+        if not len(rows) or points.shape != (len(rows), *self.low.shape) or points.isnan().any():
+            raise InputError(
+                f"A strategy must attempt one point of shape {tuple(self.low.shape)} for each of "
+                f"its rows, without NaN. It gave {tuple(points.shape)} for {len(rows)} rows."
+            )
+        points = points.detach().to(self.low).clamp(max=1).maximum(self.low)
+        most_each = 1 + (objective is not None) + (probe is not None)
+        pieces, start = [], 0
+        while start < len(rows):
+            size = min(self.run.batch_size, (self.budget - self.passes) / most_each)
+            if size < 1 or not self.open.any():
+                raise Spent
+            part = slice(start, start := start + int(size))
+            images, outputs, *found = self.evaluate(rows, points, part, objective, probe)
+            self._record(rows[part], points[part], images, outputs, recheck=probe is not None)
+            pieces.append(found)
+            self.after_batch()
+        scores, signal, slope = (
+            None if column[0] is None else torch.cat(column) for column in zip(*pieces, strict=True)
+        )
+        assert scores is not None
+        return Trial(points, scores, signal, slope)
+
+    def evaluate(
+        self,
+        rows: Tensor,
+        points: Tensor,
+        part: slice,
+        objective: Objective | None = None,
+        probe: Probe | None = None,
+    ) -> tuple[Tensor, Tensor, Tensor, Tensor | None, Tensor | None]:
+        """One batch: its images, outputs, scores, signal and gradient. Nothing is recorded."""
+        rows, seeds = rows[part], self.seeds
+        images = self.space.render(seeds.x[rows], seeds.index[rows], points[part])
+        started = time.perf_counter()
+        x = images.clone().requires_grad_(objective is not None)
+        outputs, signal = (self.run.runner.forward(x), None) if probe is None else probe(rows, x)
+        scores = self.task.scores(outputs, self.labels[rows])
+        self.run.require_finite(scores.detach(), Batch(images, None, seeds.index[rows]))
+        slope = None if objective is None else gradient(objective(part, scores, signal), x)
+        self.model_seconds += time.perf_counter() - started
+        self.passes += len(rows) * (1 + (objective is not None))
+        signal = None if signal is None else signal.detach()
+        return images, outputs.detach(), scores.detach(), signal, slope
+
+    def clear_outcomes(self, rows: Tensor, outputs: Tensor) -> Tensor:
+        """Each input's outcome, or the right one where rounding could decide between two."""
+        lead, outcome = leads(self.task.scores(outputs, self.labels[rows])).max(1)
+        return outcome.where(lead > self._clearance * outputs.abs().amax(1), self.wanted[rows])
+
+    def _record(
+        self, rows: Tensor, points: Tensor, images: Tensor, outputs: Tensor, recheck: bool
+    ) -> None:
+        outcomes = self.clear_outcomes(rows, outputs)
+        claims = self.open[rows, outcomes].nonzero().flatten().tolist()
+        firsts = {(int(rows[n]), int(outcomes[n])): n for n in reversed(claims)}
+        new = sorted(firsts.values())
+        if new and recheck:  # A probe runs the model its own way, so its word is not taken.
+            started, outputs = time.perf_counter(), outputs.clone()
+            outputs[new] = self.run.runner.forward(images[new])
+            self.model_seconds += time.perf_counter() - started
+            outcomes, self.passes = self.clear_outcomes(rows, outputs), self.passes + len(new)
+        for n in new:
+            if self.open[row := int(rows[n]), outcome := int(outcomes[n])]:
+                self.open[row, outcome] = False
+                found = (tensor[n].clone() for tensor in (points, images, outputs))
+                self.failures.append(Failure(row, outcome, *found))

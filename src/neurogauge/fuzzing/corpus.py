@@ -1,0 +1,117 @@
+"""Write a corpus so that it is whole at every moment.
+
+An image is written first, then the table that names it, then the ledger. A shrunk image gets a
+name of its own, and the one that it replaces is removed last.
+"""
+
+import os
+import re
+import time
+from dataclasses import replace
+from pathlib import Path
+
+from torch import Tensor
+
+from neurogauge.data.corpora import TABLE, read_cases
+from neurogauge.data.images import to_image
+from neurogauge.results.cases import COLUMNS, Case
+from neurogauge.results.ledger import Ledger, is_corpus
+from neurogauge.runtime.errors import InputError
+from neurogauge.runtime.files import atomic, check_folder
+from neurogauge.runtime.tables import write_table
+
+_OUR_IMAGE = re.compile(r"\d{6,}-\d+(-shrunk)?\.png")
+_OUR_DRAFT = re.compile(r"\..+\.[0-9a-f]{8}\.tmp")
+
+
+def check_corpus(folder: Path) -> None:
+    check_folder(folder, "a fuzzing corpus", is_corpus)
+
+
+def image_name(seed: int, outcome: int, shrunk: bool) -> str:
+    return f"{seed:06}-{outcome}{'-shrunk' * shrunk}.png"
+
+
+class Corpus:
+    def __init__(self, folder: Path, ledger: Ledger) -> None:
+        """Begin the corpus that `ledger` describes, or go on with it."""
+        check_corpus(folder)
+        self.folder, self.ledger = folder, ledger
+        self.cases: dict[tuple[int, int], Case] = {}
+        self._replaced: list[str] = []
+        self._due = 0.0
+        if is_corpus(folder):
+            self.ledger = Ledger.load(folder)
+            self._require_same(ledger)
+            if self.ledger.listed or (folder / TABLE).exists():
+                self.cases = {case.key: case for case in read_cases(folder, ledger.regression)}
+            self._sweep()
+        else:
+            ledger.save(folder)
+        self.flush()
+
+    @property
+    def deleted(self) -> int:
+        return len(self.ledger.listed - self.cases.keys())
+
+    def wants(self, key: tuple[int, int], shrunk: bool) -> bool:
+        """Whether a failure is new, or smaller than the one that is saved."""
+        if key in self.cases:
+            return shrunk and not self.cases[key].shrunk
+        return key not in self.ledger.listed
+
+    def add(self, case: Case, image: Tensor) -> None:
+        if not self.wants(case.key, case.shrunk):
+            return
+        with atomic(self.folder / case.path, durable=False) as draft:
+            to_image(image).save(draft, "PNG", compress_level=3)
+        if earlier := self.cases.get(case.key):
+            case = replace(case, label=earlier.label, notes=earlier.notes)
+            self._replaced.append(earlier.path)
+        self.cases[case.key] = case
+
+    def flush_if_due(self) -> None:
+        if time.monotonic() > self._due:
+            self.flush()
+
+    def flush(self) -> None:
+        started = time.monotonic()
+        cases = [self.cases[key] for key in sorted(self.cases)]
+        added = list(dict.fromkeys(name for case in cases for name in case.notes))
+        rows = (
+            [*map(_cell, case.to_dict().values()), *(case.notes.get(name, "") for name in added)]
+            for case in cases
+        )
+        write_table(self.folder / TABLE, [*COLUMNS, *added], rows)
+        self.ledger.listed |= self.cases.keys()
+        self.ledger.save(self.folder)
+        for name in filter(_OUR_IMAGE.fullmatch, self._replaced):
+            (self.folder / name).unlink(missing_ok=True)
+        self._replaced = []
+        # The table is written whole, so a long one is written less often.
+        self._due = time.monotonic() + max(0.5, 30 * (time.monotonic() - started))
+
+    def _require_same(self, asked: Ledger) -> None:
+        cure = "Give the same options to go on with it, or another folder for a new search."
+        asked.setup.require_same(
+            self.ledger.setup, "This run", f"the corpus in {self.folder}", cure
+        )
+        ours, theirs = asked.settings, self.ledger.settings
+        if differing := [key for key in ours | theirs if ours.get(key) != theirs.get(key)]:
+            lines = "".join(f"\n  {k}: {ours.get(k)} against {theirs.get(k)}" for k in differing)
+            raise InputError(f"This run does not match the corpus in {self.folder}:{lines}\n{cure}")
+
+    def _sweep(self) -> None:
+        """Remove what a kill left half done. The image of a deleted row is left to its user."""
+        named = {case.path for case in self.cases.values()}
+        deleted = self.ledger.listed - self.cases.keys()
+        named |= {image_name(*key, shrunk) for key in deleted for shrunk in (False, True)}
+        for name in os.listdir(self.folder):  # noqa: PTH208
+            if name not in named and (_OUR_IMAGE.fullmatch(name) or _OUR_DRAFT.fullmatch(name)):
+                (self.folder / name).unlink()
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, list):
+        return value[0] if len(value) == 1 else " ".join(map(str, value))
+    return int(value) if isinstance(value, bool) else value

@@ -1,0 +1,142 @@
+"""Fuzz a data set, cohort by cohort, into a corpus."""
+
+import math
+import tempfile
+from pathlib import Path
+
+import torch
+from torch import nn
+
+from neurogauge.coverage.table import Criteria
+from neurogauge.data.opening import Data
+from neurogauge.data.source import Indices
+from neurogauge.data.stream import Reading
+from neurogauge.fuzzing.cohorts import Search, split_cohorts
+from neurogauge.fuzzing.corpus import Corpus, check_corpus
+from neurogauge.fuzzing.strategy import Strategy
+from neurogauge.fuzzing.table import USUAL_PASSES, make_space, make_strategy
+from neurogauge.models.model import Model
+from neurogauge.models.run import Run
+from neurogauge.models.tasks import Regression
+from neurogauge.perturb.attacks.table import Amount
+from neurogauge.perturb.families import Mutations
+from neurogauge.perturb.mutation import Fill
+from neurogauge.perturb.pixels import require_pixels
+from neurogauge.results.fuzzing import Fuzzing
+from neurogauge.results.ledger import Ledger
+from neurogauge.results.profile import Profile
+from neurogauge.results.tally import Tally
+from neurogauge.runtime.durations import Duration, parse_duration
+from neurogauge.runtime.errors import InputError, require_at_least
+from neurogauge.runtime.files import StrPath
+from neurogauge.runtime.progress import progress_bar
+
+
+@torch.inference_mode(False)  # Which also turns gradients on, whatever the caller's mode.
+def fuzz(
+    model: Model | nn.Module,
+    data: Data,
+    *,
+    out: StrPath | None = None,
+    space: str = "natural",
+    strategy: str | Strategy = "auto",
+    passes: int | None = None,
+    time: Duration | None = None,
+    shrink: bool = True,
+    mutations: Mutations = "deepfeature",
+    severity: float | None = None,
+    fill: Fill = 0.0,
+    eps: Amount | None = None,
+    criteria: Criteria = (),
+    profile: Profile | StrPath | None = None,
+    batch_size: int | None = None,
+    limit: int | None = None,
+    seed: int = 0,
+    skip_unreadable: bool = False,
+    progress: bool = False,
+) -> Fuzzing:
+    """Search for small changes that make right predictions wrong, and save them in `out`.
+
+    `passes` is the budget for each seed on average: 64 in the `natural` space and 200 in `linf`.
+    `time` limits the search, in seconds. Calling again with the same `out` goes on from where
+    the search stopped. Without `out`, the corpus lasts as long as the result does.
+    """
+    require_at_least(1, passes, "--passes")
+    seconds = math.inf if time is None else parse_duration(time)
+    searched = make_space(space, mutations, severity, fill, eps, seed)
+    chosen = make_strategy(strategy, searched, criteria, profile)
+    keeper = tempfile.TemporaryDirectory(prefix="neurogauge-") if out is None else None
+    folder = Path(keeper.name if keeper else out or "").expanduser()
+    check_corpus(folder)
+    run = Run(model, data, Reading(batch_size, limit, seed, skip_unreadable, progress))
+    _require_fuzzable(run)
+    cohorts = split_cohorts(run)
+    settings = {**searched.settings(), "strategy": chosen.name, "seed": seed}
+    identity = {"data": run.identity(), "cohorts": len(cohorts)}
+    before = run.runner.passes
+    chosen.prepare(run)
+    guide_passes = run.runner.passes - before
+    regression = isinstance(run.runner.task, Regression)
+    corpus = Corpus(
+        folder, Ledger(run.runner.setup, settings | identity, run.class_names, regression)
+    )
+
+    search = Search(run, searched, chosen, passes or USUAL_PASSES[space], shrink, corpus, seconds)
+    try:
+        _search(search, corpus, cohorts)
+    finally:
+        corpus.flush()
+    efforts = [corpus.ledger.efforts[number] for number in sorted(corpus.ledger.efforts)]
+    tally = run.checked(Tally.of_pieces([effort.tally for effort in efforts]))
+    if not any(effort.seeds for effort in efforts):
+        raise InputError(
+            f"The model gets no input of {run.name} right, so there is nothing to fuzz. "
+            "Check the weights, the preprocessing and the class order."
+        )
+    return Fuzzing(
+        setup=run.runner.setup,
+        tally=tally,
+        folder=folder,
+        settings=settings | {"passes_each": search.passes},
+        classes=run.class_names,
+        cases=tuple(corpus.cases[key] for key in sorted(corpus.cases)),
+        seeds=sum(effort.seeds for effort in efforts),
+        passes=sum(effort.passes for effort in efforts),
+        shrink_passes=sum(effort.shrink_passes for effort in efforts),
+        setup_passes=tally.inputs + guide_passes,
+        complete=len(efforts) == len(cohorts)
+        and min(e.allowance for e in efforts) >= search.passes,
+        deleted=corpus.deleted,
+        seconds=search.seconds,
+        model_seconds=search.model_seconds,
+        notes=chosen.notes,
+        keeper=keeper,
+    )
+
+
+def _require_fuzzable(run: Run) -> None:
+    run.runner.require_images("Fuzzing", run.name)
+    require_pixels(run.runner.pair, run.name)
+    run.runner.require_answers("Fuzzing")
+    if (channels := run.runner.pair.shape[1]) not in (1, 3, 4):
+        raise InputError(f"Failures are saved as PNG, which cannot hold {channels} channels.")
+
+
+def _search(search: Search, corpus: Corpus, cohorts: list[Indices]) -> None:
+    efforts = corpus.ledger.efforts
+
+    def is_done(number: int) -> bool:
+        effort = efforts.get(number)
+        return bool(
+            effort and effort.allowance >= search.passes and effort.shrunk >= search.shrinks
+        )
+
+    # Those that the clock cut short come again only after those that it never reached.
+    waiting = sorted((n for n in range(len(cohorts)) if not is_done(n)), key=lambda n: n in efforts)
+    total = search.passes * sum(len(cohorts[number]) for number in waiting)
+    with progress_bar("Fuzzing", total, search.run.reading.progress) as advance:
+        for turn, number in enumerate(waiting):
+            efforts[number] = search.of_cohort(cohorts[number], 1 / (len(waiting) - turn), advance)
+            corpus.flush()
+            if search.left <= 0:
+                break

@@ -1,0 +1,98 @@
+"""The natural space: several mutations at once, each anywhere from no change to its far end."""
+
+from functools import reduce
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from neurogauge.data.keyed import keys
+from neurogauge.fuzzing.space import Space
+from neurogauge.perturb import geometry
+from neurogauge.perturb.families import FAMILIES, FLIPS
+from neurogauge.perturb.mutating import Mutator, checked
+from neurogauge.perturb.mutation import Draw, Mutation
+from neurogauge.runtime.errors import InputError
+
+STEPS = 1000  # Coordinates are whole thousandths, so that a case's text holds them exactly.
+_ORDER = ("scale", "shear", "rotate", "shift", "contrast", "brightness", "blur")
+
+
+class Natural(Space):
+    """A point has a coordinate for each parameter: 1 and −1 are the ends of its range."""
+
+    name = "natural"
+
+    def __init__(self, mutator: Mutator) -> None:
+        self.mutator = mutator
+        order = {name: n for n, name in enumerate(dict.fromkeys([*_ORDER, *FAMILIES]))}
+        families = sorted(mutator.families, key=lambda family: order.get(family.name, len(order)))
+        self.columns: dict[Mutation, slice] = {}
+        rows: list[tuple[float, float, float]] = []
+        for family in families:
+            if family.name in (flip.name for flip in FLIPS):
+                raise InputError(f"{family.name} has no small amounts to search. Leave it out.")
+            if any(reach := _reach(family, mutator.severity)):
+                self.columns[family] = slice(len(rows), len(rows) + family.parameters)
+                rows += [(family.identity, *reach)] * family.parameters
+        if not rows:
+            raise InputError("The mutations change nothing, so nothing can fail. Raise --severity.")
+        self._identity, self._down, self._up = torch.tensor(rows, dtype=torch.float64).T
+
+    def low(self, image: torch.Size) -> Tensor:
+        return -(self._down != 0).float()
+
+    def amounts(self, points: Tensor) -> Tensor:
+        points = (STEPS * points.cpu().double()).round() / STEPS
+        return self._identity + points.abs() * torch.where(points < 0, self._down, self._up)
+
+    def render(self, seeds: Tensor, index: Tensor, points: Tensor) -> Tensor:
+        amounts, x, fill = self.amounts(points).to(seeds), seeds, self.mutator.fill
+        draws = {}
+        for family, part in self.columns.items():
+            # Noise is drawn once for each seed, and the point says how much of it is added.
+            key = index if family.name in _ORDER else keys(self.mutator.seed, family.name, index)
+            draws[family] = Draw(amounts[:, part, None, None], family.unit, fill, key)
+        maps = [
+            f.apply.matrices(x, draws.pop(f))
+            for f in list(draws)
+            if isinstance(f.apply, geometry.Affine)
+        ]
+        if maps:
+            x = geometry.warp(x, reduce(geometry.then, maps), fill).clamp(0, 1)
+        for family, draw in draws.items():
+            moves = (draw.amount != family.identity).any(1, keepdim=True)
+            x = torch.where(moves, checked(family.apply(x, draw), x.shape, family).to(x), x)
+        return (255 * x).round() / 255
+
+    def describe(self, seed: Tensor, point: Tensor, image: Tensor) -> tuple[str, float]:
+        amounts, parts = self.amounts(point).tolist(), []
+        for family, part in self.columns.items():
+            for axis, amount in enumerate(amounts[part]):
+                suffix = "xy"[axis] if family.parameters == 2 else axis
+                name = family.name + f".{suffix}" * (family.parameters > 1)
+                if amount != family.identity:
+                    parts.append(f"{'_'.join(name.split())}={amount:.7g}{family.unit}")
+        return " ".join(parts) or "rounding", round(float(point.abs().sum()), 3)
+
+    def settings(self) -> dict[str, Any]:
+        return {
+            "space": self.name,
+            "mutations": list(map(str, self.columns)),
+            "severity": self.mutator.severity,
+            "fill": self.mutator.fill,
+        }
+
+
+def _reach(family: Mutation, severity: float) -> tuple[float, float]:
+    """How far the amount is from the identity at −1 and at 1. A one-sided family has only 1."""
+    least, most = family.limits
+    low, high = (
+        min(max(family.identity + severity * (end - family.identity), least), most)
+        - family.identity
+        for end in (family.low, family.high)
+    )
+    far = max(low, high, key=abs)
+    if family.signed:
+        return -far, far
+    return (low, high) if low < 0 < high else (0, far)

@@ -1,0 +1,59 @@
+"""A quadratic model of each seed's scores over the natural space, fitted as points are tried."""
+
+import torch
+from torch import Tensor
+
+from neurogauge.data.keyed import mix
+
+_NOISE = 0.1  # The variance that a quadratic cannot explain, beside a slope's of 1.
+_CURVATURE = 0.3  # How large a second-order term is expected to be, likewise.
+_SLOTS = 4096
+
+
+class Surrogate:
+    """Bayesian linear regression, one for each seed, from a point to its change in scores."""
+
+    def __init__(self, clean: Tensor, coordinates: int) -> None:
+        self.clean, (seeds, outcomes) = clean, clean.shape
+        self.pairs = torch.triu_indices(coordinates, coordinates, device=clean.device)
+        width = 1 + coordinates + self.pairs.shape[1]
+        self.precision = torch.eye(width, device=clean.device).repeat(seeds, 1, 1) * _NOISE
+        self.moments = clean.new_zeros(seeds, width, outcomes)
+        self.squares, self.count = clean.new_zeros(seeds), clean.new_zeros(seeds)
+        self.seen = clean.new_zeros(seeds, _SLOTS, dtype=torch.long)
+        self.salt = mix(torch.arange(coordinates, device=clean.device))
+
+    @property
+    def spread(self) -> Tensor:
+        """How far each seed's scores typically move."""
+        return (self.squares / self.count).sqrt() + 1e-12
+
+    def update(self, rows: Tensor, points: Tensor, scores: Tensor) -> None:
+        features, change = self._features(points), scores - self.clean[rows]
+        self.precision.index_add_(0, rows, features[:, :, None] * features[:, None])
+        self.moments.index_add_(0, rows, features[:, :, None] * change[:, None])
+        self.squares.index_add_(0, rows, change.var(1))
+        self.count.index_add_(0, rows, torch.ones_like(change[:, 0]))
+        hashes = self._hashes(points)
+        self.seen[rows, hashes % _SLOTS] = hashes
+
+    def predict(self, rows: Tensor, points: Tensor) -> tuple[Tensor, Tensor]:
+        """The scores at (rows, candidates, coordinates), and their standard deviation."""
+        features = self._features(points)
+        factor = torch.linalg.cholesky_ex(self.precision[rows]).L
+        weights = torch.cholesky_solve(features.mT, factor).mT
+        variance = _NOISE * (weights * features).sum(2).clamp(min=0) / points.shape[2]
+        scores = self.clean[rows, None] + weights @ self.moments[rows]
+        return scores, variance.sqrt() * self.spread[rows, None]
+
+    def has_seen(self, rows: Tensor, points: Tensor) -> Tensor:
+        hashes = self._hashes(points)
+        return self.seen[rows[:, None], hashes % _SLOTS] == hashes
+
+    def _features(self, points: Tensor) -> Tensor:
+        products = _CURVATURE * points[..., self.pairs[0]] * points[..., self.pairs[1]]
+        return torch.cat([torch.ones_like(points[..., :1]), points, products], -1)
+
+    def _hashes(self, points: Tensor) -> Tensor:
+        """Points within an eighth of each other count as one."""
+        return mix(((8 * points).round().long() * self.salt).sum(-1))
