@@ -1,5 +1,6 @@
 """What the benchmarks share: the real data, and timing by ratios within one run."""
 
+import json
 import os
 import re
 import statistics
@@ -14,6 +15,7 @@ import torch
 import neurogauge as ng
 from neurogauge.data.stream import Reading
 from neurogauge.models.run import Run
+from neurogauge.runtime.files import atomic
 
 ROOT = Path(__file__).parent.parent
 DATA = (ROOT / os.environ.get("NEUROGAUGE_DATA", "../shared/data")).resolve()
@@ -47,6 +49,24 @@ def tensors(net, data, limit=None, seed=0):
     """A stratified sample in memory, as (x, y)."""
     batches = list(Run(net, data, Reading(limit=limit, seed=seed)).batches(""))
     return torch.cat([b.x for b in batches]), torch.cat([b.labels for b in batches])
+
+
+class Journal:
+    """Remembers each finished job's result, so that a long benchmark can be resumed."""
+
+    def __init__(self, name):
+        self.file = CACHE / f"{name}.json"
+
+    def read(self):
+        return json.loads(self.file.read_text()) if self.file.exists() else {}
+
+    def __call__(self, job, *arguments):
+        key = " ".join(map(str, arguments))
+        if key not in self.read():
+            result = job(*arguments)
+            with atomic(self.file) as draft:
+                draft.write_text(json.dumps(self.read() | {key: result}, indent=1))
+        return self.read()[key]
 
 
 def timed(job):

@@ -74,3 +74,12 @@ def write_idx(path, array):
     content = struct.pack(f">HBB{array.ndim}I", 0, 8, array.ndim, *array.shape) + array.tobytes()
     path.write_bytes(gzip.compress(content) if path.suffix == ".gz" else content)
     return path
+
+
+def digits(path, count):
+    """The first images of a gzipped MNIST file, as (N, 1, 28, 28) in [0, 1], and their labels."""
+    labels = path.with_name(path.name.replace("images-idx3", "labels-idx1"))
+    with gzip.open(path) as images, gzip.open(labels) as classes:
+        x = np.frombuffer(images.read(16 + 784 * count), np.uint8, offset=16)
+        y = np.frombuffer(classes.read(8 + count), np.uint8, offset=8)
+    return torch.tensor(x).view(-1, 1, 28, 28) / 255, torch.tensor(y).long()

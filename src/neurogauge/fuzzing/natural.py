@@ -37,7 +37,7 @@ class Natural(Space):
                 rows += [(family.identity, *reach)] * family.parameters
         if not rows:
             raise InputError("The mutations change nothing, so nothing can fail. Raise --severity.")
-        self._identity, self._down, self._up = torch.tensor(rows, dtype=torch.float64).T
+        self._identity, self._down, self._up = torch.tensor(rows, dtype=torch.float64).unbind(1)
 
     def low(self, image: torch.Size) -> Tensor:
         return -(self._down != 0).float()

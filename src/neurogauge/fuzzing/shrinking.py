@@ -72,7 +72,10 @@ def _smaller_points(point: Point, families: list[slice]) -> Shrinker:
             kept[part] = [STEPS * ((v > 0) - (v < 0)) if far else v for v in point[part]]
         return kept
 
-    used = sorted((f for f in families if any(point[f])), key=lambda f: max(map(abs, point[f])))
+    def extent(family: slice) -> int:
+        return max(map(abs, point[family]))
+
+    used = sorted(filter(extent, families), key=extent)
     spent = 0
     for family in reversed(used) if len(used) > 1 else ():
         for trial in dict.fromkeys(tuple(keeping([family], far)) for far in (True, False)):

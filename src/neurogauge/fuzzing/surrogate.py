@@ -15,8 +15,10 @@ class Surrogate:
 
     def __init__(self, clean: Tensor, coordinates: int) -> None:
         self.clean, (seeds, outcomes) = clean, clean.shape
-        self.pairs = torch.triu_indices(coordinates, coordinates, device=clean.device)
-        width = 1 + coordinates + self.pairs.shape[1]
+        pairs = torch.triu_indices(coordinates, coordinates, device=clean.device)
+        # Matrices that pick each pair's two coordinates, far quicker than indexing does.
+        self.first, self.second = torch.eye(coordinates, device=clean.device)[pairs].mT
+        width = 1 + coordinates + pairs.shape[1]
         self.precision = torch.eye(width, device=clean.device).repeat(seeds, 1, 1) * _NOISE
         self.moments = clean.new_zeros(seeds, width, outcomes)
         self.squares, self.count = clean.new_zeros(seeds), clean.new_zeros(seeds)
@@ -37,21 +39,24 @@ class Surrogate:
         hashes = self._hashes(points)
         self.seen[rows, hashes % _SLOTS] = hashes
 
-    def predict(self, rows: Tensor, points: Tensor) -> tuple[Tensor, Tensor]:
-        """The scores at (rows, candidates, coordinates), and their standard deviation."""
+    def predict(self, rows: Tensor, points: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        """Each target's lead at (rows, candidates, coordinates), and its standard deviation."""
         features = self._features(points)
-        factor = torch.linalg.cholesky_ex(self.precision[rows]).L
-        weights = torch.cholesky_solve(features.mT, factor).mT
+        # Each seed has one small system, and many pairs may share it.
+        seeds, which = rows.unique(return_inverse=True)
+        weights = features @ torch.linalg.inv_ex(self.precision[seeds]).inverse[which]
         variance = _NOISE * (weights * features).sum(2).clamp(min=0) / points.shape[2]
         scores = self.clean[rows, None] + weights @ self.moments[rows]
-        return scores, variance.sqrt() * self.spread[rows, None]
+        own = targets[:, None, None].expand(-1, points.shape[1], 1)
+        lead = scores.gather(2, own)[..., 0] - scores.scatter(2, own, -torch.inf).amax(2)
+        return lead, variance.sqrt() * self.spread[rows, None]
 
     def has_seen(self, rows: Tensor, points: Tensor) -> Tensor:
         hashes = self._hashes(points)
         return self.seen[rows[:, None], hashes % _SLOTS] == hashes
 
     def _features(self, points: Tensor) -> Tensor:
-        products = _CURVATURE * points[..., self.pairs[0]] * points[..., self.pairs[1]]
+        products = _CURVATURE * (points @ self.first) * (points @ self.second)
         return torch.cat([torch.ones_like(points[..., :1]), points, products], -1)
 
     def _hashes(self, points: Tensor) -> Tensor:

@@ -57,9 +57,12 @@ class _Observer(Interceptor):
 def observe(plan: Plan, x: Tensor, layers: Sequence[Layer], callback: Callback) -> Tensor:
     """Run the model, call back for each of `layers`, and return its logits in float32."""
     observer = _Observer(plan, layers, callback, len(x), stop=False)
-    returned = observer.run(x)
-    if observer.step < len(plan.steps):
-        raise different_paths(plan.steps[observer.step], None)
+    if layers or plan.output.softmax is not None:
+        returned = observer.run(x)
+        if observer.step < len(plan.steps):
+            raise different_paths(plan.steps[observer.step], None)
+    else:
+        returned = plan.network.net(x)
     logits = plan.output.logits(returned) if observer.logits is None else observer.logits
     output = plan.layers[-2]
     logits = output.grid(logits.reshape(len(x), -1) if len(output.single) == 2 else logits, len(x))

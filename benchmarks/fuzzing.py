@@ -1,0 +1,75 @@
+"""Every fuzzing strategy, at equal passes and at equal time.
+
+python benchmarks/fuzzing.py [--budget passes] [--models lenet5] [--spaces linf]
+
+Each cell is failing seeds / failures, as the mean over random seeds. Finished runs are kept in
+.cache/fuzzing.json, so the benchmark goes on where it stopped.
+"""
+
+import argparse
+from functools import cache
+from statistics import fmean
+
+from common import MNIST, Journal, cifar, print_table, tensors, trained
+
+import neurogauge as ng
+
+# Inputs, ε, and the seconds that each strategy has at equal time.
+SUBJECTS = {"lenet1": (1000, 0.1, 6), "lenet5": (1000, 0.1, 6), "resnet20": (250, 1 / 255, 15)}
+STRATEGIES = {
+    "natural": ("random", "coverage", "deepfeature", "auto"),
+    "linf": ("random", "coverage", "deepfeature", "pgd", "auto"),
+}
+
+
+def data(name, part):
+    return cifar(part) if name == "resnet20" else MNIST[part]
+
+
+@cache
+def profile(name):
+    return ng.profile(trained(name), data(name, "train"), limit=10_000)
+
+
+def run(name, space, strategy, budget, seed):
+    net, (inputs, eps, seconds) = trained(name), SUBJECTS[name]
+    found = ng.fuzz(
+        net,
+        tensors(net, data(name, "test"), inputs, seed),
+        space=space,
+        strategy=strategy,
+        eps=eps if space == "linf" else None,
+        profile=profile(name) if strategy == "coverage" else None,
+        shrink=False,
+        seed=seed,
+        **({"time": seconds, "passes": 10**6} if budget == "time" else {}),
+    )
+    inside = found.model_seconds / found.seconds
+    return {"broken": found.failing_seeds, "failures": found.failures, "inside": inside}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--budget", nargs="+", default=["passes", "time"])
+    parser.add_argument("--models", nargs="+", default=list(SUBJECTS))
+    parser.add_argument("--spaces", nargs="+", default=list(STRATEGIES))
+    parser.add_argument("--seeds", type=int, default=3)
+    options, journal = parser.parse_args(), Journal("fuzzing")
+    for budget in options.budget:
+        rows = []
+        for space in options.spaces:
+            for strategy in STRATEGIES[space]:
+                rows.append([f"`{space}`", f"`{strategy}`"])
+                for name in options.models:
+                    runs = [
+                        journal(run, name, space, strategy, budget, seed)
+                        for seed in range(options.seeds)
+                    ]
+                    mean = {key: fmean(one[key] for one in runs) for key in runs[0]}
+                    rows[-1].append(f"{mean['broken']:.0f} / {mean['failures']:,.0f}")
+                rows[-1].append(f"{mean['inside']:.0%}")
+        print_table((f"Equal {budget}", "", *options.models, f"In the model ({name})"), rows)
+
+
+if __name__ == "__main__":
+    main()
