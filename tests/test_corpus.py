@@ -60,7 +60,9 @@ def test_ctrl_c_leaves_a_whole_corpus_that_goes_on(subject, whole, after, tmp_pa
 def test_a_kill_leaves_a_whole_corpus_that_goes_on(subject, whole, real, cli, tmp_path):
     net, x, y = subject
     np.savez(tmp_path / "data.npz", x=x, y=y)
-    arguments = "fuzz --data data.npz --severity 0.4 --passes 8 -o out {} {}".format(*lenet(real, 1))
+    arguments = "fuzz --data data.npz --severity 0.4 --passes 8 -o out {} {}".format(
+        *lenet(real, 1)
+    )
     code = f"""
 import os, PIL.Image, neurogauge.cli
 save, left = PIL.Image.Image.save, iter(range({3 * whole.failures // 2}))

@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from neurogauge.coverage.criterion import Context, Criterion
     from neurogauge.coverage.profiling import profile
     from neurogauge.coverage.surprises import surprise
+    from neurogauge.coverage.watching import Watch, watch
+    from neurogauge.data.stream import Batch
     from neurogauge.fuzzing.arena import Arena
     from neurogauge.fuzzing.driver import fuzz
     from neurogauge.fuzzing.replaying import replay
@@ -33,9 +35,13 @@ if TYPE_CHECKING:
     from neurogauge.results.layout import Layout
     from neurogauge.results.maps import FeatureMap, MapRanking
     from neurogauge.results.profile import Profile
+    from neurogauge.results.repair import Repair
     from neurogauge.results.score import Score
     from neurogauge.results.selection import Selection
+    from neurogauge.retraining.recipes import Recipe, Workshop
+    from neurogauge.retraining.repairing import repair
     from neurogauge.runtime.errors import InputError, ModelError, NeurogaugeWarning
+    from neurogauge.runtime.ranks import alone
     from neurogauge.selection.reference import Reference
     from neurogauge.selection.selecting import select
     from neurogauge.selection.selector import Candidates, Selector
@@ -45,6 +51,7 @@ __all__ = [
     "Adversarial",
     "Arena",
     "Attack",
+    "Batch",
     "Candidates",
     "Case",
     "Comparison",
@@ -62,14 +69,19 @@ __all__ = [
     "Mutation",
     "NeurogaugeWarning",
     "Profile",
+    "Recipe",
     "Reference",
+    "Repair",
     "Replay",
     "Score",
     "Selection",
     "Selector",
     "Strategy",
     "Target",
+    "Watch",
+    "Workshop",
     "activations",
+    "alone",
     "attack",
     "combine",
     "compare",
@@ -81,12 +93,20 @@ __all__ = [
     "mutate",
     "profile",
     "rank_maps",
+    "repair",
     "replay",
     "select",
     "surprise",
+    "watch",
 ]
 
 _MODULES = {
+    "coverage.watching": ("watch", "Watch"),
+    "data.stream": ("Batch",),
+    "results.repair": ("Repair",),
+    "retraining.recipes": ("Recipe", "Workshop"),
+    "retraining.repairing": ("repair",),
+    "runtime.ranks": ("alone",),
     "results.cases": ("Case",),
     "results.fuzzing": ("Fuzzing", "Replay"),
     "fuzzing.strategy": ("Strategy",),

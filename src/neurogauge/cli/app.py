@@ -12,6 +12,7 @@ from neurogauge.cli import (
     demo_command,
     fuzzing_commands,
     map_commands,
+    repair_command,
     selection_commands,
 )
 from neurogauge.cli.config import read_defaults
@@ -37,6 +38,7 @@ for function in (
     selection_commands.compare,
     fuzzing_commands.fuzz,
     fuzzing_commands.replay,
+    repair_command.repair,
 ):
     app.command()(as_command(function))
 

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import neurogauge as ng
 from neurogauge.cli.options import DataOption, ModelOptions, ReadingOptions, option, out_option
-from neurogauge.cli.output import Outcome
+from neurogauge.cli.output import Outcome, keep
 from neurogauge.report.attacks import show_attack
 from neurogauge.results.adversarial import check_writable
 
@@ -43,6 +43,5 @@ def attack(
         against=against,
         **reading.arguments,
     )
-    if out is not None:
-        result.save(out)
+    keep(result.save, out)
     return Outcome(result.to_dict(), partial(show_attack, result=result), out)

@@ -16,12 +16,16 @@ from neurogauge.cli.options import (
     out_option,
     switch,
 )
-from neurogauge.cli.output import Outcome
+from neurogauge.cli.output import Outcome, keep
 from neurogauge.report.coverage import show_coverage, show_layers, show_profile
 from neurogauge.results import stored
+from neurogauge.results.checkpoint import beside
 from neurogauge.runtime.errors import InputError, warn
 
 Shard = Annotated[str | None, option("1/4", "Do one part of the work, for combine.", "Data")]
+Checkpoint = Annotated[
+    Path | None, option("DIR", "Keep progress here, to resume after a kill. By default beside -o.")
+]
 FailUnder = Annotated[
     list[str] | None,
     option("GATE", "Exit 1 below a value: kmnc@1000=60%, accuracy=0.9. Repeatable."),
@@ -55,6 +59,7 @@ def profile(
     ] = False,
     bank_size: Annotated[int | None, option("N", "How many, at most: 20000.")] = None,
     shard: Shard = None,
+    checkpoint: Checkpoint = None,
 ) -> Outcome:
     """Record each neuron's range on the training data."""
     if out is not None:
@@ -67,12 +72,12 @@ def profile(
         surprise=surprise,
         bank_size=bank_size,
         shard=shard,
+        checkpoint=checkpoint or (out and beside(out)),
         **reading.arguments,
     )
     if out is None:
         warn("The profile is not kept. Save it with -o profile.safetensors.")
-    else:
-        result.save(out)
+    keep(result.save, out)
     return Outcome(result.to_dict(), partial(show_profile, profile=result), out)
 
 
@@ -95,6 +100,7 @@ def cover(
     fail_under: FailUnder = None,
     out: Annotated[Path | None, out_option("FILE", "Save the coverage, for combine.")] = None,
     shard: Shard = None,
+    checkpoint: Checkpoint = None,
 ) -> Outcome:
     """Measure how much of the network the tests exercise."""
     from neurogauge.coverage.table import DEFAULT_CRITERIA, parse_criteria
@@ -118,10 +124,10 @@ def cover(
         train=train,
         criteria=chosen,
         shard=shard,
+        checkpoint=checkpoint or (out and beside(out)),
         **reading.arguments,
     )
-    if out is not None:
-        result.save(out)
+    keep(result.save, out)
     verdicts = [gate.judge(result) for gate in gates]
     return Outcome(result.to_dict(), partial(show_coverage, coverage=result), out, verdicts)
 
@@ -139,8 +145,7 @@ def combine(
     result = ng.combine(files, criteria=criteria)
     if isinstance(result, ng.Profile) and gates:
         raise InputError("--fail-under judges a coverage, but these files are profiles.")
-    if out is not None:
-        result.save(out)
+    keep(result.save, out)
     if isinstance(result, ng.Profile):
         return Outcome(result.to_dict(), partial(show_profile, profile=result), out)
     verdicts = [gate.judge(result) for gate in gates]

@@ -13,7 +13,7 @@ from neurogauge.runtime.imports import load_object
 if TYPE_CHECKING:
     from neurogauge.models.model import Model
 
-DATA_FORMS = "IDX, .npz, .npy, a CSV of path,label, a folder of images, or file.py:name."
+DATA_FORMS = "a folder of images, CSV, JSON Lines, Parquet, tar, NumPy, IDX, .mat or file.py:name."
 
 
 def option(metavar: str, help: str, panel: str | None = None, *flags: str) -> Any:
@@ -47,7 +47,12 @@ SkipUnreadable = Annotated[
 class ModelOptions:
     model: Annotated[
         str,
-        option("SPEC", "file.py:name, package.module:name, or zoo:NAME (as zoo:lenet5).", "Model"),
+        option(
+            "SPEC",
+            "file.py:name, package.module:name, timm:NAME, torchvision:NAME, hf:NAME, zoo:NAME, "
+            "or a .pt2, .onnx or .keras file.",
+            "Model",
+        ),
     ]
     weights: Annotated[Path | None, option("FILE", "Safetensors or a checkpoint.", "Model")] = None
     weights_key: Annotated[
@@ -63,6 +68,14 @@ class ModelOptions:
     device: Annotated[
         str | None, option("NAME", "cpu, cuda, or auto for CUDA where there is one.", "Model")
     ] = None
+    precision: Annotated[str | None, option("bf16", "Run a copy in bfloat16.", "Model")] = None
+    kernels: Annotated[str, option("HOW", "auto, portable, fused or graphed.", "Model")] = "auto"
+    task: Annotated[str, option("NAME", "classification or regression.", "Model")] = (
+        "classification"
+    )
+    tolerance: Annotated[
+        float | None, option("T", "How far a regression's output may be off.", "Model")
+    ] = None
     mean: Annotated[
         str | None, option("A,B,C", "Subtract this from pixels in 0 to 1.", "Preprocessing")
     ] = None
@@ -71,8 +84,11 @@ class ModelOptions:
         str | None, option("SIZE", "The shorter side, or HEIGHTxWIDTH.", "Preprocessing")
     ] = None
     crop: Annotated[str | None, option("SIZE", "Keep the centre.", "Preprocessing")] = None
+    interpolation: Annotated[
+        str | None, option("HOW", "bilinear or bicubic, for --resize.", "Preprocessing")
+    ] = None
     transform: Annotated[
-        str | None, option("SPEC", "file.py:name, called on each image.", "Preprocessing")
+        str | None, option("SPEC", "file.py:name, called on each image or text.", "Preprocessing")
     ] = None
     classes: Annotated[
         str | None, option("A,B", "Class names in order, or a file of them.", "Preprocessing")
@@ -96,6 +112,11 @@ class ModelOptions:
             layers=self.layers,
             neuron=self.neuron,
             device=self.device,
+            precision=self.precision,
+            kernels=self.kernels,
+            task=self.task,
+            tolerance=self.tolerance,
+            interpolation=self.interpolation,
             logits=self.logits,
             axes=self.axes,
             name=self.model,

@@ -15,6 +15,7 @@ from neurogauge.report.coverage import show_verdicts
 from neurogauge.report.elements import make_console, text
 from neurogauge.results.gates import Verdict
 from neurogauge.runtime.files import atomic, check_target
+from neurogauge.runtime.ranks import is_follower
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,8 @@ class Output:
             check_target(self.json, "a JSON file", _is_json)
 
     def deliver(self, outcome: Outcome) -> None:
+        if is_follower():
+            return
         result = outcome.result
         if outcome.verdicts:
             result = {**result, "gates": [verdict.to_dict() for verdict in outcome.verdicts]}
@@ -65,6 +68,11 @@ class Output:
         if outcome.saved is not None:
             console.print(text(f"Saved to {outcome.saved}."), soft_wrap=True, new_line_start=True)
         show_verdicts(console, outcome.verdicts)
+
+
+def keep(save: Callable[[Path], None], out: Path | None) -> None:
+    if out is not None and not is_follower():
+        save(out)
 
 
 def _is_json(file: Path) -> bool:

@@ -16,6 +16,7 @@ from rich.text import Text
 from neurogauge.cli.output import Outcome, Output
 from neurogauge.report.elements import make_console, text
 from neurogauge.runtime.errors import InputError, NeurogaugeWarning
+from neurogauge.runtime.ranks import is_follower
 
 GATE_FAILED, BAD_INPUT, CRASHED = 1, 2, 3
 
@@ -59,7 +60,7 @@ def reported() -> Iterator[None]:
         def show(message: Warning | str, category: type[Warning], *where: Any) -> None:
             if not issubclass(category, NeurogaugeWarning):
                 show_usual(message, category, *where)
-            elif str(message) not in seen:
+            elif str(message) not in seen and not is_follower():
                 seen.add(str(message))
                 _say("Warning", "bold yellow", str(message))
 

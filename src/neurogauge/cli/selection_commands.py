@@ -14,7 +14,7 @@ from neurogauge.cli.options import (
     option,
     out_option,
 )
-from neurogauge.cli.output import Outcome
+from neurogauge.cli.output import Outcome, keep
 from neurogauge.report.selection import show_comparison, show_selection
 from neurogauge.results.comparison import check_folder
 from neurogauge.results.selection import COLUMNS
@@ -65,8 +65,7 @@ def select(
         **vars(changes),
         **reading.arguments,
     )
-    if out is not None:
-        result.save(out)
+    keep(result.save, out)
     return Outcome(result.to_dict(), partial(show_selection, selection=result), out)
 
 
@@ -96,6 +95,5 @@ def compare(
         **vars(changes),
         **reading.arguments,
     )
-    if out is not None:
-        result.save(out)
+    keep(result.save, out)
     return Outcome(result.to_dict(), partial(show_comparison, comparison=result), out)

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import reduce
 from typing import overload
 
+import numpy as np
 import torch
 
 from neurogauge.coverage.criterion import Criterion, to_arrays, to_state
@@ -101,9 +102,8 @@ def _combine_profiles(
 
 def _moments(profile: Profile) -> Moments:
     squares = profile.std**2 * profile.inputs
-    return Moments(
-        profile.inputs, *map(torch.tensor, (profile.low, profile.high, profile.mean, squares))
-    )
+    arrays = np.float64(profile.inputs), profile.low, profile.high, profile.mean, squares
+    return Moments(*map(torch.tensor, arrays))
 
 
 def _combine_coverages(

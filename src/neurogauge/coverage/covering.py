@@ -1,22 +1,23 @@
 """Measure test suites: every criterion from one forward pass."""
 
-import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from torch import nn
 
-from neurogauge.coverage.criterion import Context, Criterion, Training
+from neurogauge.coverage.accumulating import accumulate
+from neurogauge.coverage.criterion import Criterion
+from neurogauge.coverage.meter import Meter
 from neurogauge.coverage.profiling import BYTES_PER_NEURON, profile_run
-from neurogauge.coverage.scoring import States, score_suites
+from neurogauge.coverage.scoring import score_suites
 from neurogauge.coverage.surprises import BANK
 from neurogauge.coverage.table import DEFAULT_CRITERIA, Criteria, parse_criteria
 from neurogauge.data.opening import Data, named_data
 from neurogauge.data.stream import Reading
 from neurogauge.models.devices import require_device_memory
 from neurogauge.models.model import Model
-from neurogauge.models.neurons import measure_all
 from neurogauge.models.run import Run
+from neurogauge.results.checkpoint import Checkpoints
 from neurogauge.results.coverage import Basis, Coverage
 from neurogauge.results.profile import Profile, as_profile
 from neurogauge.results.tally import Tally
@@ -36,17 +37,20 @@ def cover(
     limit: int | None = None,
     seed: int = 0,
     shard: str | None = None,
+    checkpoint: StrPath | None = None,
     skip_unreadable: bool = False,
     progress: bool = False,
 ) -> Coverage:
     """Measure how much of the network `test` exercises.
 
     `test` is one suite, or several as a mapping from names or a list of paths. Criteria that
-    compare with the training data need its `profile`, or `train` to make one from.
+    compare with the training data need its `profile`, or `train` to make one from. With a folder
+    as `checkpoint`, a run that was killed goes on from there.
     """
     chosen = parse_criteria(criteria)
     profile = None if profile is None else as_profile(profile)
-    _check_request(chosen, profile, train)
+    check_request(chosen, profile, train)
+    saved = Checkpoints(checkpoint)
     reading = Reading(batch_size, limit, seed, skip_unreadable, progress, parse_shard(shard))
 
     # Open and check everything before the first long pass.
@@ -66,16 +70,22 @@ def cover(
         classes = classes or run.class_names
         cure = "Use the same options for both, or make the profile again."
         run.runner.setup.require_same(setup, f"The run on {run.name}", origin, cure)
-    _require_room(chosen, runs)
+    require_room(chosen, runs)
 
     if train is not None:
-        profile = profile_run(training, chosen)
-    measured = [_measure(run, chosen, profile) for run in runs]
-    basis = None if profile is None else Basis(profile.digest, profile.tally, profile.constant)
+        profile = profile_run(training, chosen, saved)
+    basis = None if profile is None else Basis.of(profile)
+    measured = []
+    for run in runs:
+        meter = Meter(run, chosen, profile)
+        measured.append(accumulate(run, meter, f"Covering {run.name}", saved, [run.name, basis]))
+        if profile is not None and run.runner.images:
+            compare_scales(measured[-1][0], profile.tally)
+    saved.clear()
     return score_suites(runs[0].runner.setup, chosen, measured, basis)
 
 
-def _check_request(criteria: Sequence[Criterion], profile: Profile | None, train: object) -> None:
+def check_request(criteria: Sequence[Criterion], profile: Profile | None, train: object) -> None:
     if not criteria:
         raise InputError(f"--criteria is empty. The usual ones are {listing(DEFAULT_CRITERIA)}.")
     if profile is not None and train is not None:
@@ -99,7 +109,7 @@ def require_statistics(criteria: Sequence[Criterion], profile: Profile | None, c
             )
 
 
-def _require_room(criteria: Sequence[Criterion], runs: Sequence[Run]) -> None:
+def require_room(criteria: Sequence[Criterion], runs: Sequence[Run]) -> None:
     layout = runs[0].runner.layout
     # With several suites there is also their union, and the next one while it is merged.
     copies = len(runs) + 2 * (len(runs) > 1)
@@ -112,29 +122,7 @@ def _require_room(criteria: Sequence[Criterion], runs: Sequence[Run]) -> None:
     )
 
 
-def _measure(
-    run: Run, criteria: Sequence[Criterion], profile: Profile | None
-) -> tuple[Tally, States]:
-    layout, device = run.runner.layout, run.runner.device
-    criteria = [copy.copy(criterion) for criterion in criteria]
-    states = {
-        c.name: c.start(
-            Context(layout, device, Training.of(profile, c, device) if profile else None)
-        )
-        for c in criteria
-    }
-    reductions = {reduction for criterion in criteria for reduction in criterion.reductions}
-    features = any(criterion.needs_features for criterion in criteria)
-    for batch in measure_all(run, f"Covering {run.name}", reductions, features):
-        for criterion in criteria:
-            criterion.update(states[criterion.name], batch)
-    tally = run.tally()
-    if profile is not None and run.runner.images:
-        _compare_scales(tally, profile.tally)
-    return tally, states
-
-
-def _compare_scales(test: Tally, train: Tally) -> None:
+def compare_scales(test: Tally, train: Tally) -> None:
     """Pixels in [0, 1] on one side and 0–255 or normalised on the other cover nothing real."""
     excess = sorted(max(-tally.lowest, tally.highest - 1) for tally in (test, train))
     if excess[0] <= 0 and excess[1] > 0.5:

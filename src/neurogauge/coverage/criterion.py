@@ -21,7 +21,7 @@ State = dict[str, Tensor]
 
 @dataclass(frozen=True)
 class Training:
-    """The profile, as a criterion sees it: tensors with one value for each neuron."""
+    """The profile, as a criterion sees it: tensors with one value for each neuron. Read only."""
 
     inputs: int
     low: Tensor
@@ -33,10 +33,8 @@ class Training:
 
     @classmethod
     def of(cls, profile: Profile, criterion: "Criterion", device: torch.device) -> "Training":
-        low, high, mean, std = (
-            torch.tensor(array, device=device)
-            for array in (profile.low, profile.high, profile.mean, profile.std)
-        )
+        names = ("low", "high", "mean", "std")
+        low, high, mean, std = to_state({n: getattr(profile, n) for n in names}, device).values()
         learned = to_state(profile.learned.get(criterion.learns_as, {}), device)
         return cls(profile.inputs, low, high, mean, std, profile.margin, learned)
 

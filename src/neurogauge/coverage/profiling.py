@@ -3,34 +3,38 @@
 import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import reduce
 from typing import Self
 
 import torch
 from torch import Tensor, nn
 
-from neurogauge.coverage.criterion import Criterion, State, to_arrays
+from neurogauge.coverage.accumulating import accumulate
+from neurogauge.coverage.criterion import Criterion, to_arrays
+from neurogauge.coverage.scoring import States
 from neurogauge.coverage.surprises import BANK_SIZE, SurpriseCoverage
 from neurogauge.coverage.table import Criteria, parse_criteria
 from neurogauge.data.opening import Data
-from neurogauge.data.stream import Reading
+from neurogauge.data.stream import Batch, Reading
 from neurogauge.models.devices import require_device_memory
 from neurogauge.models.model import Model
-from neurogauge.models.neurons import Activations, measure_all
+from neurogauge.models.neurons import measure
 from neurogauge.models.run import Run
+from neurogauge.results.checkpoint import Checkpoints
 from neurogauge.results.profile import Profile
+from neurogauge.runtime.files import StrPath
 from neurogauge.runtime.shards import parse_shard
 
 # The share of a bound by which another batch size or memory layout can move a value.
 MARGINS = {"float64": 4e-6, "float32": 4e-6, "float16": 4e-3, "bfloat16": 8e-3}
 BYTES_PER_NEURON = 96  # The moments, and the temporaries of merging them.
+_MOMENTS = ""  # Their name among the learned states, which no criterion can take.
 
 
 @dataclass(frozen=True)
 class Moments:
     """Each neuron's extremes, mean and sum of squared deviations."""
 
-    count: int
+    count: Tensor
     low: Tensor
     high: Tensor
     mean: Tensor
@@ -41,7 +45,7 @@ class Moments:
         wide = values.double()
         mean = wide.mean(0)
         squares = wide.sub_(mean).square_().sum(0)
-        return cls(len(values), values.amin(0), values.amax(0), mean, squares)
+        return cls(mean.new_full((), len(values)), values.amin(0), values.amax(0), mean, squares)
 
     def merge(self, other: Self) -> Self:
         """Chan's update, which stays exact where the spread is tiny beside the mean."""
@@ -59,24 +63,41 @@ class Moments:
         return (self.squares / self.count).sqrt()
 
 
-class _Lessons:
-    """What one criterion learns. Batches merge among themselves before they join the total,
-    so that a large total, such as a bank of features, is not copied for each of them.
+class _Study:
+    """The moments, and what each criterion learns. Batches merge among themselves before they
+    join the total, so that a large total, such as a bank of features, is not copied for each.
     """
 
-    def __init__(self, learner: Criterion) -> None:
-        self.learner, self.batches = learner, 0
-        self.total: list[State] = []
-        self.recent: list[State] = []
+    def __init__(self, run: Run, criteria: Sequence[Criterion]) -> None:
+        self.run, self.batches = run, 0
+        self.learners = {c.learns_as: copy.copy(c) for c in criteria if c.learns}
+        self.criteria = list(self.learners.values())
+        self.total: States = {}
+        self.recent: States = {}
 
-    def update(self, batch: Activations) -> None:
-        self.recent = [reduce(self.learner.merge, [*self.recent, self.learner.learn(batch)])]
+    def add(self, batch: Batch) -> None:
+        reductions = {reduction for c in self.criteria for reduction in c.reductions}
+        seen = measure(self.run, batch, reductions, any(c.needs_features for c in self.criteria))
+        self.run.record(batch, seen.logits)
+        lessons = {name: learner.learn(seen) for name, learner in self.learners.items()}
+        self.recent = self.merge(self.recent, {_MOMENTS: vars(Moments.of(seen.values))} | lessons)
         self.batches += 1
         if self.batches % 64 == 0:
-            self.total, self.recent = [reduce(self.learner.merge, self.total + self.recent)], []
+            self.export()
 
-    def result(self) -> State:
-        return self.learner.conclude(reduce(self.learner.merge, self.total + self.recent))
+    def export(self) -> States:
+        self.total, self.recent = self.merge(self.total, self.recent), {}
+        return self.total
+
+    def restore(self, states: States) -> None:
+        self.total = states
+
+    def merge(self, one: States, other: States) -> States:
+        if not one or not other:
+            return one or other
+        moments = Moments(**one[_MOMENTS]).merge(Moments(**other[_MOMENTS]))
+        lessons = {name: c.merge(one[name], other[name]) for name, c in self.learners.items()}
+        return {_MOMENTS: vars(moments)} | lessons
 
 
 def profile(
@@ -90,6 +111,7 @@ def profile(
     limit: int | None = None,
     seed: int = 0,
     shard: str | None = None,
+    checkpoint: StrPath | None = None,
     skip_unreadable: bool = False,
     progress: bool = False,
 ) -> Profile:
@@ -97,16 +119,22 @@ def profile(
 
     `criteria` need only name those that learn statistics of their own. `surprise` keeps what
     `lsc`, `dsc` and `mdsc` need: a seeded bank of at most `bank_size` (20,000) inputs' features.
+    With a folder as `checkpoint`, a run that was killed goes on from there.
     """
     chosen = parse_criteria(criteria)
     if surprise or bank_size is not None:
         size = BANK_SIZE if bank_size is None else bank_size
         chosen.append(SurpriseCoverage("dsa", bank_size=size))
     reading = Reading(batch_size, limit, seed, skip_unreadable, progress, parse_shard(shard))
-    return profile_run(Run(model, train, reading, training=True), chosen)
+    saved = Checkpoints(checkpoint)
+    result = profile_run(Run(model, train, reading, training=True), chosen, saved)
+    saved.clear()
+    return result
 
 
-def profile_run(run: Run, criteria: Sequence[Criterion]) -> Profile:
+def profile_run(
+    run: Run, criteria: Sequence[Criterion], saved: Checkpoints | None = None
+) -> Profile:
     setup, device = run.runner.setup, run.runner.device
     require_device_memory(
         BYTES_PER_NEURON * setup.layout.neurons,
@@ -114,18 +142,10 @@ def profile_run(run: Run, criteria: Sequence[Criterion]) -> Profile:
         f"A profile of {setup.layout.neurons:,} neurons",
         "Observe fewer --layers, or use --neuron channel.",
     )
-    learners = {c.learns_as: copy.copy(c) for c in criteria if c.learns}
-    reductions = {reduction for learner in learners.values() for reduction in learner.reductions}
-    features = any(learner.needs_features for learner in learners.values())
-    moments: Moments | None = None
-    lessons = {name: _Lessons(learner) for name, learner in learners.items()}
-    for batch in measure_all(run, "Profiling", reductions, features):
-        new = Moments.of(batch.values)
-        moments = new if moments is None else moments.merge(new)
-        for lesson in lessons.values():
-            lesson.update(batch)
-    tally = run.tally()
-    assert moments is not None
+    study = _Study(run, criteria)
+    basis = [getattr(learner, "bank_size", None) for learner in study.criteria]
+    tally, states = accumulate(run, study, "Profiling", saved or Checkpoints(None), basis)
+    moments = Moments(**states[_MOMENTS])
     return Profile(
         setup=setup,
         tally=tally,
@@ -135,5 +155,5 @@ def profile_run(run: Run, criteria: Sequence[Criterion]) -> Profile:
         std=moments.std.cpu().numpy(),
         margin=MARGINS[setup.precision],
         classes=run.class_names,
-        learned={name: to_arrays(lesson.result()) for name, lesson in lessons.items()},
+        learned={name: to_arrays(c.conclude(states[name])) for name, c in study.learners.items()},
     )

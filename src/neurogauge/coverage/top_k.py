@@ -96,7 +96,8 @@ class TKNP(Criterion):
         for key, hashes in (("whole", sums.sum(1)), ("layers", tagged.flatten())):
             state[key] = torch.cat([state[key], hashes])
             # Sorting on every batch would cost more than the model, so repeats may wait a while.
-            if len(state[key]) > 2 * self.distinct[key] + 2**14:
+            # On a GPU they wait far longer, since `unique` stalls it.
+            if len(state[key]) > 2 * self.distinct[key] + 2 ** (14 if sums.is_cpu else 23):
                 state[key] = state[key].unique()
                 self.distinct[key] = len(state[key])
 

@@ -10,15 +10,17 @@ from torch.utils import data as torch_data
 
 from neurogauge.data.arrays import as_tensor
 from neurogauge.data.labels import as_labels
-from neurogauge.data.source import Chunk, Indices, Item, Source
+from neurogauge.data.padding import masked
+from neurogauge.data.source import Chunk, Indices, Item, Labels, Source
 from neurogauge.runtime.errors import InputError, listing
 
-_INPUT_KEYS = ("x", "image", "images", "pixel_values", "input", "inputs")
+_INPUT_KEYS = ("x", "image", "images", "pixel_values", "input", "inputs", "input_ids", "text")
 _LABEL_KEYS = ("y", "label", "labels", "target", "targets")
 _PLAIN_SAMPLERS = (
     torch_data.SequentialSampler,
     torch_data.RandomSampler,
     torch_data.SubsetRandomSampler,
+    torch_data.DistributedSampler,  # Which repeats inputs to fill its shares. We divide them anew.
 )
 
 
@@ -121,19 +123,21 @@ def _split(item: Any, where: str) -> tuple[Any, Any]:
                 f"The items of {where} have the keys {listing(item)}. "
                 f"Name the input one of: {listing(_INPUT_KEYS)}."
             )
+        if "attention_mask" in item and x is item.get("input_ids"):
+            x = masked(torch.as_tensor(x), torch.as_tensor(item["attention_mask"]))
     elif isinstance(item, tuple | list) and item:
         x, y = item[0], item[1] if len(item) > 1 else None
     else:
         x, y = item, None
-    if not isinstance(x, Image) and not getattr(x, "ndim", 0):
+    if not isinstance(x, Image | str) and not getattr(x, "ndim", 0):
         raise InputError(
             f"An input of {where} is of type {type(x).__name__}, with no axes. "
-            "Each must be a tensor, an array or a PIL image, alone or paired with its label."
+            "Each must be a tensor, an array, a PIL image or text, alone or paired with its label."
         )
     return x, y
 
 
-def _from_batch(batch: Any, where: str) -> tuple[torch.Tensor, Indices | None]:
+def _from_batch(batch: Any, where: str) -> tuple[torch.Tensor, Labels | None]:
     x, y = _split(batch, where)
     labels = None if y is None else as_labels(y, where)
     if labels is not None and len(labels) != len(x):
@@ -143,7 +147,7 @@ def _from_batch(batch: Any, where: str) -> tuple[torch.Tensor, Indices | None]:
 
 def _from_items(items: Sequence[Any], index: Indices, where: str) -> Chunk:
     xs, ys = zip(*(_split(item, where) for item in items), strict=True)
-    inputs: list[Item] = [x if isinstance(x, Image) else as_tensor(x, where) for x in xs]
+    inputs: list[Item] = [x if isinstance(x, Image | str) else as_tensor(x, where) for x in xs]
     if all(y is None for y in ys):
         return Chunk(inputs, None, index)
     plain = [y.tolist() if isinstance(y, torch.Tensor) else y for y in ys]

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from neurogauge.data.images import SUFFIXES
-from neurogauge.data.source import Chunk, Indices, Source
+from neurogauge.data.source import Chunk, Indices, Labels, Source
 from neurogauge.runtime.errors import InputError, listing, warn
 
 _LITTER = frozenset(
@@ -19,15 +19,17 @@ _NOTES = frozenset({".csv", ".json", ".jsonl", ".md", ".tsv", ".txt", ".xml", ".
 
 
 class ImageFiles(Source):
+    decodes = True
+
     def __init__(
         self,
         name: str,
         paths: Sequence[str],
-        labels: Indices | None = None,
+        labels: Labels | None = None,
         class_names: tuple[str, ...] | None = None,
     ) -> None:
         self.name, self.paths, self.size = name, paths, len(paths)
-        self.labels, self.class_names = labels, class_names
+        self.labels, self.class_names, self.files = labels, class_names, paths
 
     def read(self, picks: Indices | None, batch_size: int) -> Generator[Chunk]:
         for index in self.batched(picks, batch_size):

@@ -1,6 +1,6 @@
 """Decode image files to what a viewer shows."""
 
-import warnings
+import io
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +8,7 @@ import torch
 from PIL import Image, ImageOps
 from torch import Tensor
 
+from neurogauge.data.source import Encoded
 from neurogauge.runtime.errors import InputError, reason
 
 MAX_PIXELS = 150_000_000
@@ -21,23 +22,22 @@ SUFFIXES = frozenset(
 class UnreadableImageError(InputError):
     """One input cannot be read. `--skip-unreadable` goes on without it."""
 
-    def __init__(self, path: Path, why: str) -> None:
+    def __init__(self, path: Path | str, why: str) -> None:
         super().__init__(f"{path} {why}. Fix or remove it, or pass --skip-unreadable.")
 
 
-def open_image(path: Path) -> Image.Image:
+def open_image(file: Path | Encoded) -> Image.Image:
+    path = file.name if isinstance(file, Encoded) else file
     too_large = f"is past the limit of {MAX_PIXELS:,} pixels, and must be made smaller"
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", Image.DecompressionBombWarning)
-            with Image.open(path) as image:
-                if image.width * image.height > MAX_PIXELS:
-                    raise UnreadableImageError(path, too_large)
-                image.load()
-                ImageOps.exif_transpose(image, in_place=True)
+        with Image.open(io.BytesIO(file.content) if isinstance(file, Encoded) else file) as image:
+            if image.width * image.height > MAX_PIXELS:
+                raise UnreadableImageError(path, too_large)
+            image.load()
+            ImageOps.exif_transpose(image, in_place=True)
     except UnreadableImageError:
         raise
-    except Image.DecompressionBombError as error:
+    except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
         raise UnreadableImageError(path, too_large) from error
     except FileNotFoundError as error:
         raise UnreadableImageError(path, "does not exist") from error

@@ -8,16 +8,21 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
-from neurogauge.data.source import Indices
+from neurogauge.data.source import Indices, Labels
 from neurogauge.runtime.errors import InputError, listing
 from neurogauge.runtime.files import read_text
 
 _NUMBER = re.compile(r"[+-]?[0-9]{1,18}(\.[0-9]*|,0{1,2})?([eE][+-]?[0-9]{1,2})?")
+_THOUSANDS = re.compile(r"(?<![\d.,])[1-9]\d{0,2},\d{3}(?!\d)")  # 1,234 could be read two ways.
 
 
-def as_labels(labels: Any, where: str) -> Indices:
-    """Read class numbers from shape (N,), (N, 1) or one-hot (N, K), in any numeric type."""
+def as_labels(labels: Any, where: str) -> Labels:
+    """Class numbers from shape (N,), (N, 1) or one-hot (N, K), in any numeric type.
+
+    Any other numbers come as floats of shape (N, K), which only a regression accepts.
+    """
     if isinstance(labels, torch.Tensor):
         labels = labels.detach().cpu()
         labels = labels.double() if labels.is_floating_point() else labels
@@ -25,23 +30,53 @@ def as_labels(labels: Any, where: str) -> Indices:
         array = np.asarray(labels)
     except ValueError as error:
         raise InputError(f"The labels of {where} differ in shape. Give one class each.") from error
-    if array.dtype.kind not in "biuf":
+    if array.dtype.kind not in "biuf" or not array.ndim:
         raise InputError(f"The labels of {where} are not numbers. Give each class its number.")
-    if array.ndim == 2 and array.shape[1] == 1:
-        array = array[:, 0]
-    elif array.ndim == 2 and np.isin(array, (0, 1)).all() and (array.sum(1) == 1).all():
-        array = array.argmax(1)
-    if array.ndim != 1:
+    array = array.reshape(len(array), math.prod(array.shape[1:]))
+    if array.shape[1] > 1 and np.isin(array, (0, 1)).all() and (array.sum(1) == 1).all():
+        return np.asarray(array.argmax(1))
+    if array.shape[1] == 1 and _are_classes(array).all():
+        return array[:, 0].astype(np.int64)
+    return array.astype(np.float64)
+
+
+def require_classes(labels: Labels, where: str) -> Indices:
+    if labels.ndim == 1:
+        return labels
+    other = "or give --task regression"
+    if labels.shape[1] != 1:
         raise InputError(
-            f"The labels of {where} have shape {array.shape} and are not one-hot. "
-            "Give one class number for each input."
+            f"The labels of {where} have shape {labels.shape} and are not one-hot. "
+            f"Give one class number for each input, {other}."
         )
-    bad = ~((array >= 0) & (array < 2.0**62) & (array == np.floor(array.astype(float))))
-    if bad.any():
+    if (bad := labels[~_are_classes(labels)]).size:
         raise InputError(
-            f"{where} has the label {array[bad][0]}. Labels are class numbers: 0, 1, 2 and so on."
+            f"{where} has the label {bad[0]:g}. "
+            f"Labels are class numbers: 0, 1, 2 and so on; {other}."
         )
-    return array.astype(np.int64)
+    return labels[:, 0].astype(np.int64)
+
+
+def _are_classes(array: NDArray[Any]) -> NDArray[np.bool_]:
+    whole: NDArray[np.bool_] = array == np.floor(array.astype(float))
+    return whole & (array >= 0) & (array < 2.0**62)
+
+
+def as_targets(names: Sequence[str], where: str) -> Labels:
+    """A regression's targets from their text: a number for each output, with spaces between."""
+    rows = []
+    for name in names:
+        try:
+            if _THOUSANDS.search(name):
+                raise ValueError
+            rows.append([float(part.replace(",", ".")) for part in name.split()])
+        except ValueError:
+            raise InputError(
+                f"{where} has the label '{name}'. A regression needs numbers, such as -1234.5."
+            ) from None
+    if len(set(map(len, rows))) > 1:
+        raise InputError(f"The labels of {where} differ in length. Give one for each output.")
+    return np.array(rows)
 
 
 def index_names(labels: Sequence[str]) -> tuple[Indices, tuple[str, ...]]:
@@ -68,7 +103,7 @@ def class_numbers(
         return np.array([position.get(name, 0) for name in names], np.int64)
     numbers = {name: _number(name) for name in used}
     if all(number.is_integer() for number in numbers.values()):
-        return as_labels([numbers.get(name, 0) for name in names], where)
+        return require_classes(as_labels([numbers.get(name, 0) for name in names], where), where)
     if order is not None:
         raise InputError(
             f"{where} has the class {listing(repr(name) for name in used if name not in order)}, "

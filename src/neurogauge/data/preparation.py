@@ -1,7 +1,7 @@
 """Turn stored inputs into the tensors that a model takes, short of normalising them."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ from torch.nn import functional as F
 
 from neurogauge.data.arrays import as_tensor
 from neurogauge.data.images import MAX_PIXELS, open_image, pixels, to_image, with_channels
-from neurogauge.data.source import Item
+from neurogauge.data.source import Encoded, Item
 from neurogauge.runtime.errors import InputError, reason
 
 Size = int | str | Sequence[int]
@@ -29,6 +29,7 @@ class Preparation:
     crop: tuple[int, ...] | None = None
     transform: Callable[[Any], Any] | None = None
     transform_takes_pil: bool = False
+    interpolation: str = "bilinear"
 
     def batch(self, x: Tensor) -> Tensor:
         if self.axes == "plain":
@@ -43,12 +44,27 @@ class Preparation:
         """A batch of one."""
         if isinstance(item, Tensor):
             return self.batch(item[None])
-        image = open_image(item) if isinstance(item, Path) else item
+        if isinstance(item, str):
+            return self._tokens(item)
+        image = open_image(item) if isinstance(item, Path | Encoded) else item
         return self._images(pixels(image, self.channels or 3)[None])
+
+    def _tokens(self, text: str) -> Tensor:
+        if self.transform is None:
+            raise InputError(
+                "The data is text, and the model has no tokenizer. Give a text classifier as "
+                "--model hf:NAME, or a function from text to token numbers as --transform."
+            )
+        try:
+            made = self.transform(text)
+            ids = made["input_ids"] if isinstance(made, Mapping) else made
+            return torch.as_tensor(ids).reshape(1, -1)
+        except Exception as error:
+            raise InputError(f"The tokenizer failed with {reason(error)}.") from error
 
     def _images(self, x: Tensor) -> Tensor:
         if self.resize:
-            x = _resized(x, self.resize)
+            x = _resized(x, self.resize, self.interpolation)
         if self.crop:
             x = _cropped(x, self.crop)
         return self._transformed(x)
@@ -92,15 +108,15 @@ def _scaled(x: Tensor) -> Tensor:
     return x.contiguous() if full is None else x.contiguous().float().div_(full)
 
 
-def _resized(x: Tensor, size: tuple[int, ...]) -> Tensor:
+def _resized(x: Tensor, size: tuple[int, ...], mode: str) -> Tensor:
     if len(size) == 1:  # The shorter side, as in torchvision.
         size = tuple(size[0] * side // min(x.shape[2:]) for side in x.shape[2:])
     if size == tuple(x.shape[2:]):
         return x
     if x.dtype == torch.uint8 and x.is_cpu:
-        return F.interpolate(x, size, mode="bilinear", antialias=True)
+        return F.interpolate(x, size, mode=mode, antialias=True)
     x = _scaled(x).float()
-    resized: Tensor = F.interpolate(x, size, mode="bilinear", antialias=True)
+    resized: Tensor = F.interpolate(x, size, mode=mode, antialias=True)
     # Rounding can carry a white pixel just past 1.
     return resized.clamp(x.amin((1, 2, 3), keepdim=True), x.amax((1, 2, 3), keepdim=True))
 

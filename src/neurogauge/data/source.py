@@ -1,9 +1,10 @@
 """What every reader provides."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,9 +12,20 @@ from PIL.Image import Image
 from torch import Tensor
 
 from neurogauge.results.setup import Setup
+from neurogauge.runtime.files import stamp_files
 
 Indices = NDArray[np.int64]
-Item = Path | Image | Tensor
+Labels = NDArray[Any]  # Class numbers (N,), or other numbers (N, K).
+
+
+class Encoded(NamedTuple):
+    """An image file's bytes, from inside an archive or a table."""
+
+    name: str
+    content: bytes
+
+
+Item = Path | Encoded | Image | Tensor | str
 
 
 @dataclass(frozen=True)
@@ -21,16 +33,19 @@ class Chunk:
     """Some inputs as they are stored: one stacked tensor, or items that may differ in size."""
 
     items: Tensor | list[Item]
-    labels: Indices | None
+    labels: Labels | None
     index: Indices
 
 
 class Source(ABC):
     name: str
     size: int | None = None  # None until an iterable has been counted.
-    labels: Indices | None = None  # Where they are known without reading the inputs.
+    labels: Labels | None = None  # Where they are known without reading the inputs.
     class_names: tuple[str, ...] | None = None  # If set, labels are positions in this.
     made_with: Setup | None = None  # For inputs that we made, and so are prepared already.
+    as_fed: bool = False  # For tensors that a network is known to take as they are.
+    decodes: bool = False  # Whether items are image files, worth decoding ahead of the model.
+    files: Sequence[str | Path] = ()  # Those that the inputs are read from.
 
     @abstractmethod
     def read(self, picks: Indices | None, batch_size: int) -> Generator[Chunk]:
@@ -38,13 +53,18 @@ class Source(ABC):
 
     def strata(self) -> Indices:
         """Each input's class, or zeros, for stratified sampling. This may read all the data."""
-        if self.labels is not None:
-            return self.labels
-        found = [
+        known = [self.labels] if self.labels is not None else None
+        found = known or [
             np.zeros_like(chunk.index) if chunk.labels is None else chunk.labels
             for chunk in self.read(None, 64)
         ]
-        return np.concatenate(found) if found else np.zeros(0, np.int64)
+        if not found or any(labels.ndim > 1 for labels in found):
+            return np.zeros(sum(map(len, found)), np.int64)
+        return np.concatenate(found)
+
+    def stamp(self) -> str | None:
+        """Text that changes whenever the content does; None where that cannot be known."""
+        return stamp_files(self.files) if self.files else None
 
     def path(self, index: int) -> str | None:
         """The input's own file, if it has one."""

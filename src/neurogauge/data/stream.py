@@ -1,8 +1,9 @@
 """A data set as a stream of batches, sampled and sharded as asked."""
 
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,10 +11,13 @@ import torch
 from torch import Tensor
 
 from neurogauge.data.images import UnreadableImageError, open_image
+from neurogauge.data.padding import padded
 from neurogauge.data.preparation import Preparation
 from neurogauge.data.sampling import stratified_order, stratified_sample
-from neurogauge.data.source import Chunk, Indices, Item, Source
+from neurogauge.data.source import Chunk, Encoded, Indices, Item, Source
 from neurogauge.runtime.errors import InputError, require_at_least
+from neurogauge.runtime.prefetching import prefetched
+from neurogauge.runtime.ranks import Team
 from neurogauge.runtime.shards import WHOLE, Shard
 
 
@@ -43,6 +47,20 @@ class Batch:
     def __len__(self) -> int:
         return len(self.x)
 
+    def __getitem__(self, rows: Tensor) -> "Batch":
+        x, index = self.x[rows.to(self.x.device)], self.index[rows.to(self.index.device)]
+        return Batch(x, None if self.labels is None else self.labels[rows.to(x.device)], index)
+
+    def share(self, team: Team) -> "Batch":
+        """One member's rows. Each gets at least one, since all must take part in a step."""
+        return self[torch.arange(team.rank % len(self), len(self), team.size)]
+
+    @staticmethod
+    def joined(batches: Sequence["Batch"]) -> "Batch":
+        labels = [batch.labels for batch in batches if batch.labels is not None]
+        x, index = torch.cat([b.x for b in batches]), torch.cat([b.index for b in batches])
+        return Batch(x, torch.cat(labels) if labels else None, index)
+
 
 class Stream:
     def __init__(self, source: Source, reading: Reading) -> None:
@@ -68,6 +86,12 @@ class Stream:
             return np.zeros(self.source.size or len(self.source.strata()), np.int64)
         return self.source.strata()
 
+    def positions(self) -> Indices:
+        """Of the inputs in this sample and shard."""
+        if self.picks is not None:
+            return self.picks
+        return np.arange(self.source.size or len(self.source.strata()))
+
     def shuffled(self, purpose: str) -> Indices:
         """The inputs' positions, in an order of which every beginning is stratified."""
         strata = self.strata()
@@ -88,7 +112,7 @@ class Stream:
         with closing(self.source.read(self.sample, count)) as chunks:
             for item in (item for chunk in chunks for item in chunk.items):
                 try:
-                    found.append(open_image(item) if isinstance(item, Path) else item)
+                    found.append(open_image(item) if isinstance(item, Path | Encoded) else item)
                 except UnreadableImageError:
                     if not self.reading.skip_unreadable:
                         raise
@@ -99,14 +123,25 @@ class Stream:
         return found
 
     def batches(
-        self, preparation: Preparation, batch_size: int, picks: Indices | None = None
+        self,
+        preparation: Preparation,
+        batch_size: int,
+        picks: Indices | None = None,
+        workers: int = 1,
     ) -> Generator[Batch]:
         """Prepare the inputs of this sample and shard, or only those at `picks`."""
         first: tuple[int, torch.Size] | None = None
-        for chunk in self.source.read(self.picks if picks is None else picks, batch_size):
-            kept, pieces = self._prepare(chunk, preparation)
+        chunks = self.source.read(self.picks if picks is None else picks, batch_size)
+        # The user's own code stays on the user's thread, in order: it may draw random numbers.
+        ahead = self.source.decodes and preparation.transform is None
+        for chunk, kept, pieces, skipped in prefetched(
+            partial(self._prepare, preparation), chunks, workers if ahead else 0
+        ):
+            self.skipped |= skipped
             if not pieces:
                 continue
+            if len(pieces) > 1 and pieces[0].ndim == 2 and not pieces[0].is_floating_point():
+                pieces = [padded([piece[0] for piece in pieces])]
             index = chunk.index[kept]
             if first is None or preparation.axes == "plain":  # Sequences vary between batches.
                 first = int(index[0]), pieces[0].shape[1:]
@@ -119,10 +154,13 @@ class Stream:
                 torch.from_numpy(index),
             )
 
-    def _prepare(self, chunk: Chunk, preparation: Preparation) -> tuple[Indices, list[Tensor]]:
+    def _prepare(
+        self, preparation: Preparation, chunk: Chunk
+    ) -> tuple[Chunk, Indices, list[Tensor], set[int]]:
+        """The chunk, its readable rows, their tensors, and the positions of the others."""
         if isinstance(chunk.items, Tensor):
-            return np.arange(len(chunk.index)), [preparation.batch(chunk.items)]
-        kept, pieces = [], []
+            return chunk, np.arange(len(chunk.index)), [preparation.batch(chunk.items)], set()
+        kept, pieces, skipped = [], [], set()
         for position, item in enumerate(chunk.items):
             try:
                 pieces.append(preparation.one(item))
@@ -130,11 +168,11 @@ class Stream:
             except UnreadableImageError:
                 if not self.reading.skip_unreadable:
                     raise
-                self.skipped.add(int(chunk.index[position]))
+                skipped.add(int(chunk.index[position]))
             except InputError as error:
                 where = self.source.describe(int(chunk.index[position]))
                 raise InputError(f"{error} This happened on {where}.") from error
-        return np.array(kept, np.int64), pieces
+        return chunk, np.array(kept, np.int64), pieces, skipped
 
     def _mixed_sizes(self, *inputs: tuple[int, torch.Size]) -> InputError:
         sizes = " but ".join(

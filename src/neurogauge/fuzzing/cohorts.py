@@ -5,17 +5,15 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Protocol
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from neurogauge.data.keyed import keys
 from neurogauge.data.source import Indices
 from neurogauge.data.stream import Batch
 from neurogauge.fuzzing.arena import Arena, Failure, Spent
-from neurogauge.fuzzing.corpus import image_name
+from neurogauge.fuzzing.corpus import Corpus, Outbox, image_name
 from neurogauge.fuzzing.shrinking import shrink
 from neurogauge.fuzzing.space import Space
 from neurogauge.fuzzing.strategy import Strategy
@@ -26,12 +24,6 @@ from neurogauge.results.cases import Case, as_answer
 from neurogauge.results.ledger import Effort
 
 _LEAST_PASSES = 16  # For each seed, before a cohort gives up its turn on the clock.
-
-
-class Sink(Protocol):
-    def wants(self, key: tuple[int, int], shrunk: bool) -> bool: ...
-    def add(self, case: Case, image: Tensor) -> None: ...
-    def flush_if_due(self) -> None: ...
 
 
 def split_cohorts(run: Run, least: int = 1) -> list[Indices]:
@@ -49,7 +41,7 @@ class Search:
     strategy: Strategy
     passes: int
     shrinks: bool
-    sink: Sink
+    sink: Corpus | Outbox
     left: float  # Seconds of search. Shrinking is off the clock, as it is off the budget.
     seconds: float = 0.0
     model_seconds: float = 0.0

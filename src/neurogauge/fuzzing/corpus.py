@@ -111,6 +111,24 @@ class Corpus:
                 (self.folder / name).unlink()
 
 
+class Outbox:
+    """Holds what a process finds, until the one that writes the corpus takes it."""
+
+    def __init__(self, corpus: Corpus) -> None:
+        self.wants = corpus.wants
+        self._held: dict[tuple[int, int], tuple[Case, Tensor]] = {}
+
+    def add(self, case: Case, image: Tensor) -> None:
+        self._held[case.key] = case, (255 * image).round().byte().cpu()
+
+    def flush_if_due(self) -> None:
+        pass
+
+    def take(self) -> list[tuple[Case, Tensor]]:
+        held, self._held = self._held, {}
+        return list(held.values())
+
+
 def _cell(value: object) -> object:
     if isinstance(value, list):
         return value[0] if len(value) == 1 else " ".join(map(str, value))

@@ -12,12 +12,11 @@ from neurogauge.data.opening import Data
 from neurogauge.data.source import Indices
 from neurogauge.data.stream import Reading
 from neurogauge.fuzzing.cohorts import Search, split_cohorts
-from neurogauge.fuzzing.corpus import Corpus, check_corpus
+from neurogauge.fuzzing.corpus import Corpus, Outbox, check_corpus
 from neurogauge.fuzzing.strategy import Strategy
 from neurogauge.fuzzing.table import USUAL_PASSES, make_space, make_strategy
 from neurogauge.models.model import Model
 from neurogauge.models.run import Run
-from neurogauge.models.tasks import Regression
 from neurogauge.perturb.attacks.table import Amount
 from neurogauge.perturb.families import Mutations
 from neurogauge.perturb.mutation import Fill
@@ -30,6 +29,7 @@ from neurogauge.runtime.durations import Duration, parse_duration
 from neurogauge.runtime.errors import InputError, require_at_least
 from neurogauge.runtime.files import StrPath
 from neurogauge.runtime.progress import progress_bar
+from neurogauge.runtime.ranks import Team, alone
 
 
 @torch.inference_mode(False)  # Which also turns gradients on, whatever the caller's mode.
@@ -70,22 +70,27 @@ def fuzz(
     check_corpus(folder)
     run = Run(model, data, Reading(batch_size, limit, seed, skip_unreadable, progress))
     _require_fuzzable(run)
-    cohorts = split_cohorts(run)
+    team = run.join_team()
+    cohorts = split_cohorts(run, team.size)
     settings = {**searched.settings(), "strategy": chosen.name, "seed": seed}
+    if run.runner.regression:
+        settings["tolerance"] = run.runner.task.tolerance
     identity = {"data": run.identity(), "cohorts": len(cohorts)}
     before = run.runner.passes
-    chosen.prepare(run)
+    with alone():
+        chosen.prepare(run)
     guide_passes = run.runner.passes - before
-    regression = isinstance(run.runner.task, Regression)
-    corpus = Corpus(
-        folder, Ledger(run.runner.setup, settings | identity, run.class_names, regression)
-    )
+    ledger = Ledger(run.runner.setup, settings | identity, run.class_names, run.runner.regression)
+    corpus = team.by_leader(lambda: Corpus(folder, ledger))
 
-    search = Search(run, searched, chosen, passes or USUAL_PASSES[space], shrink, corpus, seconds)
+    sink = corpus if team.leads else Outbox(corpus)
+    search = Search(run, searched, chosen, passes or USUAL_PASSES[space], shrink, sink, seconds)
     try:
-        _search(search, corpus, cohorts)
+        _search(search, corpus, cohorts, team)
     finally:
-        corpus.flush()
+        if team.leads:
+            corpus.flush()
+    corpus = team.leaders(corpus)
     efforts = [corpus.ledger.efforts[number] for number in sorted(corpus.ledger.efforts)]
     tally = run.checked(Tally.of_pieces([effort.tally for effort in efforts]))
     if not any(effort.seeds for effort in efforts):
@@ -96,7 +101,7 @@ def fuzz(
     return Fuzzing(
         setup=run.runner.setup,
         tally=tally,
-        folder=folder,
+        folder=corpus.folder,
         settings=settings | {"passes_each": search.passes},
         classes=run.class_names,
         cases=tuple(corpus.cases[key] for key in sorted(corpus.cases)),
@@ -122,7 +127,7 @@ def _require_fuzzable(run: Run) -> None:
         raise InputError(f"Failures are saved as PNG, which cannot hold {channels} channels.")
 
 
-def _search(search: Search, corpus: Corpus, cohorts: list[Indices]) -> None:
+def _search(search: Search, corpus: Corpus, cohorts: list[Indices], team: Team) -> None:
     efforts = corpus.ledger.efforts
 
     def is_done(number: int) -> bool:
@@ -133,10 +138,21 @@ def _search(search: Search, corpus: Corpus, cohorts: list[Indices]) -> None:
 
     # Those that the clock cut short come again only after those that it never reached.
     waiting = sorted((n for n in range(len(cohorts)) if not is_done(n)), key=lambda n: n in efforts)
-    total = search.passes * sum(len(cohorts[number]) for number in waiting)
+    turns = [waiting[start : start + team.size] for start in range(0, len(waiting), team.size)]
+    total = search.passes * sum(len(cohorts[number]) for number in waiting[team.rank :: team.size])
     with progress_bar("Fuzzing", total, search.run.reading.progress) as advance:
-        for turn, number in enumerate(waiting):
-            efforts[number] = search.of_cohort(cohorts[number], 1 / (len(waiting) - turn), advance)
-            corpus.flush()
-            if search.left <= 0:
+        for turn, numbers in enumerate(turns):
+            done = {
+                number: search.of_cohort(cohorts[number], 1 / (len(turns) - turn), advance)
+                for number in numbers[team.rank : team.rank + 1]
+            }
+            found = search.sink.take() if isinstance(search.sink, Outbox) else []
+            shares = team.gather((done, found, search.left))
+            if team.leads:
+                for done, found, _ in shares:
+                    for case, image in found:
+                        corpus.add(case, image)
+                    efforts.update(done)
+                corpus.flush()
+            if min(left for _, _, left in shares) <= 0:
                 break

@@ -43,6 +43,9 @@ def replay(
         warn(f"{folder} was fuzzed under another --mean or --std than this run's.")
     if model.classes and ledger.classes and model.classes[: len(ledger.classes)] != ledger.classes:
         raise InputError(f"The labels in {folder} are numbered in another order than --classes.")
+    if ledger.regression != (model.task.tolerance is not None):
+        task_name = "regression --tolerance T" if ledger.regression else "classification"
+        raise InputError(f"{folder} was fuzzed for another task. Give --task {task_name}.")
     run = Run(model, source, Reading(batch_size, progress=progress))
     run.runner.require_answers("A replay")
     task, results = run.runner.task, []

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import cycle
 
 import torch
 from torch import Tensor
@@ -35,7 +36,8 @@ class MapAttack:
     ) -> Tensor:
         """Whether the attack on each map makes each of `inputs[start:stop]` wrong."""
         device, size = self.run.runner.device, self.run.batch_size
-        by_layer = defaultdict(list)
+        team, by_layer = self.run.team, defaultdict(list)
+        turns = cycle(range(team.size))  # The processes take the batches in turn.
         for number, entry in enumerate(maps):
             by_layer[entry.layer].append(number)
         broken = torch.zeros(len(maps), len(self.inputs), dtype=torch.bool, device=device)
@@ -47,12 +49,14 @@ class MapAttack:
                 # One batch holds many maps: each of its rows is a (map, input) pair.
                 pairs = torch.cartesian_prod(rows.new_tensor(numbers), rows - rows[0])
                 for part in pairs.split(size):
-                    number, row = part.unbind(1)
-                    channel = channels[number]
-                    wrong = self._attack(layer, channel, rows[row], clean[row, channel])
-                    broken[number, rows[row]] = wrong
+                    if next(turns) == team.rank:
+                        number, row = part.unbind(1)
+                        channel = channels[number]
+                        wrong = self._attack(layer, channel, rows[row], clean[row, channel])
+                        broken[number, rows[row]] = wrong
+                    self.passes += self.passes_each * len(part)
                     advance(len(part))
-        return broken[:, start:stop]
+        return torch.stack(team.gather(broken[:, start:stop].cpu())).any(0)
 
     def _attack(self, layer: Layer, channels: Tensor, rows: Tensor, clean: Tensor) -> Tensor:
         assert self.inputs.labels is not None
@@ -65,8 +69,7 @@ class MapAttack:
         key = keys(self.run.reading.seed, f"fma {layer.name}", self.inputs.index.to(x.device)[rows])
         start = x + self.eps * (2 * uniform(mix(key + channels), *x.shape[1:]) - 1)
         moved = ascend(distance, x, start, self.eps, self.steps, self.step_size)
-        self.passes += self.passes_each * len(rows)
-        return self.run.runner.forward(moved).argmax(1) != self.inputs.labels[rows]
+        return ~self.run.runner.task.right(self.run.runner.forward(moved), self.inputs.labels[rows])
 
     def _maps(self, layer: Layer, x: Tensor, take: Callable[[Tensor], Tensor]) -> Tensor:
         taken: list[Tensor] = []

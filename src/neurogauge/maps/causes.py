@@ -5,6 +5,7 @@ from torch import Tensor
 
 from neurogauge.data.source import Source
 from neurogauge.maps.survey import Mutated
+from neurogauge.models.run import Run
 from neurogauge.perturb.mutating import Mutator
 from neurogauge.results.maps import Cause, MovedInput
 
@@ -25,17 +26,24 @@ class Causes:
         for number in choices.unique().tolist():
             name, distances = self.mutator.families[number].name, everything[choices == number]
             index = found.batch.index[choices == number, None].expand_as(distances)
-            self._totals[name] = self._totals.get(name, 0) + distances.sum(0)
-            self._counts[name] = self._counts.get(name, 0) + len(distances)
-            if name in self._largest:
-                distances = torch.cat([self._largest[name][0], distances])
-                index = torch.cat([self._largest[name][1], index])
-            order = distances.argsort(dim=0, descending=True, stable=True)[:_EXAMPLES]
-            self._largest[name] = distances.gather(0, order), index.gather(0, order)
+            self._add(name, distances.sum(0), len(distances), distances, index)
 
-    def result(self, source: Source) -> list[Cause | None]:
+    def result(self, run: Run) -> list[Cause | None]:
         """For each map; None for one that nothing moved."""
-        return [self._cause(column, source) for column in range(len(self.columns))]
+        own = [(n, self._totals[n], self._counts[n], *self._largest[n]) for n in self._counts]
+        self._totals, self._counts, self._largest = {}, {}, {}
+        for row in (row for share in run.team.gather(own) for row in share):
+            self._add(*row)
+        return [self._cause(column, run.source) for column in range(len(self.columns))]
+
+    def _add(self, name: str, total: Tensor, count: int, distances: Tensor, index: Tensor) -> None:
+        self._totals[name] = self._totals.get(name, 0) + total
+        self._counts[name] = self._counts.get(name, 0) + count
+        if name in self._largest:
+            distances = torch.cat([self._largest[name][0], distances])
+            index = torch.cat([self._largest[name][1], index])
+        order = distances.argsort(dim=0, descending=True, stable=True)[:_EXAMPLES]
+        self._largest[name] = distances.gather(0, order), index.gather(0, order)
 
     def _cause(self, column: int, source: Source) -> Cause | None:
         means = {name: float(self._totals[name][column]) / n for name, n in self._counts.items()}

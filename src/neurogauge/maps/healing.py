@@ -34,7 +34,9 @@ class Healer:
 
     def result(self) -> tuple[Share, Share, list[Share]]:
         self._heal()
-        together, control, *alone = (Share(count, self._failures) for count in self._healed)
+        shares = self.run.team.gather([self._failures, *self._healed])
+        failures, *healed = map(sum, zip(*shares, strict=True))
+        together, control, *alone = (Share(count, failures) for count in healed)
         return together, control, alone
 
     def _heal(self) -> None:
@@ -57,7 +59,8 @@ class Healer:
                 mask = masks[layer].view(*masks[layer].shape, *[1] * (grid.ndim - 2))
                 grid.copy_(torch.where(mask, saved[layer], grid))
 
-            return int((runner.forward(mutated, list(masks), restore).argmax(1) == labels).sum())
+            outputs = runner.forward(mutated, list(masks), restore)
+            return int(runner.task.right(outputs, labels).sum())
 
         trials = [self._masks(self.maps), self._control(index)]
         trials += [self._masks([entry]) for entry in self.maps]

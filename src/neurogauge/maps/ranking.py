@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
 from torch import nn
 
 from neurogauge.data.opening import Data
-from neurogauge.data.source import Indices
+from neurogauge.data.source import Indices, Labels
 from neurogauge.data.stream import Reading
 from neurogauge.maps.causes import Causes
 from neurogauge.maps.distance import Map, map_layers, map_layout, maps_of
@@ -65,8 +66,9 @@ def rank_maps(
     assert isinstance(stepping, BIM)
     mutator = Mutator.of(mutations, severity, fill, seed)
     run = Run(model, data, Reading(batch_size, limit, seed, skip_unreadable, progress))
+    run.runner.require_images("Ranking feature maps", run.name)
     if attack or heal:
-        run.runner.require_classifier("Attacking or healing a map")
+        run.runner.require_answers("Attacking or healing a map")
     survey = Survey(run, map_layers(run.runner), mutator)
 
     seen, held_out = run.stream.halves() if heal else (None, None)
@@ -91,7 +93,7 @@ def rank_maps(
         fill=mutator.fill,
         seed=seed,
         mutated_accuracy=survey.correct / tally.inputs if tally.labelled else None,
-        changed=survey.changed / tally.inputs if run.runner.classes else None,
+        changed=survey.changed / tally.inputs if run.runner.has_answers else None,
         search=searched,
         healing=healing,
     )
@@ -99,23 +101,25 @@ def rank_maps(
 
 def rank_by_fvs(
     survey: Survey, picks: Indices | None, keep_right: bool = False
-) -> tuple[Ranked, Indices, Indices]:
+) -> tuple[Ranked, Indices, Labels]:
     """The ranking, and if asked the positions and labels of the correctly classified inputs."""
     maps, count = maps_of(survey.layers), 0
     total = torch.zeros(len(maps), dtype=torch.float64, device=survey.run.runner.device)
-    right: list[int] = []
-    labels: list[int] = []
+    right: dict[int, Any] = {}
     for found in survey.batches("Ranking maps", picks):
         total += found.distances.sum(0, dtype=torch.float64)
         count += len(found.batch)
         if keep_right:
-            right += found.batch.index[found.right.cpu()].tolist()
-            labels += found.labels[found.right].tolist()
+            positions = found.batch.index[found.right.cpu()].tolist()
+            right |= zip(positions, found.labels[found.right].tolist(), strict=True)
+    totals, counts, rights = zip(*survey.run.team.gather((total.cpu(), count, right)), strict=True)
+    total, count = torch.stack(totals).sum(0), sum(counts)
+    right = dict(sorted(pair for share in rights for pair in share.items()))
     if not survey.moved_any:
         raise InputError("The mutations changed no image, so nothing is ranked. Raise --severity.")
     scored = sorted(zip(maps, (total / count).tolist(), strict=True), key=lambda pair: -pair[1])
     ranked = {m: FeatureMap(m.layer.name, m.channel, fvs, constant=fvs == 0) for m, fvs in scored}
-    return ranked, np.array(right, np.int64), np.array(labels, np.int64)
+    return ranked, np.array(list(right), np.int64), torch.tensor(list(right.values())).numpy()
 
 
 def top_maps(run: Run, mutator: Mutator, picks: Indices, count: int) -> list[Map]:
@@ -136,10 +140,11 @@ def _heal(
         causes.update(found)
         count += len(found.batch)
     together, control, alone = healer.result()
+    count = sum(survey.run.team.gather(count))
     if not together.samples:
         warn("No mutation made a held-out input wrong, so there was nothing to heal.")
     evidence = {
         entry: replace(ranked[entry], restored=share, cause=cause)
-        for entry, share, cause in zip(top, alone, causes.result(survey.run.source), strict=True)
+        for entry, share, cause in zip(top, alone, causes.result(survey.run), strict=True)
     }
     return Healing(len(top), count, together, control), evidence

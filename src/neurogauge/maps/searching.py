@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from neurogauge.data.sampling import stratified_order
-from neurogauge.data.source import Indices
+from neurogauge.data.source import Indices, Labels
 from neurogauge.data.stream import Batch
 from neurogauge.maps.attacking import MapAttack
 from neurogauge.maps.distance import Map
@@ -33,7 +33,7 @@ class SearchOptions:
 
 
 def search(
-    run: Run, maps: Sequence[Map], right: Indices, labels: Indices, options: SearchOptions
+    run: Run, maps: Sequence[Map], right: Indices, labels: Labels, options: SearchOptions
 ) -> tuple[list[tuple[int, Share]], MapSearch]:
     """Order `maps` by FAS. `right` holds the positions of the correctly classified inputs."""
     inputs = _sample(run, right, labels, options.samples)
@@ -61,14 +61,15 @@ def search(
     return ranked, MapSearch(*settings, attack.passes, exhaustive_passes)
 
 
-def _sample(run: Run, right: Indices, labels: Indices, count: int) -> Batch:
+def _sample(run: Run, right: Indices, labels: Labels, count: int) -> Batch:
     """Up to `count` inputs, in an order of which every beginning is stratified."""
     if not len(right):
         raise InputError(
             f"The model gets no input of {run.name} right, so there is nothing to attack. "
             "Check the weights, the preprocessing and the class order."
         )
-    chosen = stratified_order(labels, run.reading.seed, "fas")[:count]
+    strata = labels if labels.ndim == 1 else np.zeros_like(right)
+    chosen = stratified_order(strata, run.reading.seed, "fas")[:count]
     picks = np.sort(right[chosen])
     x = torch.cat([batch.x for batch in run.batches("Reading", picks)])
     x = x[np.searchsorted(picks, right[chosen])]

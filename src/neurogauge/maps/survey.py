@@ -34,18 +34,25 @@ class Survey:
         self.moved_any = False
 
     def batches(self, activity: str, picks: Indices | None) -> Iterator[Mutated]:
-        run = self.run
+        run, changed, correct = self.run, 0, 0
+        run.runner.require_images("Mutating", run.name)
         # Each input runs beside its mutation, which doubles the batch.
         size = run.reading.batch_size or max(1, run.batch_size // 2)
-        for batch in run.batches(activity, picks, size):
+        for batch in run.batches(activity, run.divided(picks), size):
             require_pixels(batch.x, run.name, run.runner.images)
             x = self.mutator(batch.x, batch.index)
             found = compare(run, self.layers, batch, x)
             run.record(batch, found.clean_logits)
-            before, after = found.clean_logits.argmax(1), found.logits.argmax(1)
+            task = run.runner.task
+            before = task.predictions(found.clean_logits)
             labels = before if batch.labels is None else batch.labels
             self.moved_any = self.moved_any or not torch.equal(x, batch.x.to(x.dtype))
-            self.changed += int((before != after).sum())
-            self.correct += int((after == labels).sum())
-            right = before == labels
-            yield Mutated(batch, x, found.distances, labels, right, right & (after != labels))
+            right = still = torch.ones(len(batch), dtype=torch.bool, device=x.device)
+            if run.runner.has_answers:
+                right, still = (task.right(o, labels) for o in (found.clean_logits, found.logits))
+                changed += int((~task.right(found.logits, before)).sum())
+                correct += int(still.sum())
+            yield Mutated(batch, x, found.distances, labels, right, right & ~still)
+        for share in run.team.gather((changed, correct, self.moved_any)):
+            self.changed, self.correct = self.changed + share[0], self.correct + share[1]
+            self.moved_any |= share[2]

@@ -1,6 +1,7 @@
 """Where a model runs, and the state that it is held in while it does."""
 
 import copy
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -13,11 +14,14 @@ from torch import nn
 from neurogauge.models.intercept import Network
 from neurogauge.runtime.errors import InputError, reason
 from neurogauge.runtime.memory import require_memory
+from neurogauge.runtime.ranks import under_torchrun
 
 
 def choose_device(name: str | torch.device) -> torch.device:
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
+    if name == "cuda" and under_torchrun():
+        name = f"cuda:{os.environ['LOCAL_RANK']}"
     try:
         probe = torch.zeros(1, dtype=torch.float64, device=name)  # Statistics need float64.
         probe.item()
@@ -37,9 +41,11 @@ def dtype_of(net: nn.Module) -> torch.dtype:
     return next((t.dtype for t in tensors if t.is_floating_point()), torch.float32)
 
 
-def on_device(net: nn.Module, device: torch.device) -> nn.Module:
-    """The model itself, or a copy if it has to move: the user's stays where it is."""
-    return net if device_of(net) == device else copy.deepcopy(net).to(device)
+def on_device(net: nn.Module, device: torch.device, dtype: torch.dtype) -> nn.Module:
+    """The model itself, or a copy if it has to change: the user's stays as it is."""
+    if device_of(net) == device and dtype_of(net) == dtype:
+        return net
+    return copy.deepcopy(net).to(device, None if dtype_of(net) == dtype else dtype)
 
 
 def require_device_memory(needed: int, device: torch.device, what: str, cure: str) -> None:
@@ -56,11 +62,19 @@ def evaluating(network: Network, device: torch.device) -> Iterator[None]:
         for module in training:
             undo.callback(setattr, module, "training", True)
             module.training = False
-        if device.type == "cuda":  # TF32 rounds far beyond the profile's margin.
+        undo.enter_context(full_precision(device))
+        if "torch._dynamo" in sys.modules:  # Only then can a part of the model be compiled.
+            undo.enter_context(torch.compiler.set_stance("force_eager"))
+        yield
+
+
+@contextmanager
+def full_precision(device: torch.device) -> Iterator[None]:
+    """No TF32, which rounds far beyond the profile's margin."""
+    with ExitStack() as undo:
+        if device.type == "cuda":
             backends: Any = torch.backends
             for backend in (backends.cudnn.conv, backends.cudnn.rnn, backends.cuda.matmul):
                 undo.callback(setattr, backend, "fp32_precision", backend.fp32_precision)
                 backend.fp32_precision = "ieee"
-        if "torch._dynamo" in sys.modules:  # Only then can a part of the model be compiled.
-            undo.enter_context(torch.compiler.set_stance("force_eager"))
         yield

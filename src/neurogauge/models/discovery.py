@@ -16,19 +16,21 @@ from neurogauge.models.tracing import Step, Tracer, Value, batch_axis
 from neurogauge.runtime.errors import ModelError, warn
 
 
-def discover(network: Network, pair: Tensor, images: bool, logits: str | None) -> Plan:
+def discover(
+    network: Network, pair: Tensor, images: bool, logits: str | None, regression: bool
+) -> Plan:
     """Run two inputs, then three: the axis that grows is the batch, wherever the model puts it."""
     net = network.net
     first = Tracer(network, images)
-    before = first.run(pair.clone())
+    before = first.trace(pair.clone())
     second = Tracer(network, images, first.steps)
-    returned = second.run(pair[[0, 1, 0]])
+    returned = second.trace(pair[[0, 1, 0]])
     places = [[step.place for step in tracer.steps] for tracer in (first, second)]
     for one, other in zip_longest(*places):
         if one != other:
             raise different_paths(one, other)
 
-    output, value = find_output(returned, 3, second, logits)
+    output, value = find_output(returned, 3, second, logits, regression)
     scores = members(returned)[output.key]
     _check_steady(members(before)[output.key], scores[:2])
     if not any(step.kind for step in second.steps):
@@ -44,7 +46,7 @@ def discover(network: Network, pair: Tensor, images: bool, logits: str | None) -
     same = [layer for layer in same if layer.positions == 1 or not is_scores(scores.shape[1:])]
     if output.form == "probabilities" and output.softmax is None:
         same = []
-    layers = [layer for layer in layers if layer not in same]
+    layers = [one for one in layers if one not in same and one.step != output.softmax]
     layers += _final_layers(tuple(scores.shape[1:]), value, same)
     features = _features(
         first.steps, second.steps[: None if value.step is None else value.step + 1]

@@ -26,10 +26,11 @@ def hash_weights(net: nn.Module) -> str:
     return hash_tensors(t for name, t in named if not name.endswith("num_batches_tracked"))
 
 
-def describe_transform(transform: object) -> str:
-    """A name, and a hash of the code and settings behind it."""
-    name = getattr(transform, "__name__", type(transform).__name__)
-    return f"{name} ({hash_tensors([], _definition(transform))[:8]})"
+def describe_code(thing: object) -> str:
+    """The name of a function, a class or an object, and a hash of its code and settings."""
+    name = getattr(thing, "__name__", type(thing).__name__)
+    text = _source(thing) if isinstance(thing, type) else _definition(thing)
+    return f"{name} ({hash_tensors([], text)[:8]})"
 
 
 def _definition(thing: object, depth: int = 3) -> str:

@@ -6,9 +6,10 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
+from neurogauge.data.padding import by_length
 from neurogauge.data.preparation import Preparation
 from neurogauge.data.source import Item, Source
-from neurogauge.models.fingerprint import describe_transform
+from neurogauge.models.fingerprint import describe_code
 from neurogauge.models.model import Model
 from neurogauge.runtime.errors import InputError, ModelError, reason, warn
 
@@ -22,13 +23,18 @@ def fit(
     wanted = _first_convolution_channels(model.net)
     failures: list[tuple[bool, InputError]] = []
     where = source.name
-    candidates = _finished(model, source) or _candidates(model, items[0], wanted, where)
+    if source.as_fed:
+        candidates = [Preparation("nchw" if getattr(items[0], "ndim", 0) == 3 else "plain")]
+    else:
+        candidates = _finished(model, source) or _candidates(model, items[0], wanted, where)
     for preparation in candidates:
         try:
             one, other = preparation.one(items[0]), preparation.one(items[-1])
         except InputError as error:
             failures.append((False, error))
             continue
+        if one.ndim == 2 and not one.is_floating_point():
+            one, other = (by_length(tokens)[0][1] for tokens in (one, other))
         pair = torch.cat([one, other if other.shape == one.shape else one])
         try:
             attempt(pair, preparation.axes != "plain")
@@ -54,7 +60,7 @@ def _finished(model: Model, source: Source) -> list[Preparation]:
     """Images that we made are resized, cropped and transformed already. Twice would undo them."""
     if (setup := source.made_with) is None:
         return []
-    transform = None if model.transform is None else describe_transform(model.transform)
+    transform = None if model.transform is None else describe_code(model.transform)
     asked = model.resize, model.crop, transform
     if asked == (setup.resize, setup.crop, setup.transform) or not any(asked):
         return [Preparation("nchw", (setup.image and setup.image[0]) or None)]
@@ -66,7 +72,11 @@ def _finished(model: Model, source: Source) -> list[Preparation]:
 
 
 def _candidates(model: Model, item: Item, wanted: int | None, where: str) -> list[Preparation]:
-    base = Preparation("nchw", None, model.resize, model.crop, model.transform)
+    if isinstance(item, str):
+        return [Preparation("plain", transform=model.transform)]
+    base = Preparation(
+        "nchw", None, model.resize, model.crop, model.transform, interpolation=model.interpolation
+    )
     if isinstance(item, Tensor):
         found = _array_readings(model, base, item, wanted, where)
     else:

@@ -13,6 +13,7 @@ from torch.overrides import TorchFunctionMode
 from neurogauge.models.operations import operation_name, tensors_in
 
 _TORCH = str(Path(torch.__file__).parent / "_")[:-1]
+_OURS = str(Path(__file__).parents[1] / "_")[:-1]
 
 
 class Place(NamedTuple):
@@ -77,12 +78,12 @@ class Interceptor(TorchFunctionMode):
     ) -> Any:
         return self.call(Call(operation_name(func), func, args, kwargs or {}))
 
-    def run(self, x: Tensor) -> Any:
+    def run(self, forward: Callable[[], Any]) -> Any:
         with self:
-            return self.network.net(x)
+            return forward()
 
     def place(self, operation: str) -> Place:
-        """The innermost module on the stack, and the innermost line that is not torch's.
+        """The innermost module on the stack, and the innermost line that is not torch's or ours.
 
         Reading the stack costs a fraction of what a pair of hooks on every module does.
         """
@@ -95,7 +96,7 @@ class Interceptor(TorchFunctionMode):
             if module is None and code.co_argcount and code.co_varnames[0] == "self":
                 module = self.network.paths.get(id(frame.f_locals.get("self")))
             foreign = code.co_name != "__torch_function__" and not file
-            if foreign and not code.co_filename.startswith(_TORCH):
+            if foreign and not code.co_filename.startswith((_TORCH, _OURS)):
                 file, line = code.co_filename, frame.f_lineno
             if module is not None and file:
                 break

@@ -1,6 +1,8 @@
 """A network together with its preprocessing and the layers to observe."""
 
+import copy
 from collections.abc import Callable, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +12,9 @@ from torch import Tensor, nn
 
 from neurogauge.data.labels import parse_classes
 from neurogauge.data.preparation import Size, parse_size
-from neurogauge.models.devices import choose_device, device_of
+from neurogauge.models.defaults import defaults_of
+from neurogauge.models.devices import choose_device, device_of, dtype_of
+from neurogauge.models.tasks import make_task
 from neurogauge.runtime.errors import InputError, ModelError, unknown
 
 Numbers = float | str | Sequence[float] | Tensor
@@ -28,11 +32,17 @@ class Model:
         std: Divides the inputs, likewise.
         resize: The shorter side, or (height, width).
         crop: A central square's side, or (height, width).
+        interpolation: `bilinear` or `bicubic`, for resizing.
         transform: Called on each image: a PIL image or, if it cannot take one, a float tensor.
+            For text, the tokenizer.
         classes: The class names in the order of the outputs, or a file with one on each line.
         layers: `default`, `deepgauge`, `all`, globs over layer names, and `!glob` to leave out.
         neuron: `channel` for the mean over a channel's positions, or `element`.
         device: Where to run: by default where the weights are, or `auto` for CUDA if present.
+        precision: `bf16` runs a copy in bfloat16. By default the weights' own type is used.
+        kernels: `auto`, `portable` for torch alone, `fused` for Numba or Triton, or `graphed`.
+        task: `classification` or `regression`.
+        tolerance: How far a regression's output may be off before it is wrong.
         logits: The key or position of the logits, if the network returns several candidates.
         axes: `nchw` or `nhwc`, for arrays whose shape does not tell.
         name: What to call the model in results.
@@ -46,16 +56,25 @@ class Model:
         std: Numbers | None = None,
         resize: Size | None = None,
         crop: Size | None = None,
+        interpolation: str | None = None,
         transform: Callable[[Any], Any] | None = None,
         classes: Sequence[str] | str | Path | None = None,
         layers: str | Sequence[str] = "default",
         neuron: str = "channel",
         device: str | torch.device | None = None,
+        precision: str | None = None,
+        kernels: str = "auto",
+        task: str = "classification",
+        tolerance: float | None = None,
         logits: str | int | None = None,
         axes: str | None = None,
         name: str | None = None,
     ) -> None:
-        self.net = unwrapped(net)
+        self.given, self.net = net, unwrapped(net)
+        usual = defaults_of(self.net)
+        mean, std = usual.mean if mean is None else mean, usual.std if std is None else std
+        if resize is None and crop is None and transform is None:
+            resize, crop, transform = usual.resize, usual.crop, usual.transform
         self.mean, self.std = _numbers(mean, "--mean", 0), _numbers(std, "--std", 1)
         if self.std and min(self.std) <= 0:
             raise InputError(f"--std must be above zero, not {std}.")
@@ -68,18 +87,34 @@ class Model:
         self.layers = tuple(term.strip() for term in terms if term.strip())
         if not self.layers:
             raise InputError("--layers is empty. Give default, deepgauge, all, or globs.")
-        if neuron not in ("channel", "element"):
-            raise unknown("--neuron", neuron, ("channel", "element"))
-        if axes not in (None, "nchw", "nhwc"):
-            raise unknown("--axes", str(axes), ("nchw", "nhwc"))
-        self.neuron, self.axes = neuron, axes
+        self.neuron, self.axes, self.kernels = neuron, axes, kernels
+        self.interpolation = interpolation or usual.interpolation
+        for option, value, choices in (
+            ("--neuron", neuron, ("channel", "element")),
+            ("--axes", axes, ("nchw", "nhwc")),
+            ("--interpolation", interpolation, ("bilinear", "bicubic")),
+            ("--precision", precision, ("bf16",)),
+            ("--kernels", kernels, ("auto", "portable", "fused", "graphed")),
+        ):
+            if value is not None and value not in choices:
+                raise unknown(option, str(value), choices)
+        self.dtype = dtype_of(self.net) if precision is None else torch.bfloat16
+        self.task = make_task(task, tolerance)
+        self.published_classes = usual.class_names
         self._device = None if device is None else choose_device(device)
         self.logits = None if logits is None else str(logits)
-        self.name = name or type(self.net).__name__
+        self.name = name or usual.name or type(self.net).__name__
 
     @property
     def device(self) -> torch.device:
         return self._device or choose_device(device_of(self.net))
+
+    def without_preprocessing(self) -> "Model":
+        """For inputs that are ready for the network, where and as it is."""
+        bare = copy.copy(self)
+        bare.mean = bare.std = bare.resize = bare.crop = bare.transform = bare._device = None
+        bare.dtype = dtype_of(self.net)
+        return bare
 
     def normalise(self, x: Tensor, images: bool) -> Tensor:
         if not self.mean and not self.std:
@@ -92,8 +127,16 @@ class Model:
                     f"{option} has {len(numbers)} values, for inputs with {x.shape[axis]} "
                     "channels. Give one value, or one for each channel"
                 )
-        mean, std = x.new_tensor(self.mean or (0,)), x.new_tensor(self.std or (1,))
+        mean = _constant(self.mean or (0,), x.dtype, x.device)
+        std = _constant(self.std or (1,), x.dtype, x.device)
         return (x - mean.view(shape)).div_(std.view(shape))
+
+
+@cache
+@torch.inference_mode(False)
+def _constant(numbers: tuple[float, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
+    """Made once, since a copy to a GPU would stall every batch."""
+    return torch.tensor(numbers, dtype=dtype, device=device)
 
 
 def as_model(model: Model | nn.Module) -> Model:

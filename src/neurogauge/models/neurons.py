@@ -1,23 +1,28 @@
 """Neuron values, batch by batch."""
 
-from collections.abc import Callable, Iterable, Iterator
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from neurogauge.data.keyed import keys
 from neurogauge.data.opening import Data
+from neurogauge.data.padding import by_length
 from neurogauge.data.stream import Batch, Reading
 from neurogauge.models.model import Model
 from neurogauge.models.plan import Layer
 from neurogauge.models.run import Run
+from neurogauge.models.runner import Runner
 from neurogauge.results.layout import Layout
 from neurogauge.results.setup import Setup
 from neurogauge.runtime.errors import InputError, ModelError
 
 # From a layer's (inputs, channels, *positions) and the kind of neuron, to (inputs, neurons).
 Reduction = Callable[[Tensor, str], Tensor]
+_COLUMNS = ("values", "logits", "labels", "index", "features")
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,10 +41,9 @@ class Activations:
     def __len__(self) -> int:
         return len(self.values)
 
-    def __getitem__(self, rows: slice) -> "Activations":
+    def __getitem__(self, rows: slice | Tensor) -> "Activations":
         """Some of the inputs."""
-        columns = ("values", "logits", "labels", "index", "features")
-        cut = {n: getattr(self, n)[rows] for n in columns if getattr(self, n) is not None}
+        cut = {n: getattr(self, n)[rows] for n in _COLUMNS if getattr(self, n) is not None}
         return replace(self, **cut, reduced={k: v[rows] for k, v in self.reduced.items()})
 
     @property
@@ -59,40 +63,88 @@ def neuron_values(grid: Tensor, neuron: str) -> Tensor:
     return grid.mean(tuple(range(2, grid.ndim)), dtype=wide)
 
 
+def joined(parts: Sequence[Activations]) -> Activations:
+    first = parts[0]
+    present = (name for name in _COLUMNS if getattr(first, name) is not None)
+    columns: dict[str, Any] = {n: torch.cat([getattr(part, n) for part in parts]) for n in present}
+    reduced = {key: torch.cat([part.reduced[key] for part in parts]) for key in first.reduced}
+    return replace(first, **columns, reduced=reduced)
+
+
+class Gauge:
+    """The callback of one pass, which fills the neuron values and each further reduction."""
+
+    def __init__(
+        self, runner: Runner, inputs: int, reductions: Iterable[Reduction], features: bool
+    ) -> None:
+        self.runner, self.layout = runner, runner.layout
+        self.layers = (*runner.layers, runner.require_features()) if features else runner.layers
+        shape = inputs, self.layout.neurons
+        self.filled = {
+            reduction: torch.empty(shape, dtype=torch.float32, device=runner.device)
+            for reduction in (neuron_values, *reductions)
+        }
+        self.features: Tensor | None = None
+
+    def __call__(self, layer: Layer, grid: Tensor) -> None:
+        if layer is self.runner.plan.features:
+            self.features = grid.movedim(1, -1).flatten(1).to(torch.float32, copy=True)
+            return
+        for reduction, matrix in self.filled.items():
+            columns = matrix[:, self.layout.slices[layer.name]]
+            if reduction is neuron_values and self.layout.neuron == "element":
+                require_size(layer, grid)
+                columns.view(grid.shape).copy_(grid)
+            elif reduction is neuron_values and grid.ndim > 2 and self.runner.triton:
+                self.runner.triton.channel_means(grid, columns)
+            elif (values := reduction(grid, self.layout.neuron)).shape == columns.shape:
+                columns.copy_(values)
+            else:
+                raise ModelError(
+                    f"A reduction of layer {layer.name} gave shape {tuple(values.shape)}, "
+                    f"where {tuple(columns.shape)} is needed."
+                )
+
+    def read(self, run: Run, batch: Batch, logits: Tensor) -> Activations:
+        reduced = dict(self.filled)
+        values = reduced.pop(neuron_values)
+        batch = replace(batch, index=batch.index.to(values.device, non_blocking=True))
+        run.require_finite(values, batch, list(self.layout.slices.items()))
+        known = batch.labels, batch.index, run.reading.seed, self.layout
+        return Activations(values, logits, *known, self.features, reduced)
+
+
+def require_size(layer: Layer, grid: Tensor) -> None:
+    if grid[0].numel() != math.prod(layer.shape):
+        raise ModelError(
+            f"Layer {layer.name} has shape {tuple(grid.shape[1:])}, where the first input gave "
+            f"{layer.shape}. With --neuron element, every input must have the same size."
+        )
+
+
 def measure(
     run: Run, batch: Batch, reductions: Iterable[Reduction] = (), features: bool = False
 ) -> Activations:
-    """One forward pass, which fills the neuron values and each further reduction."""
-    runner, layout = run.runner, run.runner.layout
-    filled = {
-        reduction: torch.empty(
-            len(batch), layout.neurons, dtype=torch.float32, device=runner.device
-        )
-        for reduction in (neuron_values, *reductions)
-    }
+    """One forward pass of each input."""
 
-    penultimate: list[Tensor] = []
+    runner, reductions = run.runner, tuple(reductions)
 
-    def fill(layer: Layer, grid: Tensor) -> None:
-        if layer is runner.plan.features:
-            penultimate.append(grid.movedim(1, -1).flatten(1).to(torch.float32, copy=True))
-            return
-        for reduction, matrix in filled.items():
-            columns, values = matrix[:, layout.slices[layer.name]], reduction(grid, layout.neuron)
-            if values.shape != columns.shape:
-                raise ModelError(
-                    f"Layer {layer.name} gave values of shape {tuple(values.shape)} where "
-                    f"{tuple(columns.shape)} is needed. With --neuron element, every input must "
-                    "have the same size."
-                )
-            columns.copy_(values)
+    def gauged(x: Tensor) -> tuple[Gauge, Tensor]:
+        gauge = Gauge(runner, len(x), reductions, features)
+        return gauge, runner.forward(x, gauge.layers, gauge)
 
-    watched = (*runner.layers, runner.require_features()) if features else runner.layers
-    logits = runner.forward(batch.x, watched, fill)
-    values = filled.pop(neuron_values)
-    run.require_finite(values, batch, list(layout.slices.items()))
-    index, found = batch.index.to(runner.device), next(iter(penultimate), None)
-    return Activations(values, logits, batch.labels, index, run.reading.seed, layout, found, filled)
+    def of_one_size(batch: Batch) -> Activations:
+        gauge, logits = gauged(batch.x)
+        return gauge.read(run, batch, logits)
+
+    if runner.model.kernels == "graphed" and not runner.tokens:
+        gauge, logits = runner.replayed((reductions, features), gauged, batch.x)
+        return joined([gauge.read(run, batch, logits)])  # A copy, which the next replay spares.
+    if not runner.tokens:
+        return of_one_size(batch)
+    groups = by_length(batch.x)
+    parts = [of_one_size(replace(batch[rows], x=tokens)) for rows, tokens in groups]
+    return joined(parts)[torch.cat([rows for rows, _ in groups]).argsort()]
 
 
 def measure_all(

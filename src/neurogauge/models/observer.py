@@ -34,18 +34,21 @@ class _Observer(Interceptor):
         self.logits: Tensor | None = None
 
     def call(self, call: Call) -> Any:
-        result = call.function(*call.args, **call.kwargs)
         if call.operation not in ops.STEPS:
-            return result
+            return call.function(*call.args, **call.kwargs)
+        # The call may work in place, so the logits are copied before it.
+        before = call.tensors[:1] if self.step == self.plan.output.softmax else []
+        before = [tensor.clone() for tensor in before]
+        result = call.function(*call.args, **call.kwargs)
         tensor = result if isinstance(result, Tensor) else next(ops.tensors_in(result), None)
-        if tensor is None:
+        if tensor is None or not tensor.is_floating_point():
             return result
         step, self.step = self.step, self.step + 1
         expected = self.plan.steps[step] if step < len(self.plan.steps) else None
         if (place := self.place(call.operation)) != expected:
             raise different_paths(expected, place)
-        if step == self.plan.output.softmax:
-            self.logits = call.tensors[0].clone()
+        if before:
+            self.logits = before[0]
         for layer in self.watched.get(step, ()):
             seen = call.tensors[call.operand] if layer.kind == ops.FEATURES else tensor
             self.callback(layer, layer.grid(seen, self.inputs))
@@ -56,23 +59,27 @@ class _Observer(Interceptor):
 
 def observe(plan: Plan, x: Tensor, layers: Sequence[Layer], callback: Callback) -> Tensor:
     """Run the model, call back for each of `layers`, and return its logits in float32."""
-    observer = _Observer(plan, layers, callback, len(x), stop=False)
-    if layers or plan.output.softmax is not None:
-        returned = observer.run(x)
-        if observer.step < len(plan.steps):
-            raise different_paths(plan.steps[observer.step], None)
-    else:
-        returned = plan.network.net(x)
-    logits = plan.output.logits(returned) if observer.logits is None else observer.logits
-    output = plan.layers[-2]
-    logits = output.grid(logits.reshape(len(x), -1) if len(output.single) == 2 else logits, len(x))
-    logits = logits.float()
+    if not layers and plan.output.softmax is None:
+        return plan.logits(plan.output.logits(plan.network.net(x)), len(x))
+    return observe_call(plan, lambda: plan.network.net(x), len(x), layers, callback)[1]
+
+
+def observe_call(
+    plan: Plan, run: Callable[[], Any], inputs: int, layers: Sequence[Layer], callback: Callback
+) -> tuple[Any, Tensor]:
+    """As `observe`, for a pass that `run` makes. Gives what it returns, and the logits."""
+    observer = _Observer(plan, layers, callback, inputs, stop=False)
+    returned = observer.run(run)
+    if observer.step < len(plan.steps):
+        raise different_paths(plan.steps[observer.step], None)
+    found = plan.output.logits(returned) if observer.logits is None else observer.logits
+    logits = plan.logits(found, inputs)
     for layer in layers:
         if layer.kind == ops.OUTPUT:
             callback(layer, logits)
         elif layer.kind == ops.SOFTMAX:
             callback(layer, logits.softmax(1) if logits.shape[1] > 1 else logits.sigmoid())
-    return logits
+    return returned, logits
 
 
 def observe_until(plan: Plan, x: Tensor, layers: Sequence[Layer], callback: Callback) -> None:
@@ -82,7 +89,7 @@ def observe_until(plan: Plan, x: Tensor, layers: Sequence[Layer], callback: Call
         return
     observer = _Observer(plan, layers, callback, len(x), stop=True)
     try:
-        observer.run(x)
+        observer.run(lambda: plan.network.net(x))
     except _Finished:
         return
     raise different_paths(plan.steps[observer.step], None)

@@ -24,6 +24,8 @@ class Output:
         scores = members(returned)[self.key]
         if self.form != "probabilities":
             return scores
+        if scores[0].numel() == 1:
+            return scores.float().logit(1e-7)
         return scores.float().clamp_min(torch.finfo(torch.float32).tiny).log()
 
 
@@ -65,7 +67,7 @@ def per_input(returned: Any, inputs: int) -> dict[str, Tensor]:
 
 
 def find_output(
-    returned: Any, inputs: int, tracer: Tracer, key: str | None
+    returned: Any, inputs: int, tracer: Tracer, key: str | None, regression: bool
 ) -> tuple[Output, Value]:
     """Choose the scores, recognise their form, and say which value the logits are."""
     usable = per_input(returned, inputs)
@@ -75,7 +77,12 @@ def find_output(
         raise ModelError(f"--logits {key} is not among the model's outputs. {offer}")
     keys = [key for key in keys if key.split(".")[-1] == "logits"] or keys
     keys = [key for key in keys if is_scores(usable[key].shape[1:])] or keys
-    found = [_recognise(key, usable[key], tracer) for key in keys]
+    found = [
+        (Output(key, "logits", None), tracer.value(usable[key]))
+        if regression
+        else _recognise(key, usable[key], tracer)
+        for key in keys
+    ]
     # Logits beside their own softmax are one answer, and so are logits beside their features.
     distinct = {value.serial: (output, value) for output, value in reversed(found)}
     heads = (tracer.steps[value.step] for _, value in found if value.step is not None)
@@ -100,6 +107,10 @@ def _recognise(key: str, scores: Tensor, tracer: Tracer) -> tuple[Output, Value]
     rows = scores.flatten(1).float() if scores.ndim > 1 else scores[:, None].float()
     tolerance = max(1e-4, 4 * torch.finfo(scores.dtype).eps)
     made_by = None if value.step is None else tracer.steps[value.step].kind
+    if rows.shape[1] == 1 and value.step is not None:
+        last = tracer.steps[value.step]
+        if last.operation == "sigmoid":  # It is to a single logit what a softmax is to several.
+            return Output(key, "probabilities", value.step), last.source
     if rows.shape[1] == 1 or made_by in (ops.LINEAR, ops.CONVOLUTION, ops.ACTIVATION):
         return Output(key, "logits", None), value
     if (rows >= 0).all() and ((rows.sum(1) - 1).abs() < tolerance).all():

@@ -89,6 +89,12 @@ class Plan:
     output: Output
     features: Layer | None  # The input of the last linear operation before the logits.
 
+    def logits(self, scores: Tensor, inputs: int) -> Tensor:
+        """The model's scores in the shape of the output layer, in float32."""
+        output = self.layers[-2]
+        scores = scores.reshape(inputs, -1) if len(output.single) == 2 else scores
+        return output.grid(scores, inputs).float()
+
     def select(self, selection: Sequence[str]) -> tuple[Layer, ...]:
         """The layers that presets and globs name, less those that a `!glob` names."""
         wanted = [term for term in selection if not term.startswith("!")] or ["default"]

@@ -1,26 +1,32 @@
 """A model made ready for inputs of one kind: on its device, with its layer plan."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from neurogauge.data.keyed import keys, uniform
+from neurogauge.data.padding import by_length
 from neurogauge.data.source import Item, Source
+from neurogauge.kernels.choosing import triton_kernels
 from neurogauge.models import observer
-from neurogauge.models.devices import dtype_of, evaluating, on_device
+from neurogauge.models.devices import evaluating, on_device
 from neurogauge.models.discovery import discover
-from neurogauge.models.fingerprint import describe_transform, hash_weights
+from neurogauge.models.fingerprint import describe_code, hash_weights
 from neurogauge.models.fitting import fit
+from neurogauge.models.graphs import Recording
 from neurogauge.models.intercept import Network
 from neurogauge.models.model import Model
 from neurogauge.models.outputs import per_input
 from neurogauge.models.plan import Layer
-from neurogauge.models.tasks import Classification, Regression
 from neurogauge.results.layout import Layout
 from neurogauge.results.setup import Setup
 from neurogauge.runtime.errors import InputError, ModelError
+
+T = TypeVar("T")
 
 
 def _ignore(layer: Layer, grid: Tensor) -> None:
@@ -30,12 +36,14 @@ def _ignore(layer: Layer, grid: Tensor) -> None:
 class Runner:
     def __init__(self, model: Model, items: list[Item], source: Source) -> None:
         self.model, self.device = model, model.device
-        self.net, self.dtype = on_device(model.net, self.device), dtype_of(model.net)
+        self.net, self.dtype = on_device(model.net, self.device, model.dtype), model.dtype
         self.network, self._where = Network(self.net), source.name
-        self.task = Classification()
+        self.task, self.regression = model.task, model.task.tolerance is not None
         self._channels_last = False
+        self.triton = triton_kernels(model.kernels, self.device)
+        self._recordings: dict[Hashable, Recording[Any]] = {}
         self.passes = 0  # Inputs that have gone forwards, in whole or in part.
-        self._takes_indices = any(
+        self._takes_indices = getattr(self.net, "takes_indices", False) or any(
             isinstance(module, nn.Embedding | nn.EmbeddingBag) for module in self.net.modules()
         )
         with torch.no_grad(), evaluating(self.network, self.device):
@@ -46,9 +54,9 @@ class Runner:
                 lambda x, images: per_input(self.net(self._feed(x, images)), 2),
             )
             self.images = self.preparation.axes != "plain" and self.pair.ndim == 4
-            self.plan = discover(
-                self.network, self._feed(self.pair, self.images), self.images, model.logits
-            )
+            self.tokens = self.pair.ndim == 2 and not self.pair.is_floating_point()
+            fed = self.feed(self.pair)
+            self.plan = discover(self.network, fed, self.images, model.logits, self.regression)
         self.layers = self.plan.select(model.layers)
         self.layout = Layout(tuple(layer.info(model.neuron) for layer in self.layers), model.neuron)
         self._try_channels_last()
@@ -57,25 +65,32 @@ class Runner:
     def classes(self) -> int | None:
         """The number of classes, or None where the output is not a list of scores."""
         shape = self.plan.layers[-2].shape
-        return max(shape[0], 2) if len(shape) == 1 else None
+        return max(shape[0], 2) if len(shape) == 1 and not self.regression else None
 
     def require_classifier(self, job: str) -> None:
+        if self.regression:
+            raise InputError(f"{job} needs classes, which a regression does not have.")
         if self.classes is None:
             raise ModelError(
                 f"{job} needs a classifier, with one score for each class, but the model's "
                 f"output for one input has shape {self.plan.layers[-2].shape}."
             )
 
+    @property
+    def has_answers(self) -> bool:
+        """Whether its outputs can be called right or wrong."""
+        return self.regression or self.classes is not None
+
     def require_answers(self, job: str) -> None:
-        """Refuse a model whose outputs cannot be called right or wrong."""
-        if not isinstance(self.task, Regression):
+        if not self.regression:
             self.require_classifier(job)
 
     def require_images(self, job: str, where: str) -> None:
         if not self.images:
+            kind = "tokens" if self.tokens else f"inputs of shape {tuple(self.pair.shape[1:])}"
             raise InputError(
-                f"{job} needs images, but an input of {where} has shape "
-                f"{tuple(self.pair.shape[1:])}. profile, cover and select take any input."
+                f"{job} needs images, but {where} gives {kind}. "
+                "profile, cover and select take any input."
             )
 
     def require_features(self) -> Layer:
@@ -94,13 +109,32 @@ class Runner:
 
         Gradients are kept only if `x` asks for them.
         """
+        if self.tokens and len(groups := by_length(x)) > 1:
+            rows, parts = zip(*((r, self.forward(ids)) for r, ids in groups), strict=True)
+            return torch.cat(parts)[torch.cat(rows).argsort()]
         self.passes += len(x)
         with torch.set_grad_enabled(x.requires_grad), evaluating(self.network, self.device):
-            fed = self._feed(x, self.images)
-            logits = observer.observe(self.plan, fed, layers, callback)
-            if logits.shape[1:] == (1,):
-                return torch.cat([torch.zeros_like(logits), logits], 1)
-        return logits
+            fed = self.feed(groups[0][1] if self.tokens else x)
+            return self.answers(observer.observe(self.plan, fed, layers, callback))
+
+    def replayed(self, key: Hashable, work: Callable[[Tensor], T], x: Tensor) -> T:
+        """`work(x)`, one pass of the model, from a CUDA graph."""
+        passes = self.passes + len(x)
+        if (key, x.shape) not in self._recordings:
+            self._recordings[key, x.shape] = Recording(work, x)
+        self.passes = passes
+        result: T = self._recordings[key, x.shape](x)
+        return result
+
+    def answers(self, logits: Tensor) -> Tensor:
+        """The model's logits in the form that the task judges."""
+        if self.regression:
+            return logits.flatten(1)
+        return F.pad(logits, (1, 0)) if logits.shape[1:] == (1,) else logits
+
+    def feed(self, x: Tensor) -> Tensor:
+        """Pixels as the network takes them: normalised, and in its type and memory layout."""
+        return self._feed(x, self.images)
 
     def forward_until(
         self, x: Tensor, layers: Sequence[Layer], callback: observer.Callback
@@ -108,7 +142,7 @@ class Runner:
         """As `forward`, but end the pass at the last of `layers`."""
         self.passes += len(x)
         with torch.set_grad_enabled(x.requires_grad), evaluating(self.network, self.device):
-            observer.observe_until(self.plan, self._feed(x, self.images), layers, callback)
+            observer.observe_until(self.plan, self.feed(x), layers, callback)
 
     def _try_channels_last(self) -> None:
         """A CPU convolves and pools faster when channels are last in memory.
@@ -116,12 +150,13 @@ class Runner:
         The input's layout carries through the network, so its weights are left as they are.
         """
         convolves = any(layer.operation == "conv2d" for layer in self.plan.layers)
-        if self.images and convolves and self.device.type == "cpu" and self.dtype == torch.float32:
-            usual = self.forward(self.pair)
+        asked = self.model.kernels in ("fused", "graphed")
+        if self.images and convolves and (asked or self.device.type == "cpu"):
+            usual, rounding = self.forward(self.pair), max(1e-4, 4 * torch.finfo(self.dtype).eps)
             self._channels_last = True
             try:
                 gap = (self.forward(self.pair) - usual).abs().max()
-                self._channels_last = bool(gap <= 1e-4 * usual.abs().max())
+                self._channels_last = bool(gap <= rounding * usual.abs().max())
             except RuntimeError:  # `view` refuses a tensor in that layout.
                 self._channels_last = False
 
@@ -152,11 +187,13 @@ class Runner:
             std=model.std,
             resize=model.resize,
             crop=model.crop,
-            transform=None if model.transform is None else describe_transform(model.transform),
+            transform=None if model.transform is None else describe_code(model.transform),
             image=tuple(self.pair.shape[1:]) if self.images else None,
             selection=",".join(model.layers),
             response=self._response(),
             layout=self.layout,
+            interpolation=model.interpolation if model.resize else "bilinear",
+            tolerance=self.task.tolerance,
         )
 
     def _response(self) -> tuple[float, ...]:

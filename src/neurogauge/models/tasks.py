@@ -4,9 +4,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from neurogauge.runtime.errors import InputError, unknown
+
 
 class Classification:
     """Labels are class numbers, and the highest logit is the answer."""
+
+    tolerance: float | None = None
 
     def predictions(self, outputs: Tensor) -> Tensor:
         """The model's answers, in the form of labels."""
@@ -33,6 +37,8 @@ class Regression(Classification):
     Its outcomes are: within the tolerance, and then for each output too low and too high.
     """
 
+    tolerance: float
+
     def __init__(self, tolerance: float) -> None:
         self.tolerance = tolerance
 
@@ -49,3 +55,17 @@ class Regression(Classification):
     def losses(self, outputs: Tensor, labels: Tensor) -> Tensor:
         errors = (outputs - labels) / self.tolerance
         return F.huber_loss(errors, torch.zeros_like(errors), reduction="none").mean(1)
+
+
+def make_task(name: str, tolerance: float | None) -> Classification:
+    if name not in (tasks := ("classification", "regression")):
+        raise unknown("--task", name, tasks)
+    if name == "classification":
+        if tolerance is not None:
+            raise InputError("--tolerance judges a regression. Add --task regression.")
+        return Classification()
+    if tolerance is None or not 0 < tolerance < float("inf"):
+        raise InputError(
+            "--task regression needs a --tolerance above zero: how far an output may be off."
+        )
+    return Regression(float(tolerance))

@@ -51,13 +51,13 @@ class Tracer(Interceptor):
         self._attending: set[str] = set()
         self._values = WeakIdKeyDictionary()
 
-    def run(self, x: Tensor) -> Any:
+    def trace(self, x: Tensor) -> Any:
         channel = 1 if self._images else None
         self._values[x] = Value(next(self._serials), from_input=True, channel=channel)
         with ExitStack() as hooks:
             for path, module in self.network.modules.items():
                 hooks.enter_context(module.register_forward_hook(partial(self._left, path)))
-            return super().run(x)
+            return self.run(lambda: self.network.net(x))
 
     def value(self, tensor: Tensor) -> Value:
         found: Value = self._values.get(tensor, Value())
@@ -75,7 +75,7 @@ class Tracer(Interceptor):
         made = call.args[:1] if call.operation == "setitem" else result
         for number, tensor in enumerate(ops.tensors_in(made)):
             value = self._derive(call, inputs, tensor)
-            if number == 0 and call.operation in ops.STEPS:
+            if number == 0 and call.operation in ops.STEPS and tensor.is_floating_point():
                 value = self._record(call, inputs, tensor, value)
             self._values[tensor] = value
         return result
@@ -125,8 +125,6 @@ class Tracer(Interceptor):
             value, step=number, softmax=number if call.operation in ops.SOFTMAXES else None
         )
         operation, kind = self._classify(call, inputs, shape)
-        if not result.is_floating_point():
-            kind = None
         step = Step(self.place(call.operation), operation, kind, shape, value, source, source_shape)
         if kind is not None and number < len(self._earlier):
             step.batch_outer = _batch_order(result, self._earlier[number].shape)

@@ -72,6 +72,7 @@ def compare(
                 pool(current) if callable(pool) else pool, originals, allowed
             )
             run.name = name or run.name
+            run.runner.require_classifier("compare")
             run.require_labels("compare")
             require_needs(selectors, reference)
             if run.name in opened:

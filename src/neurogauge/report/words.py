@@ -47,3 +47,7 @@ def space_in_words(settings: Mapping[str, Any]) -> str:
         return f"each pixel within {settings['eps']:.4g} of the seed's"
     names = ", ".join(family.partition("=")[0] for family in settings["mutations"])
     return f"{names}, together, up to severity {settings['severity']:g}"
+
+
+def points(change: float) -> str:
+    return f"{100 * change:+.1f}"

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 from neurogauge.results import stored
 from neurogauge.results.layout import Layout
+from neurogauge.results.profile import Profile
 from neurogauge.results.score import Score
 from neurogauge.results.setup import Setup
 from neurogauge.results.stored import Arrays
@@ -37,6 +38,10 @@ class Basis:
     digest: str
     tally: Tally
     constant: dict[str, int]
+
+    @classmethod
+    def of(cls, profile: Profile) -> Self:
+        return cls(profile.digest, profile.tally, profile.constant)
 
 
 @dataclass(frozen=True, eq=False)

@@ -39,25 +39,38 @@ class RankedPool:
     tally: Tally
     index: NDArray[np.int64]  # Positions in the pool's data, which a sample or a skip can thin.
     paths: tuple[str | None, ...] | None
-    predicted: NDArray[np.int64]
-    labels: NDArray[np.int64] | None
+    predicted: NDArray[Any]  # Class numbers, or a regression's (inputs, outputs).
+    labels: NDArray[Any] | None
     classes: tuple[str, ...] | None
     orders: dict[str, Order]
+    tolerance: float | None = None
 
     def path(self, row: int) -> str:
         path = self.paths and self.paths[row]
         return str(Path(path).absolute()) if path else ""
 
     def class_name(self, row: int) -> str:
-        number = self.predicted[row]
-        return self.classes[number] if self.classes and number < len(self.classes) else ""
+        known = self.classes and self.tolerance is None and self.predicted[row] < len(self.classes)
+        return self.classes[self.predicted[row]] if self.classes and known else ""
+
+    def answer(self, row: int) -> int | float | str:
+        if self.tolerance is None:
+            return int(self.predicted[row])
+        outputs = [float(f"{output:.7g}") for output in self.predicted[row]]
+        return outputs[0] if len(outputs) == 1 else " ".join(map(str, outputs))
 
     def evaluate(self, method: str, budget: int) -> Evaluation:
         assert self.labels is not None
         rows = self.orders[method].rows
-        places = np.flatnonzero((self.labels != self.predicted)[rows])
+        if self.tolerance is None:
+            wrong, kinds = self.labels != self.predicted, np.c_[self.labels, self.predicted]
+        else:  # The fault type is which outputs are off, and in which direction.
+            errors = self.predicted - self.labels
+            kinds = np.sign(errors) * (abs(errors) > self.tolerance)
+            wrong = kinds.any(1)
+        places = np.flatnonzero(wrong[rows])
         found = rows[places[places < budget]]
-        types = set(zip(self.labels[found].tolist(), self.predicted[found].tolist(), strict=True))
+        types = set(map(tuple, kinds[found].tolist()))
         apfd = float(1 - (places.mean() + 0.5) / len(rows)) if len(places) else None
         return Evaluation(len(found), len(found) / budget, len(types), apfd)
 
@@ -89,7 +102,7 @@ class Selection:
         names = () if self.pool.labels is None else self.pool.orders
         return {name: self.pool.evaluate(name, self.budget) for name in names}
 
-    def table(self) -> list[tuple[int, int, str, int, float, str]]:
+    def table(self) -> list[tuple[int, int, str, int | float | str, float, str]]:
         """The picks, under `COLUMNS`."""
         pool = self.pool
         return [
@@ -97,7 +110,7 @@ class Selection:
                 rank,
                 int(pool.index[row]),
                 pool.path(row),
-                int(pool.predicted[row]),
+                pool.answer(row),
                 float(self.scores[row]),
                 pool.class_name(row),
             )

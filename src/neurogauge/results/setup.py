@@ -8,7 +8,7 @@ from neurogauge.runtime.errors import InputError, listing
 
 SCHEMA = 1
 
-_PREPROCESSING = ("mean", "std", "resize", "crop", "transform")
+PREPROCESSING = ("mean", "std", "resize", "crop", "interpolation", "transform")
 # Wide enough for any device's rounding; a changed normalisation moves outputs far more.
 _RESPONSE_TOLERANCE = 0.02
 
@@ -28,6 +28,8 @@ class Setup:
     selection: str  # The layers, as they were asked for.
     response: tuple[float, ...]  # Outputs on a fixed image: they show changes to the code.
     layout: Layout
+    interpolation: str = "bilinear"
+    tolerance: float | None = None  # Set for a regression alone.
 
     def require_same(self, other: Self, this: str, that: str, cure: str) -> None:
         """Refuse to mix results from two setups, naming everything that differs."""
@@ -43,7 +45,7 @@ class Setup:
         ]
         found += [
             (f"preprocessing (--{name})", _show(getattr(self, name)), _show(getattr(other, name)))
-            for name in _PREPROCESSING
+            for name in PREPROCESSING
             if getattr(self, name) != getattr(other, name)
         ]
         if self.image and other.image and self.image != other.image:

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-_Z = 1.959964  # For 95%.
+Z95 = 1.959964
 
 
 @dataclass(frozen=True)
@@ -21,9 +21,9 @@ class Share:
         """Wilson's 95% interval, which stays sound for few samples and at 0 or 1."""
         if not self.samples:
             return 0.0, 1.0
-        centre = self.count + _Z**2 / 2
-        reach = _Z * math.sqrt(self.count * (1 - self.count / self.samples) + _Z**2 / 4)
-        low, high = ((centre + sign * reach) / (self.samples + _Z**2) for sign in (-1, 1))
+        centre = self.count + Z95**2 / 2
+        reach = Z95 * math.sqrt(self.count * (1 - self.count / self.samples) + Z95**2 / 4)
+        low, high = ((centre + sign * reach) / (self.samples + Z95**2) for sign in (-1, 1))
         return 0.0 if self.count == 0 else low, 1.0 if self.count == self.samples else high
 
     def as_fields(self, name: str) -> dict[str, Any]:

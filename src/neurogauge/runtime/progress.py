@@ -3,13 +3,14 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from neurogauge.runtime.ranks import is_follower
 from neurogauge.runtime.text import printable
 
 
 @contextmanager
 def progress_bar(label: str, total: int | None, shown: bool) -> Iterator[Callable[[int], None]]:
     """Yield a function that advances the bar. The bar leaves no trace when it ends."""
-    if not shown:
+    if not shown or is_follower():
         yield lambda _: None
         return
 

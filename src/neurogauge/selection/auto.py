@@ -22,7 +22,7 @@ _LEAST_TO_LEARN = 20
 
 
 class Auto(Selector):
-    name, reads_features = "auto", True
+    name, needs, reads_features, divisible = "auto", ("classes",), True, True
     families: Mutations = "all"  # Unless the user chooses.
 
     def prepare(self, reference: Reference) -> None:

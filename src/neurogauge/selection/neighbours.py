@@ -41,7 +41,7 @@ class DATIS(Selector):
     The score is other ÷ (other + own), which orders as their ratio does and stays finite.
     """
 
-    name, needs, reads_features = "datis", ("train",), True
+    name, needs, reads_features, divisible = "datis", ("classes", "train"), True, True
     notes = ("datis is only the first stage of DATIS, without its removal of redundant picks.",)
 
     def prepare(self, reference: Reference) -> None:
@@ -56,7 +56,7 @@ class DATIS(Selector):
 
 
 class Surprising(Selector):
-    needs, reads_features = ("train",), True
+    needs, reads_features, divisible = ("classes", "train"), True, True
 
     def __init__(self, measure: str) -> None:
         self.name = measure

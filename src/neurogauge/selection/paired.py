@@ -19,7 +19,7 @@ _RANKING_INPUTS = 2000
 class DeepFeature(Selector):
     """The mean change of the five most vulnerable maps, from the original to the input."""
 
-    name, needs = "deepfeature", ("originals", "images")
+    name, needs, divisible = "deepfeature", ("originals", "images"), True
 
     def prepare(self, reference: Reference) -> None:
         # The originals' labels could be the pool's, so they are read without them.
@@ -50,8 +50,10 @@ def _top_maps(reference: Reference, run: Run) -> list[tuple[str, int]]:
 class Flip(Selector):
     """How far the best other class is ahead of the one predicted for the original."""
 
-    name, needs = "flip", ("originals",)
+    name, needs, divisible = "flip", ("originals",), True
 
     def score(self, batch: Candidates) -> Tensor:
         assert batch.originals is not None
-        return -margin(batch.activations.logits, batch.logits(batch.originals).argmax(1))
+        task, logits = batch.runner.task, batch.activations.logits
+        before = task.predictions(batch.logits(batch.originals))
+        return -margin(task.scores(logits, before), task.wanted(before))

@@ -16,6 +16,7 @@ from neurogauge.models.run import Run
 from neurogauge.perturb.pixels import require_pixels
 from neurogauge.results.selection import Order, RankedPool
 from neurogauge.runtime.errors import InputError
+from neurogauge.runtime.ranks import Team, alone
 from neurogauge.selection.reference import Reference
 from neurogauge.selection.selector import Candidates, Selector
 
@@ -24,6 +25,7 @@ _WHAT_IS_NEEDED = {
     "profile": "the neurons' training ranges: give --train or --profile",
     "originals": "each input's clean original: give --originals, in the pool's order",
     "images": "images",
+    "classes": "classes. For a regression, use auto, random, deepfeature, flip or a criterion",
 }
 
 
@@ -33,6 +35,7 @@ def require_needs(selectors: Sequence[Selector], reference: Reference) -> None:
         "profile": reference.train or reference.saved_profile,
         "originals": reference.originals,
         "images": reference.runner.images,
+        "classes": reference.runner.classes,
     }
     for selector in selectors:
         for need in selector.needs:
@@ -47,17 +50,19 @@ def rank_pool(run: Run, selectors: Sequence[Selector], reference: Reference) -> 
     selectors, runner = [copy.copy(selector) for selector in selectors], run.runner
     setup_passes = []
     for selector in selectors:
-        with reference.billing(selector) as bill:
+        with reference.billing(selector) as bill, alone():
             selector.prepare(reference)
         setup_passes.append(sum(bill.values()))
 
     reductions = {reduction for selector in selectors for reduction in selector.reductions}
     features = runner.plan.features is not None and any(s.reads_features for s in selectors)
     paired = reference.originals if any("originals" in s.needs for s in selectors) else None
-    originals = paired and paired.batches("Reading originals", run.stream.picks, run.batch_size)
+    picks = run.divided() if all(selector.divisible for selector in selectors) else None
+    team, picks = (Team(), run.stream.picks) if picks is None else (run.team, picks)
+    originals = paired and paired.batches("Reading originals", picks, run.batch_size)
     scores, passes = [_Column() for _ in selectors], [0] * len(selectors)
     index, predicted, labels = _Column(), _Column(), _Column()
-    for batch in run.batches(f"Scoring {run.name}"):
+    for batch in run.batches(f"Scoring {run.name}", picks):
         if any("images" in selector.needs for selector in selectors):
             require_pixels(batch.x, run.name)
         # The labels stop here: they go to the tally and the evaluation, and to no method.
@@ -70,20 +75,26 @@ def rank_pool(run: Run, selectors: Sequence[Selector], reference: Reference) -> 
             scores[number].append(_checked(found, len(batch), selector))
             passes[number] += len(batch) + runner.passes - before
         index.append(batch.index)
-        predicted.append(seen.logits.argmax(1))
+        predicted.append(runner.task.predictions(seen.logits))
         if batch.labels is not None:
             labels.append(batch.labels)
     tally = run.tally()
 
+    in_order = np.argsort(index.whole(team), kind="stable")
+    passes = list(map(sum, zip(*team.gather(passes), strict=True)))
     orders = {}
     for selector, column, *costs in zip(selectors, scores, passes, setup_passes, strict=True):
-        order, final = selector.rank(column.whole(), min(reference.budget, tally.inputs))
+        order, final = selector.rank(
+            column.whole(team)[in_order], min(reference.budget, tally.inputs)
+        )
         _require_permutation(order, tally.inputs, selector)
         orders[selector.name] = Order(order, final.copy(), costs[0], costs[1], selector.notes)
-    known = labels.whole() if tally.labelled == tally.inputs else None
-    positions = index.whole()
+    known = labels.whole(team)[in_order] if tally.labelled == tally.inputs else None
+    positions, answers = (column.whole(team)[in_order] for column in (index, predicted))
     paths = None if run.source.path(0) is None else tuple(map(run.source.path, positions.tolist()))
-    return RankedPool(tally, positions, paths, predicted.whole(), known, run.class_names, orders)
+    return RankedPool(
+        tally, positions, paths, answers, known, run.class_names, orders, runner.task.tolerance
+    )
 
 
 class _Column:
@@ -98,8 +109,12 @@ class _Column:
         self.last = rows.cpu().numpy()
         self.content += self.last.tobytes()
 
-    def whole(self) -> NDArray[Any]:
-        return np.frombuffer(self.content, self.last.dtype).reshape(-1, *self.last.shape[1:])
+    def whole(self, team: Team) -> NDArray[Any]:
+        """The rows of every process, by rank."""
+        own = None
+        if self.content:
+            own = np.frombuffer(self.content, self.last.dtype).reshape(-1, *self.last.shape[1:])
+        return np.concatenate([rows for rows in team.gather(own) if rows is not None])
 
 
 def _originals_of(batch: Batch, originals: Iterator[Batch], run: Run) -> Tensor:

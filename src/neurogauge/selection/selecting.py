@@ -2,17 +2,14 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
-from itertools import islice
 from typing import Any
 
-import numpy as np
 import torch
 from torch import nn
 
 from neurogauge.coverage.surprises import BANK_SIZE
 from neurogauge.data.opening import Data
 from neurogauge.data.stream import Reading
-from neurogauge.models.fingerprint import hash_tensors
 from neurogauge.models.model import Model
 from neurogauge.models.run import Run
 from neurogauge.perturb.families import Mutations
@@ -22,11 +19,12 @@ from neurogauge.results.profile import Profile, as_profile
 from neurogauge.results.selection import Selection
 from neurogauge.runtime.errors import InputError, require_at_least, warn
 from neurogauge.runtime.files import StrPath
+from neurogauge.selection.auto import Auto
 from neurogauge.selection.budgets import Budget, parse_budget
 from neurogauge.selection.pools import rank_pool
 from neurogauge.selection.reference import Reference
 from neurogauge.selection.table import Method, parse_method
-from neurogauge.selection.uncertainty import Gini, Random
+from neurogauge.selection.uncertainty import Gini, Random, Unsteady
 
 
 class Desk:
@@ -62,7 +60,7 @@ class Desk:
     ) -> tuple[Run, Reference]:
         reading = replace(self.reading, blind=True)
         run = Run(self.model, pool, reading, self.classes)
-        run.runner.require_classifier("Selection")
+        run.runner.require_answers("Selection")
         clean = None if originals is None else Run(self.model, originals, reading, labels=False)
         size = len(run.stream.strata())
         if clean is not None and (found := len(clean.stream.strata())) != size:
@@ -73,7 +71,7 @@ class Desk:
         for name, setup in setups:
             run.runner.setup.require_same(setup, f"The run on {run.name}", name, "Make them alike.")
         for option, other in (("--train", self.train), ("--val", self.val)):
-            if other and _same_data(other, run):
+            if other and other.same_data(run):
                 warn(f"{option} seems to be the pool itself, so methods can learn its labels.")
         size = run.stream.size or size
         return run, Reference(
@@ -89,15 +87,6 @@ class Desk:
             mutator=self.mutator,
             made=self.made,
         )
-
-
-def _same_data(one: Run, other: Run) -> bool:
-    def start(run: Run) -> str:
-        batches = run.stream.batches(run.runner.preparation, count, np.arange(count))
-        return hash_tensors(batch.x for batch in islice(batches, 1))
-
-    count = min(8, one.source.size or 0)
-    return bool(count) and one.source.size == other.source.size and start(one) == start(other)
 
 
 @torch.inference_mode(False)  # Which also turns gradients on, whatever the caller's mode.
@@ -131,7 +120,10 @@ def select(
     run, reference = Desk(
         model, train, val, profile, bank_size, reading, (mutations, severity, fill)
     ).open(pool, originals, [allowed])
-    baselines = [other for other in (Gini(), Random()) if other.name != chosen.name]
+    if run.runner.regression and type(chosen) is Auto:
+        chosen = Unsteady()
+    rivals = [Random()] if run.runner.regression else [Gini(), Random()]
+    baselines = [other for other in rivals if other.name != chosen.name]
     ranked = rank_pool(run, [chosen, *baselines], reference)
     if not allowed.is_share and allowed.amount > ranked.tally.inputs:
         warn(f"The budget is {allowed}, but {run.name} has only {ranked.tally.inputs} inputs.")

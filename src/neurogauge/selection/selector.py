@@ -37,10 +37,11 @@ class Selector(ABC):
     """Scores a pool batch by batch, then puts it in order. Each run gets its own shallow copy."""
 
     name: str
-    # Any of "train", "profile", "originals" and "images". What is missing is reported by name.
+    # Any of "train", "profile", "originals", "images" and "classes". A lack is reported by name.
     needs: tuple[str, ...] = ()
     reductions: tuple[Reduction, ...] = ()
     reads_features: bool = False  # `activations.features`, where the model has them.
+    divisible: bool = False  # `score` keeps no state, so processes can share the pool.
     notes: tuple[str, ...] = ()  # What the reader of a result should know.
 
     def prepare(self, reference: Reference) -> None:  # noqa: B027

@@ -45,6 +45,7 @@ def attack(
     if against not in (None, "true", "predicted"):
         raise unknown("--against", str(against), ("true", "predicted"))
     run = Run(model, data, Reading(batch_size, limit, seed, skip_unreadable, progress))
+    run.runner.require_images("An attack", run.name)
     run.runner.require_classifier("An attack")
     columns: dict[str, list[Tensor]] = defaultdict(list)
     with tempfile.TemporaryFile() as spool:

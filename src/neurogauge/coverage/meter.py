@@ -1,0 +1,80 @@
+"""The running state of several criteria on one suite."""
+
+import copy
+from collections.abc import Callable, Sequence
+
+from torch import Tensor
+
+from neurogauge.coverage.criterion import Context, Criterion, Training
+from neurogauge.coverage.scoring import States, merge_states
+from neurogauge.coverage.sweeping import Sweeper, is_sweepable
+from neurogauge.data.stream import Batch
+from neurogauge.kernels.choosing import choose_sweep
+from neurogauge.models.neurons import Activations, Gauge, measure
+from neurogauge.models.observer import Callback
+from neurogauge.models.plan import Layer
+from neurogauge.models.run import Run
+from neurogauge.results.profile import Profile
+from neurogauge.runtime.errors import ModelError
+
+Forward = Callable[[Sequence[Layer], Callback], Tensor]  # Makes a pass, and gives its outputs.
+
+
+class Meter:
+    def __init__(self, run: Run, criteria: Sequence[Criterion], profile: Profile | None) -> None:
+        runner, self.run = run.runner, run
+        layout, device = runner.layout, runner.device
+        self.criteria = [copy.copy(criterion) for criterion in criteria]
+        self.states = {
+            c.name: c.start(
+                Context(layout, device, Training.of(profile, c, device) if profile else None)
+            )
+            for c in self.criteria
+        }
+        self.reductions = {reduction for c in criteria for reduction in c.reductions}
+        self.features = any(criterion.needs_features for criterion in criteria)
+        swept, self.sweeper = list(filter(is_sweepable, self.criteria)), None
+        if swept and (sweep := choose_sweep(runner.model.kernels, device, layout.neuron)):
+            self.sweeper = Sweeper(sweep, runner, swept, self.states)
+        self.others = [c for c in self.criteria if self.sweeper is None or c not in swept]
+        # Then no criterion needs a matrix of the values, and none is made.
+        self._in_place = not self.others and layout.neuron == "element" and not runner.tokens
+
+    def add(self, batch: Batch, forward: Forward | None = None) -> None:
+        """Count a batch in. `forward` makes the pass, where that is the user's own."""
+        run, runner = self.run, self.run.runner
+        if self.sweeper and self._in_place:
+            watching = runner.layers, self.sweeper
+            logits = forward(*watching) if forward else runner.forward(batch.x, *watching)
+            if not run.sentinel.deferring and self.sweeper.broken_layer():
+                measure(run, batch)  # Which names the input.
+        else:
+            if forward is None:
+                seen = measure(run, batch, self.reductions, self.features)
+            else:
+                gauge = Gauge(runner, len(batch), self.reductions, self.features)
+                seen = gauge.read(run, batch, forward(gauge.layers, gauge))
+            self._update(seen)
+            logits = seen.logits
+        run.record(batch, logits)
+
+    def _update(self, seen: Activations) -> None:
+        if self.sweeper:
+            self.sweeper.read(seen.values)
+        for criterion in self.others:
+            criterion.update(self.states[criterion.name], seen)
+
+    def export(self) -> States:
+        if self.sweeper:
+            if name := self.sweeper.broken_layer():
+                raise ModelError(
+                    f"Layer {name} holds NaN or infinity. --kernels portable names the input."
+                )
+            self.sweeper.settle()
+        return self.states
+
+    def restore(self, states: States) -> None:
+        self.states.update(states)
+
+    def merge(self, one: States, other: States) -> States:
+        return merge_states(self.criteria, one, other)

@@ -1,0 +1,160 @@
+"""Measure the forward passes that the user's own loop makes."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from neurogauge.coverage.covering import check_request, compare_scales, require_room
+from neurogauge.coverage.criterion import Criterion
+from neurogauge.coverage.meter import Meter
+from neurogauge.coverage.scoring import score_suites
+from neurogauge.coverage.table import DEFAULT_CRITERIA, Criteria, parse_criteria
+from neurogauge.data.arrays import ArraySource
+from neurogauge.data.padding import masked
+from neurogauge.data.stream import Batch, Reading
+from neurogauge.models.devices import full_precision
+from neurogauge.models.model import Model, as_model
+from neurogauge.models.observer import Callback, observe_call
+from neurogauge.models.plan import Layer
+from neurogauge.models.run import Run
+from neurogauge.results.coverage import Basis, Coverage
+from neurogauge.results.profile import Profile, as_profile
+from neurogauge.results.setup import PREPROCESSING
+from neurogauge.runtime.errors import InputError, warn
+from neurogauge.runtime.files import StrPath
+
+_NAME = "the watched passes"
+
+
+class Watch(Mapping[str, float]):
+    """Maps each criterion to its value so far. `result()` is the whole `Coverage`."""
+
+    def __init__(self, model: Model, criteria: list[Criterion], profile: Profile | None) -> None:
+        self._model, self._criteria, self._profile = model, criteria, profile
+        self._meter: Meter | None = None
+        self._result: Coverage | None = None
+        self._doubts: set[str] = set()
+        self.inputs = 0
+
+    def __getitem__(self, criterion: str) -> float:
+        return self.result()[criterion]
+
+    def __iter__(self) -> Iterator[str]:
+        return (criterion.name for criterion in self._criteria)
+
+    def __len__(self) -> int:
+        return len(self._criteria)
+
+    def result(self) -> Coverage:
+        if self._meter is None or not self.inputs:
+            raise InputError("The model made no forward pass while it was watched.")
+        if self._result is None:
+            run, profile = self._meter.run, self._profile
+            exported = self._meter.export().items()
+            states = {name: {k: v.clone() for k, v in state.items()} for name, state in exported}
+            basis = None if profile is None else Basis.of(profile)
+            measured = [(run.tally_so_far(), states)]
+            self._result = score_suites(run.runner.setup, self._criteria, measured, basis)
+            if profile is not None and run.runner.images:
+                mean, std = profile.setup.mean or (0,), profile.setup.std or (1,)
+                lowest = (profile.tally.lowest - max(mean)) / min(std)
+                highest = (profile.tally.highest - min(mean)) / min(std)
+                compare_scales(
+                    measured[0][0], replace(profile.tally, lowest=lowest, highest=highest)
+                )
+        return self._result
+
+    def _see(self, x: Tensor, call: Callable[[], Any]) -> Any:
+        """Make the user's call, and count its inputs in."""
+        with torch.inference_mode(False):
+            meter = self._meter = self._meter or self._start(x)
+        run, returned = meter.run, []
+        self._doubt(self._model.net.training, "The model is in training mode", "Call eval() first")
+        self._doubt(torch.is_autocast_enabled(x.device.type), "Autocast is on", "Turn it off")
+        batch = run.admit(Batch(x, None, torch.arange(self.inputs, self.inputs + len(x))))
+
+        def forward(layers: Sequence[Layer], callback: Callback) -> Tensor:
+            with full_precision(x.device):
+                result, logits = observe_call(
+                    run.runner.plan,
+                    call,
+                    len(x),
+                    layers,
+                    lambda n, grid: callback(n, grid.detach()),
+                )
+            returned.append(result)
+            return run.runner.answers(logits.detach())
+
+        # Padding would count in the user's pass, so tokens get one of their own.
+        meter.add(batch, None if run.runner.tokens else forward)
+        self.inputs, self._result = self.inputs + len(x), None
+        return returned[0] if returned else call()
+
+    def _start(self, x: Tensor) -> Meter:
+        source = ArraySource(_NAME, x[:2].cpu().clone())
+        source.as_fed = True
+        run = Run(self._model.without_preprocessing(), source, Reading())
+        if (profile := self._profile) is not None:
+            # Preprocessing is the loop's own affair, so the profile's is taken on trust.
+            theirs = {name: getattr(profile.setup, name) for name in PREPROCESSING}
+            if profile.setup.mean or profile.setup.std:
+                theirs["response"] = profile.setup.response
+            run.runner.setup = replace(run.runner.setup, **theirs)
+            run.runner.setup.require_same(profile.setup, "This model", "the profile", "Remake it.")
+        require_room(self._criteria, [run])
+        return Meter(run, self._criteria, profile)
+
+    def _doubt(self, holds: bool, fact: str, cure: str) -> None:
+        if holds and fact not in self._doubts:
+            self._doubts.add(fact)
+            warn(f"{fact}, so its neurons may differ from those of a profile. {cure}.")
+
+
+@contextmanager
+def watch(
+    model: Model | nn.Module,
+    *,
+    profile: Profile | StrPath | None = None,
+    criteria: Criteria = DEFAULT_CRITERIA,
+) -> Iterator[Watch]:
+    """Measure the coverage of every call of the network within the block.
+
+    Inputs are taken as the network gets them. A bare module is observed at the profile's layers.
+    """
+    chosen, profile = parse_criteria(criteria), None if profile is None else as_profile(profile)
+    check_request(chosen, profile, None)
+    if profile is not None and not isinstance(model, Model):
+        model = Model(model, layers=profile.setup.selection, neuron=profile.layout.neuron)
+    net, watcher = as_model(model).net, Watch(as_model(model), chosen, profile)
+    usual, own, busy = net.forward, vars(net).get("forward"), False
+
+    def forward(*args: Any, **kwargs: Any) -> Any:
+        nonlocal busy
+        if busy or not len(x := _input_of(args, kwargs)):
+            return usual(*args, **kwargs)
+        busy = True
+        try:
+            return watcher._see(x, lambda: usual(*args, **kwargs))
+        finally:
+            busy = False
+
+    vars(net)["forward"] = forward  # Unlike a hook, this also sees a call of `net.forward`.
+    try:
+        yield watcher
+    finally:
+        del vars(net)["forward"]
+        if own is not None:
+            vars(net)["forward"] = own
+
+
+def _input_of(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Tensor:
+    named = [kwargs.get("input_ids"), kwargs.get("pixel_values"), *kwargs.values()]
+    x = next((given for given in (*args, *named) if isinstance(given, Tensor)), None)
+    if x is None:
+        raise InputError("A watched model must be called with a tensor, a batch of inputs.")
+    mask = kwargs.get("attention_mask")
+    return x.detach() if mask is None or x.is_floating_point() else masked(x, mask)

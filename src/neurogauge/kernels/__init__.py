@@ -1,0 +1,1 @@
+"""Fused loops for Numba and Triton. Each has a portable twin in torch, which is its reference."""

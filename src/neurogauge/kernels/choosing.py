@@ -1,0 +1,66 @@
+"""Which kernels `--kernels` asks for on a device."""
+
+import os
+from collections.abc import Callable
+from importlib import import_module
+from importlib.util import find_spec
+from typing import NamedTuple, Protocol, cast
+
+import torch
+from torch import Tensor
+
+from neurogauge.runtime.errors import InputError
+from neurogauge.runtime.extras import require_extra
+
+
+class Ranges(NamedTuple):
+    """A row for each neuron. A sweep widens `least` and `most`, and sets bits of `sections`."""
+
+    low: Tensor
+    high: Tensor
+    floor: Tensor  # Values from here up to `ceiling` lie in a section.
+    ceiling: Tensor
+    least: Tensor
+    most: Tensor  # NaN or infinity in any value makes this infinite.
+    sections: Tensor  # (neurons, ⌈k/8⌉) bytes.
+
+
+# Of a layer's (inputs, channels, *positions), each element a neuron, and k; 0 for no sections.
+Sweep = Callable[[Tensor, Ranges, int], None]
+
+
+class Triton(Protocol):
+    def channel_means(self, grid: Tensor, out: Tensor) -> None: ...
+    def sweep(self, grid: Tensor, ranges: Ranges, k: int) -> None: ...
+
+
+def triton_kernels(choice: str, device: torch.device) -> Triton | None:
+    """They run on a GPU, or in Triton's interpreter, and only when asked for."""
+    if choice == "graphed" and device.type != "cuda":
+        raise InputError("--kernels graphed replays CUDA graphs, so it needs --device cuda.")
+    usable = device.type == "cuda" or os.environ.get("TRITON_INTERPRET") == "1"
+    if choice not in ("fused", "graphed") or not usable:
+        return None
+    require_extra("triton", "fast", f"--kernels {choice} on a GPU")
+    return cast(Triton, import_module("neurogauge.kernels.on_gpu"))
+
+
+def choose_sweep(choice: str, device: torch.device, neuron: str) -> Sweep | None:
+    if triton := triton_kernels(choice, device):
+        return triton.sweep
+    # For a few thousand channels, loading Numba costs more than it saves.
+    worthwhile = choice == "auto" and neuron == "element" and find_spec("numba") is not None
+    if device.type != "cpu" or not (worthwhile or choice == "fused"):
+        return None
+    require_extra("numba", "fast", "--kernels fused on a CPU")
+    return cast(Sweep, import_module("neurogauge.kernels.on_cpu").sweep)
+
+
+def in_memory_order(grid: Tensor) -> tuple[Tensor, int]:
+    """The grid as dense (inputs, elements), and how many channels vary fastest there.
+
+    Element e is then neuron (e mod channels) · positions + e div channels.
+    """
+    if grid.ndim > 2 and (last := grid.movedim(1, -1)).is_contiguous():
+        return last.flatten(1), grid.shape[1]
+    return grid.flatten(1).contiguous(), 1

@@ -1,0 +1,31 @@
+"""What a published model says about its own inputs and outputs."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from torch import nn
+
+_ATTRIBUTE = "neurogauge_defaults"
+
+
+@dataclass(frozen=True)
+class Defaults:
+    """A loader leaves these on the network. Whatever the user gives overrules them."""
+
+    name: str | None = None
+    mean: tuple[float, ...] | None = None
+    std: tuple[float, ...] | None = None
+    resize: tuple[int, ...] | None = None
+    crop: tuple[int, ...] | None = None
+    interpolation: str = "bilinear"
+    transform: Callable[[Any], Any] | None = None
+    class_names: tuple[str, ...] | None = None
+
+    def attach(self, net: nn.Module) -> nn.Module:
+        setattr(net, _ATTRIBUTE, self)
+        return net
+
+
+def defaults_of(net: nn.Module) -> Defaults:
+    return getattr(net, _ATTRIBUTE, Defaults())

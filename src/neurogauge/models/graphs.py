@@ -1,0 +1,40 @@
+"""CUDA graphs, for models so small that launching kernels takes longer than running them.
+
+This has never run on a GPU.
+"""
+
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
+import torch
+from torch import Tensor
+
+from neurogauge.runtime.errors import ModelError, reason
+
+T = TypeVar("T")
+
+
+class Recording(Generic[T]):
+    """`work` on inputs of one shape. Every replay overwrites the tensors of the one result."""
+
+    def __init__(self, work: Callable[[Tensor], T], x: Tensor) -> None:
+        self._x, self._graph = x.clone(), torch.cuda.CUDAGraph()
+        with torch.cuda.device(x.device):
+            side = torch.cuda.Stream()
+            side.wait_stream(torch.cuda.current_stream())
+            with torch.cuda.stream(side):  # Libraries choose and compile their kernels first.
+                for _ in range(3):
+                    work(self._x)
+            torch.cuda.current_stream().wait_stream(side)
+            try:
+                with torch.cuda.graph(self._graph, capture_error_mode="thread_local"):
+                    self._result = work(self._x)
+            except RuntimeError as error:
+                raise ModelError(
+                    f"The model cannot be recorded ({reason(error)}). Use --kernels fused."
+                ) from error
+
+    def __call__(self, x: Tensor) -> T:
+        self._x.copy_(x)
+        self._graph.replay()
+        return self._result

@@ -1,0 +1,1 @@
+"""Repair: further training, a guard against harm, and the evidence."""

@@ -1,0 +1,135 @@
+"""The methods of repair. Each says what to train on, given a batch of training inputs."""
+
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from neurogauge.data.source import Indices
+from neurogauge.data.stream import Batch
+from neurogauge.maps.distance import compare, maps_of
+from neurogauge.maps.ranking import top_maps
+from neurogauge.models.run import Run
+from neurogauge.perturb.families import FAMILIES
+from neurogauge.perturb.mutating import Mutator
+from neurogauge.perturb.mutation import Mutation
+from neurogauge.retraining.feed import Feed
+from neurogauge.runtime.errors import InputError, unknown
+from neurogauge.runtime.imports import build_object, is_reference
+
+
+@dataclass(frozen=True)
+class Workshop:
+    """What a recipe works with."""
+
+    run: Run  # The training data, and the model as it was before the repair.
+    picks: Indices  # The inputs that may be trained on, in a random order.
+    mutate: Mutator  # Called with (images, index, draw).
+    chosen_by_user: bool  # Whether those mutations were asked for, rather than the default.
+    batch_size: int
+    net: nn.Module  # The copy that is being trained.
+    losses: Callable[[Tensor, Tensor], Tensor]  # Of each of (images, labels), as it now stands.
+
+
+class Recipe(ABC):
+    """Each run gets its own shallow copy."""
+
+    name: str
+    extra_families: tuple[Mutation, ...] = ()  # Trained on besides the workshop's.
+
+    def prepare(self, workshop: Workshop) -> None:  # noqa: B027
+        """Study the model and the data, before the first step."""
+
+    @abstractmethod
+    def examples(self, workshop: Workshop, batch: Batch, step: int) -> Batch:
+        """What to train on at `step`. To be resumable, it must depend on the arguments alone."""
+
+
+class Control(Recipe):
+    name = "control"
+
+    def examples(self, workshop: Workshop, batch: Batch, step: int) -> Batch:
+        return batch
+
+
+class Random(Recipe):
+    """Ordinary augmentation: each input, and one fresh mutation of it."""
+
+    name = "random"
+
+    def examples(self, workshop: Workshop, batch: Batch, step: int) -> Batch:
+        mutated = workshop.mutate(batch.x, batch.index, step + 1)
+        return Batch.joined([batch, replace(batch, x=mutated)])
+
+
+class Auto(Recipe):
+    """Each input, some with noise, and the worst of several fresh mutations of it.
+
+    Training on mutations alone costs accuracy under noise, which is why noise is there.
+    """
+
+    name = "auto"
+    tries, noisy = 4, 0.3
+
+    def prepare(self, workshop: Workshop) -> None:
+        self.extra_families = () if workshop.chosen_by_user else (FAMILIES["gaussian-noise"],)
+
+    def examples(self, workshop: Workshop, batch: Batch, step: int) -> Batch:
+        assert batch.labels is not None
+        count, mutate = len(batch), workshop.mutate
+        index = torch.cat([self.tries * batch.index + n for n in range(self.tries)])
+        x, labels = (torch.cat([column] * self.tries) for column in (batch.x, batch.labels))
+        mutated = mutate(x, index, step + 1)
+        worst = workshop.losses(mutated, labels).view(self.tries, count).argmax(0)
+        hardest = mutated[worst * count + torch.arange(count, device=worst.device)]
+        plain, some = batch.x.clone(), slice(round(self.noisy * count))
+        for family in self.extra_families:
+            plain[some] = mutate.only(family)(batch.x[some], batch.index[some], step + 1)
+        return Batch.joined([replace(batch, x=plain), replace(batch, x=hardest)])
+
+
+class DeepFeature(Recipe):
+    """The training data, and the tenth of its mutations that move the top five maps most."""
+
+    name = "deepfeature"
+
+    def prepare(self, workshop: Workshop) -> None:
+        run, mutate = workshop.run, workshop.mutate
+        top = top_maps(run, mutate, np.sort(workshop.picks[:2000]), 5)
+        layers = [layer for layer in run.runner.layers if layer in {m.layer for m in top}]
+        columns = [maps_of(layers).index(entry) for entry in top]
+        scores: dict[int, float] = {}
+        for batch in run.batches("Selecting cases", run.divided(np.sort(workshop.picks))):
+            moved = compare(run, layers, batch, mutate(batch.x, batch.index)).distances
+            scores |= zip(batch.index.tolist(), moved[:, columns].mean(1).tolist(), strict=True)
+        scores = {k: v for share in run.team.gather(scores) for k, v in share.items()}
+        best = sorted(scores, key=lambda n: (-scores[n], n))[: max(1, len(scores) // 10)]
+        self.cases = Feed(run, workshop.picks[np.isin(workshop.picks, best)], workshop.batch_size)
+
+    def examples(self, workshop: Workshop, batch: Batch, step: int) -> Batch:
+        cases = self.cases.batch(step).share(workshop.run.team)
+        return Batch.joined([batch, replace(cases, x=workshop.mutate(cases.x, cases.index))])
+
+
+_TABLE: dict[str, Callable[[], Recipe]] = {
+    "auto": Auto,
+    "deepfeature": DeepFeature,
+    "random": Random,
+}
+
+
+def make_recipe(method: str | Recipe) -> Recipe:
+    made: object = method
+    if isinstance(method, str) and is_reference(method):
+        made = build_object(method, Recipe)
+    elif isinstance(method, str):
+        if method not in _TABLE:
+            raise unknown("method", method, [*_TABLE, "file.py:name"])
+        made = _TABLE[method]()
+    if not isinstance(made, Recipe) or not isinstance(getattr(made, "name", None), str):
+        raise InputError(f"{method} is not a neurogauge.Recipe with a `name`.")
+    return copy.copy(made)

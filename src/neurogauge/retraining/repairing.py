@@ -1,0 +1,195 @@
+"""Repair a model: train, guard, and gather the evidence."""
+
+import copy
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import nn
+
+from neurogauge.coverage.criterion import State
+from neurogauge.data.opening import Data
+from neurogauge.data.stream import Batch, Reading
+from neurogauge.fuzzing.driver import fuzz
+from neurogauge.models.devices import dtype_of
+from neurogauge.models.fingerprint import hash_weights
+from neurogauge.models.model import Model, as_model
+from neurogauge.perturb.families import FLIPS, Mutations
+from neurogauge.perturb.mutating import Mutator
+from neurogauge.perturb.mutation import Fill
+from neurogauge.results.checkpoint import Checkpoints, beside, digest
+from neurogauge.results.paired import Paired
+from neurogauge.results.repair import HARMED, Refuzzed, Repair
+from neurogauge.retraining.examining import Exam, Marks
+from neurogauge.retraining.feed import Feed
+from neurogauge.retraining.guard import choose
+from neurogauge.retraining.materials import Materials, Portion, open_materials
+from neurogauge.retraining.recipes import Control, Recipe, Workshop, make_recipe
+from neurogauge.retraining.saving import check_out, name_for, under_own_keys, write_weights
+from neurogauge.retraining.trainer import Schedule, Trainer, state_of
+from neurogauge.runtime.errors import InputError, require_at_least, warn
+from neurogauge.runtime.files import StrPath
+
+STEPS, LEARNING_RATE, SAMPLES = 1500, 0.02, 10_000
+
+
+@torch.inference_mode(False)  # Which also turns gradients on, whatever the caller's mode.
+def repair(
+    model: Model | nn.Module,
+    train: Data,
+    *,
+    val: Data | None = None,
+    test: Data | None = None,
+    cases: Data | Sequence[StrPath] | None = None,
+    out: StrPath | None = None,
+    method: str | Recipe = "auto",
+    steps: int = STEPS,
+    learning_rate: float | None = None,
+    max_drop: float = 1.0,
+    control: bool = True,
+    samples: int = SAMPLES,
+    mutations: Mutations | None = None,
+    severity: float = 1.0,
+    fill: Fill = 0.0,
+    batch_size: int | None = None,
+    limit: int | None = None,
+    seed: int = 0,
+    skip_unreadable: bool = False,
+    progress: bool = False,
+) -> Repair:
+    """Train a copy of the model to bear mutations, and check that nothing else got worse.
+
+    The checkpoint is chosen and guarded on `val`, where a fall of over `max_drop` points rejects
+    it. The evidence is measured on `test`. With `out`, an interrupted call can be resumed.
+    """
+    for least, value, option in ((1, steps, "--steps"), (1, samples, "--samples")):
+        require_at_least(least, value, option)
+    require_at_least(0, learning_rate, "--learning-rate")
+    if not 0 <= max_drop < 100:
+        raise InputError(f"--max-drop is in points, from 0 to under 100, not {max_drop}.")
+    recipe, model = make_recipe(method), as_model(model)
+    mutator = Mutator.of("deepfeature" if mutations is None else mutations, severity, fill, seed)
+    target = None if out is None else Path(out).expanduser()
+    if target is not None:
+        check_out(target, hash_weights(model.net))
+    saved, subject = Checkpoints(target and beside(target)), _working_copy(model)
+    reading = Reading(batch_size, limit, seed, skip_unreadable, progress)
+    data = open_materials(subject, train, val, test, cases, reading)
+    run, original = data.train.run, state_of(subject.net)
+    size = batch_size or (128 if run.runner.pair[0].numel() <= 3 * 64 * 64 else 32)
+    rate = LEARNING_RATE * min(1, size / 128) ** 0.5 if learning_rate is None else learning_rate
+    bench = _Bench(data, mutator, mutations is not None, Schedule(steps, rate), saved)
+
+    candidates = bench.train(recipe, size, data.cases)
+    plain = bench.train(Control(), 2 * size, [])[steps] if control else None
+    guard = Exam(data.val.run, data.val.picks, mutator, samples)
+    step, checks = choose(guard, original, candidates, max_drop / 100)
+    repaired, accepted = candidates[step], all(check.status != HARMED for check in checks)
+    weights, file = under_own_keys(model, repaired), target and name_for(target, accepted)
+    if file is not None and run.team.leads:
+        subject.net.load_state_dict(repaired, strict=False)
+        hashes = {"original": run.runner.setup.weights, "weights": hash_weights(subject.net)}
+        write_weights(file, weights, {**hashes, "method": recipe.name, "accepted": accepted})
+
+    judged = data.test or data.val
+    exam = Exam(judged.run, judged.picks, mutator, samples)
+    before, after = exam.sit("Testing before", original), exam.sit("Testing after", repaired)
+    result = Repair(
+        setup=run.runner.setup,
+        method=recipe.name,
+        weights=weights,
+        file=file,
+        settings={"steps": steps, "batch_size": size, "learning_rate": rate, "seed": seed}
+        | {"max_drop": max_drop, "severity": severity},
+        step=step,
+        trained_on=tuple(family.name for family in (*mutator.families, *recipe.extra_families)),
+        guard_data=data.val.name,
+        checks=checks,
+        test_data=judged.name,
+        changes=_paired(before, after),
+        over_control=_paired(exam.sit("Testing the control", plain), after) if plain else None,
+        cases=_on_cases(data.cases, mutator, original, repaired),
+        fuzzing=_refuzz(subject, judged, mutator, samples // 20, before=original, after=repaired),
+        notes=("Without --test, the evidence is from the data that chose the checkpoint.",)
+        * (data.test is None),
+    )
+    if run.team.leads:
+        saved.clear()
+    return result
+
+
+def _working_copy(model: Model) -> Model:
+    """Its weights are replaced again and again, so it must not be the user's."""
+    subject = copy.copy(model)
+    subject.net = subject.given = copy.deepcopy(model.net).to(model.device)
+    subject.dtype = dtype_of(subject.net)
+    return subject
+
+
+@dataclass(frozen=True)
+class _Bench:
+    data: Materials
+    mutator: Mutator
+    chosen_by_user: bool
+    schedule: Schedule
+    saved: Checkpoints
+
+    def train(self, recipe: Recipe, size: int, cases: list[Portion]) -> dict[int, State]:
+        run, mutator = self.data.train.run, self.mutator
+        picks = self.data.train.picks[: self.schedule.steps * size]
+        each_step = min(size, len(picks)) * (1 if isinstance(recipe, Control) else 2)
+        trainer = Trainer(run, self.schedule, each_step)
+        shop = Workshop(run, picks, mutator, self.chosen_by_user, size, trainer.net, trainer.losses)
+        recipe.prepare(shop)
+        feed = Feed(run, picks, size)
+        feeds = [Feed(part.run, part.picks, max(1, size // 4 // len(cases))) for part in cases]
+
+        def examples(step: int) -> Batch:
+            made = recipe.examples(shop, feed.batch(step).share(run.team), step)
+            return Batch.joined([made, *(more.batch(step).share(run.team) for more in feeds)])
+
+        key = digest(
+            [part.run.fingerprint() for part in (self.data.train, *cases)],
+            [recipe.name, size, self.schedule, len(self.data.train.picks), self.chosen_by_user],
+            [*map(str, mutator.families), mutator.severity, mutator.fill, run.team.size],
+        )
+        return trainer.train(f"Training ({recipe.name})", examples, self.saved, key)
+
+
+def _paired(before: Marks, after: Marks) -> dict[str, Paired]:
+    return {name: Paired.of(before[name], after[name]) for name in before}
+
+
+def _on_cases(cases: list[Portion], mutator: Mutator, *weights: State) -> Paired | None:
+    exams = [Exam(part.run, part.picks, mutator, 0) for part in cases]
+    marks = ([exam.sit("", state, ["clean"])["clean"] for exam in exams] for state in weights)
+    return Paired.of(*map(np.concatenate, marks)) if cases else None
+
+
+def _refuzz(
+    subject: Model, judged: Portion, mutator: Mutator, inputs: int, **weights: State
+) -> dict[str, Refuzzed]:
+    """The same fresh search around the same inputs, for each set of weights."""
+    run, found = judged.run, {}
+    families = [f for f in mutator.families if f.name not in (flip.name for flip in FLIPS)]
+    picks = np.sort(judged.picks[: max(inputs, 2 * run.team.size)])
+    seeds = run.in_memory(picks)
+    for name, state in weights.items():
+        subject.net.load_state_dict(state, strict=False)
+        try:
+            result = fuzz(
+                subject,
+                seeds,
+                shrink=False,
+                mutations=families,
+                fill=mutator.fill,
+                seed=mutator.seed + 1,
+                progress=run.reading.progress,
+            )
+        except InputError as error:  # Such as no input being right, or no PNG for these images.
+            warn(f"The model was not fuzzed {name} the repair. {error}")
+        else:
+            found[name] = Refuzzed(result.survivors, result.failures)
+    return found

@@ -1,0 +1,164 @@
+"""Train a copy of the model, step by step, so that it can be resumed."""
+
+import copy
+import math
+import statistics
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from neurogauge.coverage.criterion import State, to_arrays, to_state
+from neurogauge.data.keyed import keys
+from neurogauge.data.stream import Batch
+from neurogauge.models.run import Run
+from neurogauge.results.checkpoint import Checkpoints
+from neurogauge.runtime.errors import InputError, ModelError
+from neurogauge.runtime.progress import progress_bar
+
+_LEAST_FOR_BATCH_NORM = 16  # Inputs in one process's step. Fewer give too noisy statistics.
+_DROPOUTS = nn.modules.dropout._DropoutNd
+_BATCH_NORMS = nn.modules.batchnorm._BatchNorm
+
+
+@dataclass(frozen=True)
+class Schedule:
+    steps: int
+    learning_rate: float  # At its peak, as a share of each weight tensor's root mean square.
+
+    def factor(self, step: int) -> float:
+        """A short warm-up, then half a cosine."""
+        return (
+            min(1, 20 * (step + 1) / self.steps) * (1 + math.cos(math.pi * step / self.steps)) / 2
+        )
+
+    @property
+    def marks(self) -> set[int]:
+        """The steps after which the weights are a candidate."""
+        return {math.ceil(self.steps * share) for share in (0.25, 0.5, 0.75, 1)}
+
+
+def state_of(net: nn.Module) -> State:
+    tensors = net.state_dict().items()
+    return {name: t.detach().to("cpu", copy=True) for name, t in tensors if isinstance(t, Tensor)}
+
+
+class Trainer:
+    """Adam, in at least float32. Only BatchNorm and Dropout are ever put in training mode: other
+    modules may change what the model returns.
+    """
+
+    def __init__(self, run: Run, schedule: Schedule, inputs_each_step: int) -> None:
+        self.run, self.schedule = run, schedule
+        self.dtype = torch.promote_types(run.runner.dtype, torch.float32)
+        self.net = copy.deepcopy(run.runner.net).to(self.dtype)
+        weights = [p for p in self.net.parameters() if p.is_floating_point()]
+        # What the user froze stays frozen, unless that is everything.
+        self.weights = [p for p in weights if p.requires_grad] or weights
+        if not self.weights:
+            raise ModelError("The model has no parameters, so there is nothing to repair.")
+        for parameter in self.weights:
+            parameter.requires_grad_().grad = None
+        enough = inputs_each_step // run.team.size >= _LEAST_FOR_BATCH_NORM
+        self.switched = [
+            module
+            for module in self.net.modules()
+            if isinstance(module, _DROPOUTS)
+            or (isinstance(module, _BATCH_NORMS) and enough and _is_trained(module))
+        ]
+        for module in self.net.modules():
+            module.training = False
+        self.rates = [schedule.learning_rate * scale for scale in _scales(self.weights)]
+        self.optimiser = torch.optim.Adam([{"params": [p]} for p in self.weights])
+
+    def losses(self, x: Tensor, labels: Tensor) -> Tensor:
+        """In evaluation mode, so that trying an input changes no statistic."""
+        size = self.run.batch_size
+        with torch.no_grad():
+            pairs = zip(x.split(size), labels.split(size), strict=True)
+            return torch.cat([self._losses(self.net, *pair) for pair in pairs])
+
+    def train(
+        self, activity: str, examples: Callable[[int], Batch], saved: Checkpoints, key: str
+    ) -> dict[int, State]:
+        """The weights at each of the schedule's marks."""
+        team, steps = self.run.team, self.schedule.steps
+        start, marked = self._restore(saved, key)
+        net: nn.Module = self.net
+        if team.size > 1:
+            net = nn.parallel.DistributedDataParallel(net, find_unused_parameters=True)
+        with progress_bar(activity, steps, self.run.reading.progress) as advance:
+            advance(start)
+            for step in range(start, steps):
+                self._step(net, examples(step), step)
+                if step + 1 in self.schedule.marks:
+                    marked[step + 1] = team.leaders(state_of(self.net))
+                if team.leads and saved.folder and (saved.due or step + 1 == steps):
+                    self._save(saved, key, step + 1, marked)
+                advance(1)
+        return marked
+
+    def _losses(self, net: nn.Module, x: Tensor, labels: Tensor) -> Tensor:
+        runner = self.run.runner
+        scores = runner.plan.output.logits(net(runner.feed(x).to(self.dtype)))
+        return runner.task.losses(runner.answers(runner.plan.logits(scores, len(x))), labels)
+
+    def _step(self, net: nn.Module, batch: Batch, step: int) -> None:
+        assert batch.labels is not None
+        for group, rate in zip(self.optimiser.param_groups, self.rates, strict=True):
+            group["lr"] = rate * self.schedule.factor(step)
+        self.optimiser.zero_grad()
+        with self._training(step):
+            loss = self._losses(net, batch.x, batch.labels).mean()
+        if not loss.requires_grad:
+            raise ModelError("The model gives no gradient for its weights. Look for torch.no_grad.")
+        if not loss.isfinite():
+            raise InputError(f"Training diverged at step {step + 1}. Lower --learning-rate.")
+        loss.backward()
+        self.optimiser.step()
+
+    @contextmanager
+    def _training(self, step: int) -> Iterator[None]:
+        device, purpose = self.run.runner.device, f"dropout {self.run.team.rank}"
+        seed = int(keys(self.run.reading.seed, purpose, torch.tensor([step]))) % 2**63
+        with torch.random.fork_rng([device] if device.type == "cuda" else []):
+            torch.default_generator.manual_seed(seed)
+            if device.type == "cuda":
+                torch.cuda.default_generators[device.index].manual_seed(seed)
+            for module in self.switched:
+                module.training = True
+            yield
+            for module in self.switched:
+                module.training = False
+
+    def _save(self, saved: Checkpoints, key: str, step: int, marked: dict[int, State]) -> None:
+        moments = self.optimiser.state_dict()["state"]
+        groups = {f"adam {number}": state for number, state in moments.items()}
+        groups |= {f"mark {mark}": state for mark, state in marked.items()}
+        groups["now 0"] = state_of(self.net)
+        saved.save(key, {"step": step}, {name: to_arrays(state) for name, state in groups.items()})
+
+    def _restore(self, saved: Checkpoints, key: str) -> tuple[int, dict[int, State]]:
+        team = self.run.team
+        if (found := team.by_leader(lambda: saved.load(key))) is None:
+            return 0, {}
+        kinds: dict[str, dict[int, State]] = {"adam": {}, "mark": {}, "now": {}}
+        for name, arrays in found[1].items():
+            kind, number = name.split()
+            kinds[kind][int(number)] = to_state(arrays)
+        self.net.load_state_dict(kinds["now"][0], strict=False)
+        self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": kinds["adam"]})
+        return found[0]["step"], kinds["mark"]
+
+
+def _is_trained(norm: nn.Module) -> bool:
+    return all(parameter.requires_grad for parameter in norm.parameters())
+
+
+def _scales(weights: list[nn.Parameter]) -> list[float]:
+    """Each matrix moves in proportion to its size. Biases and gains move as the median one."""
+    sizes = [float(p.detach().square().mean().sqrt()) if p.ndim > 1 else 0 for p in weights]
+    usual = statistics.median([size for size in sizes if size] or [0.1])
+    return [size or usual for size in sizes]
