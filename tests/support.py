@@ -83,3 +83,33 @@ def digits(path, count):
         x = np.frombuffer(images.read(16 + 784 * count), np.uint8, offset=16)
         y = np.frombuffer(classes.read(8 + count), np.uint8, offset=8)
     return torch.tensor(x).view(-1, 1, 28, 28) / 255, torch.tensor(y).long()
+
+
+def quadrants(count, seed=0, size=12, channels=1):
+    """8-bit images whose class is their bright quadrant."""
+    generator = torch.Generator().manual_seed(seed)
+    y = torch.arange(count) % 4
+    lit = nn.functional.one_hot(y, 4).view(-1, 1, 2, 2).float()
+    x = 0.25 * nn.functional.interpolate(lit, size=size)
+    x = x + 0.6 * torch.rand(count, channels, size, size, generator=generator)
+    return (255 * x).round() / 255, y
+
+
+def quadrant_net(outputs=4, target=None):
+    """Trained on `quadrants`: on their classes, or by squared error on `target(classes)`."""
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        net = nn.Sequential(
+            *(nn.Conv2d(1, 4, 3, padding=1), nn.BatchNorm2d(4), nn.ReLU(), nn.AvgPool2d(3)),
+            *(nn.Flatten(), nn.Dropout(0.02), nn.Linear(64, outputs)),
+        )
+        (x, y), optimiser = quadrants(128, 99), torch.optim.Adam(net.parameters(), 0.02)
+        for _ in range(60):
+            optimiser.zero_grad()
+            if target is None:
+                nn.functional.cross_entropy(net(x), y).backward()
+            else:
+                nn.functional.mse_loss(net(x), target(y)).backward()
+            optimiser.step()
+    net.zero_grad()
+    return net.eval()

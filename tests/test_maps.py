@@ -51,5 +51,5 @@ def test_nothing_to_rank():
         ng.rank_maps(nn.Sequential(nn.Flatten(), nn.Linear(64, 4), nn.ReLU()), X)
     with pytest.raises(ng.InputError, match="changed no image"):
         ng.rank_maps(small_cnn(), X, severity=0)
-    with pytest.raises(ng.InputError, match="need images"):
+    with pytest.raises(ng.InputError, match="needs images"):
         ng.rank_maps(nn.Sequential(nn.Conv1d(8, 2, 1), nn.ReLU(), nn.Flatten()), X[:, 0])

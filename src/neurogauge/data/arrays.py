@@ -1,6 +1,9 @@
 """Arrays in memory, and arrays streamed from a file."""
 
+import lzma
 import math
+import struct
+import tarfile
 import zipfile
 import zlib
 from collections.abc import Callable, Generator, Iterator
@@ -21,6 +24,10 @@ from neurogauge.runtime.files import stamp_files
 from neurogauge.runtime.memory import in_units, require_memory
 
 MAX_DEFLATE_RATIO = 1040  # No deflate stream, in gzip or zip, expands further.
+_DAMAGE = (
+    *(OSError, EOFError, ValueError, RuntimeError, OverflowError, struct.error, zlib.error),
+    *(zipfile.BadZipFile, tarfile.TarError, lzma.LZMAError),
+)
 
 
 @contextmanager
@@ -30,7 +37,7 @@ def reading(path: Path) -> Iterator[None]:
         yield
     except InputError:
         raise
-    except (OSError, EOFError, ValueError, RuntimeError, zlib.error, zipfile.BadZipFile) as error:
+    except _DAMAGE as error:
         raise InputError(
             f"{path} is truncated or damaged ({reason(error)}). Fetch or save it again."
         ) from error

@@ -2,11 +2,13 @@
 
 from pathlib import Path
 
-from neurogauge.data.csv_rows import LABEL_HEADERS, Row, read_rows
+from neurogauge.data.csv_rows import Row, label_column, labels_of, read_rows
 from neurogauge.data.folders import ImageFiles
 from neurogauge.data.images import SUFFIXES
-from neurogauge.data.labels import index_names
-from neurogauge.runtime.errors import InputError, listing, warn
+from neurogauge.data.source import Source
+from neurogauge.data.texts import TEXT_HEADERS, open_text_csv
+from neurogauge.data.vectors import open_vectors
+from neurogauge.runtime.errors import InputError
 
 # Headers in order of preference, in lower case and with only their letters.
 _PATH_HEADERS = (
@@ -15,21 +17,36 @@ _PATH_HEADERS = (
 )
 
 
-def open_csv(path: Path) -> ImageFiles:
-    """Paths are relative to the CSV's own folder. The label column may be absent."""
+def open_csv(path: Path) -> Source:
+    """A list of images, a list of texts, or a table of numbers: its header and cells tell."""
     rows = _rows(path)
+    has_text, has_path = (
+        any(row.find(headers) is not None for row in rows[:20])
+        for headers in (TEXT_HEADERS, _PATH_HEADERS)
+    )
+    has_images = any(_names_image(cell) for row in rows[:200] for cell in row.cells)
+    if has_text and not (has_path and has_images):
+        return open_text_csv(path)
+    if rows and not has_path and not has_images:
+        return open_vectors(path)
+    return _open_list(path, rows)
+
+
+def _open_list(path: Path, rows: list[Row]) -> ImageFiles:
+    """Paths are relative to the CSV's own folder. The label column may be absent."""
     first = next((n for n, row in enumerate(rows) if any(map(_names_image, row.cells))), len(rows))
     headed = [n for n, row in enumerate(rows[:first]) if row.find(_PATH_HEADERS) is not None]
     if headed:
         header, rows = rows[headed[-1]], rows[headed[-1] + 1 :]
-        path_column, label_column = _named_columns(path, header)
+        path_column = header.find(_PATH_HEADERS) or 0
+        labels = label_column(header, path_column, path)
         rows = [row for row in rows if row.cells != header.cells]  # Files joined end to end.
     else:
         header, rows = None, rows[first:]
     if not rows:
         raise InputError(f"{path} lists no images. It needs rows of path,label.")
     if header is None:
-        path_column, label_column = _guessed_columns(path, rows[0])
+        path_column, labels = _guessed_columns(path, rows[0])
 
     width = len((header or rows[0]).cells)
     for row in rows:
@@ -37,11 +54,7 @@ def open_csv(path: Path) -> ImageFiles:
         if not row.cell(path_column):
             raise InputError(f"Line {row.line} of {path} has no path. Fill it in or remove it.")
     files = [_locate(path, row, path_column) for row in rows]
-    if label_column is None or not any(row.cell(label_column) for row in rows):
-        return ImageFiles(str(path), files)
-    if bare := next((row for row in rows if not row.cell(label_column)), None):
-        raise InputError(f"Line {bare.line} of {path} has no label. Label every row, or none.")
-    return ImageFiles(str(path), files, *index_names([row.cell(label_column) for row in rows]))
+    return ImageFiles(str(path), files, *labels_of(rows, labels, path))
 
 
 def _rows(path: Path) -> list[Row]:
@@ -61,19 +74,6 @@ def _uncommented(rows: list[Row]) -> list[Row]:
 
 def _names_image(cell: str) -> bool:
     return cell[cell.rfind(".") :].lower() in SUFFIXES
-
-
-def _named_columns(path: Path, header: Row) -> tuple[int, int | None]:
-    path_column, label_column = header.find(_PATH_HEADERS), header.find(LABEL_HEADERS)
-    assert path_column is not None
-    header.require_unique([path_column, label_column], path)
-    others = [cell for column, cell in enumerate(header.cells) if cell and column != path_column]
-    if label_column is None and others:
-        warn(
-            f"{path} is read without labels. If one of its columns ({listing(others)}) "
-            "holds them, name that column 'label'."
-        )
-    return path_column, label_column
 
 
 def _guessed_columns(path: Path, row: Row) -> tuple[int, int | None]:

@@ -7,7 +7,9 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from neurogauge.runtime.errors import InputError, reason
+from neurogauge.data.labels import index_names
+from neurogauge.data.source import Indices
+from neurogauge.runtime.errors import InputError, listing, reason, warn
 from neurogauge.runtime.files import read_text
 
 # In order of preference, in lower case and with only their letters.
@@ -88,3 +90,27 @@ def headed_rows(path: Path, headers: Sequence[str], wanted: str) -> tuple[Row, l
     for row in below:
         row.require_width(len(header.cells), path)
     return header, below
+
+
+def label_column(header: Row, own: int, path: Path) -> int | None:
+    """The column of the labels, beside the inputs' `own`."""
+    found = header.find(LABEL_HEADERS)
+    header.require_unique([own, found], path)
+    others = [cell for column, cell in enumerate(header.cells) if cell and column != own]
+    if found is None and others:
+        warn(
+            f"{path} is read without labels. If one of its columns ({listing(others)}) "
+            "holds them, name that column 'label'."
+        )
+    return found
+
+
+def labels_of(
+    rows: Sequence[Row], column: int | None, path: Path
+) -> tuple[Indices, tuple[str, ...]] | tuple[None, None]:
+    """Each row's label as a position among the distinct ones, and those."""
+    if column is None or not any(row.cell(column) for row in rows):
+        return None, None
+    if bare := next((row for row in rows if not row.cell(column)), None):
+        raise InputError(f"Line {bare.line} of {path} has no label. Label every row, or none.")
+    return index_names([row.cell(column) for row in rows])

@@ -12,6 +12,7 @@ from neurogauge.data.source import Encoded
 from neurogauge.runtime.errors import InputError, reason
 
 MAX_PIXELS = 150_000_000
+MAX_FILE_BYTES = 2 * 10**9  # Of an image inside an archive, which is read whole.
 
 SUFFIXES = frozenset(
     {".avif", ".bmp", ".gif", ".jfif", ".jp2", ".jpe", ".jpeg", ".jpg", ".pbm", ".pgm", ".png"}

@@ -62,21 +62,32 @@ def _are_classes(array: NDArray[Any]) -> NDArray[np.bool_]:
     return whole & (array >= 0) & (array < 2.0**62)
 
 
+def parse_number(text: str) -> float:
+    """With a decimal point or comma. NaN for anything else, and for what could mean two things."""
+    try:
+        return math.nan if _THOUSANDS.search(text) else float(text.replace(",", "."))
+    except ValueError:
+        return math.nan
+
+
 def as_targets(names: Sequence[str], where: str) -> Labels:
     """A regression's targets from their text: a number for each output, with spaces between."""
-    rows = []
-    for name in names:
-        try:
-            if _THOUSANDS.search(name):
-                raise ValueError
-            rows.append([float(part.replace(",", ".")) for part in name.split()])
-        except ValueError:
+    rows = [list(map(parse_number, name.split())) for name in names]
+    for name, row in zip(names, rows, strict=True):
+        if any(map(math.isnan, row)):
             raise InputError(
                 f"{where} has the label '{name}'. A regression needs numbers, such as -1234.5."
-            ) from None
+            )
     if len(set(map(len, rows))) > 1:
         raise InputError(f"The labels of {where} differ in length. Give one for each output.")
     return np.array(rows)
+
+
+def label_text(label: object) -> str:
+    """A label from JSON or a typed table, as it would stand in a CSV."""
+    if isinstance(label, list):
+        return " ".join(map(label_text, label))
+    return "" if label is None else str(int(label) if isinstance(label, bool) else label).strip()
 
 
 def index_names(labels: Sequence[str]) -> tuple[Indices, tuple[str, ...]]:

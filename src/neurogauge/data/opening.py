@@ -1,6 +1,7 @@
 """Choose the reader for whatever the user gave as data."""
 
 import os
+import re
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -18,7 +19,12 @@ from neurogauge.data.datasets import DatasetSource, IterableSource, open_loader
 from neurogauge.data.folders import ImageFiles, open_folder
 from neurogauge.data.idx import is_idx, open_idx
 from neurogauge.data.numpy_files import open_npy, open_npz
+from neurogauge.data.parquet import Parquet
+from neurogauge.data.patterns import expand
 from neurogauge.data.source import Source
+from neurogauge.data.svhn import open_mat
+from neurogauge.data.tar_shards import TarShards
+from neurogauge.data.texts import open_json_lines
 from neurogauge.results.adversarial import Adversarial
 from neurogauge.results.ledger import is_corpus
 from neurogauge.runtime.errors import InputError
@@ -36,8 +42,16 @@ _READERS: dict[str, Callable[[Path], Source]] = {
     ".csv": open_csv,
     ".tsv": open_csv,
     ".txt": open_csv,
+    ".jsonl": open_json_lines,
+    ".ndjson": open_json_lines,
+    ".mat": open_mat,
     **dict.fromkeys(images.SUFFIXES, lambda path: ImageFiles(str(path), [str(path)])),
 }
+_SHARDED: dict[tuple[str, ...], Callable[[str, list[Path]], Source]] = {
+    (".parquet",): Parquet,
+    (".tar", ".tar.gz", ".tgz"): TarShards,
+}
+_SPLIT = re.compile("train|test|val")
 
 
 def open_data(data: Data) -> Source:
@@ -91,17 +105,44 @@ def _open_path(text: str) -> Source:
     if is_corpus(folder := path.parent if path.name == TABLE else path):
         return CorpusSource(folder)
     if path.is_dir():
-        return open_folder(path)
+        return _open_folder(path)
+    if not path.exists() and (files := expand(str(path))):
+        if shards := _open_shards(text, files):
+            return shards
+        raise InputError(f"{text} is a pattern, which must name Parquet files alone, or tar files.")
     if not path.exists() and is_reference(text):
         source = open_data(build_object(text, (Dataset, DataLoader)))
         source.name = text
         return source
     path = existing_file(path)
+    if shards := _open_shards(str(path), [path]):
+        return shards
     if reader := _READERS.get(path.suffix.lower()):
         return reader(path)
     if is_idx(path):
         return open_idx(path)
     raise InputError(
-        f"{path} is empty, or not data of a kind that we read. Give an IDX image file, .npz, "
-        ".npy, a CSV of path,label, a folder of images (unpack an archive first) or file.py:name."
+        f"{path} is empty, or not data of a kind that we read. Give a folder of images, a CSV, "
+        "JSON Lines, Parquet, tar shards, .npz, .npy, IDX, SVHN's .mat or file.py:name."
     )
+
+
+def _open_shards(name: str, files: list[Path]) -> Source | None:
+    for suffixes, reader in _SHARDED.items():
+        if all(file.name.lower().endswith(suffixes) for file in files):
+            return reader(name, files)
+    return None
+
+
+def _open_folder(folder: Path) -> Source:
+    files = sorted(f for f in folder.glob("[!.]*") if f.name.lower().endswith(sum(_SHARDED, ())))
+    has_images = (f.suffix.lower() in images.SUFFIXES for f in folder.rglob("[!.]*"))
+    if not files or any(has_images):
+        return open_folder(folder)
+    splits = {match[0] for file in files if (match := _SPLIT.search(file.name))}
+    if len(splits) > 1 or not (shards := _open_shards(str(folder), files)):
+        raise InputError(
+            f"{folder} holds several data sets. Name one with a pattern, in quotes, "
+            f"such as '{folder}/{min(splits, default='')}*{files[0].suffix}'."
+        )
+    return shards

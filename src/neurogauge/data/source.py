@@ -42,6 +42,7 @@ class Source(ABC):
     size: int | None = None  # None until an iterable has been counted.
     labels: Labels | None = None  # Where they are known without reading the inputs.
     class_names: tuple[str, ...] | None = None  # If set, labels are positions in this.
+    stated_classes: tuple[str, ...] | None = None  # The names of numbered classes, to show.
     made_with: Setup | None = None  # For inputs that we made, and so are prepared already.
     as_fed: bool = False  # For tensors that a network is known to take as they are.
     decodes: bool = False  # Whether items are image files, worth decoding ahead of the model.

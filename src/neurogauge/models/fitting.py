@@ -53,7 +53,8 @@ def fit(
 
 
 def _first_convolution_channels(net: nn.Module) -> int | None:
-    return next((m.in_channels for m in net.modules() if isinstance(m, nn.Conv2d)), None)
+    first = next((m.in_channels for m in net.modules() if isinstance(m, nn.Conv2d)), None)
+    return getattr(net, "input_channels", first)
 
 
 def _finished(model: Model, source: Source) -> list[Preparation]:

@@ -35,8 +35,9 @@ class Labelling:
                 self._table = as_targets(source.class_names, source.name)
             else:
                 self._table = self._number(source.class_names, count, training)
-        if len(published := runner.model.published_classes or ()) == count:
-            self.names = self.names or published
+        for names in (runner.model.published_classes, source.stated_classes):
+            if len(names or ()) == count:
+                self.names = self.names or names
         if self.used and source.labels is not None:
             self(source.labels, np.arange(len(source.labels)))  # A bad one is refused at once.
 

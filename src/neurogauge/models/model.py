@@ -14,6 +14,7 @@ from neurogauge.data.labels import parse_classes
 from neurogauge.data.preparation import Size, parse_size
 from neurogauge.models.defaults import defaults_of
 from neurogauge.models.devices import choose_device, device_of, dtype_of
+from neurogauge.models.exported.keras_models import from_keras, is_keras
 from neurogauge.models.tasks import make_task
 from neurogauge.runtime.errors import InputError, ModelError, unknown
 
@@ -145,6 +146,8 @@ def as_model(model: Model | nn.Module) -> Model:
 
 def unwrapped(net: object) -> nn.Module:
     """The module inside DataParallel or torch.compile, which would hide or rename its layers."""
+    if is_keras(net):
+        return from_keras(net)
     if not isinstance(net, nn.Module):
         raise InputError(f"A model must be a torch.nn.Module, not a {type(net).__name__}.")
     if isinstance(net, nn.DataParallel | nn.parallel.DistributedDataParallel):

@@ -65,6 +65,9 @@ _SYNONYMS = {
     "special_expit": "sigmoid",
     "special_softmax": "softmax",
     "special_log_softmax": "log_softmax",
+    "native_batch_norm_legit_no_training": "batch_norm",
+    "native_layer_norm": "layer_norm",
+    "native_group_norm": "group_norm",
     "multi_head_attention_forward": "attention",
 }
 

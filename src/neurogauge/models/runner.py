@@ -13,8 +13,9 @@ from neurogauge.data.padding import by_length
 from neurogauge.data.source import Item, Source
 from neurogauge.kernels.choosing import triton_kernels
 from neurogauge.models import observer
-from neurogauge.models.devices import evaluating, on_device
+from neurogauge.models.devices import device_of, dtype_of, evaluating, on_device
 from neurogauge.models.discovery import discover
+from neurogauge.models.exported.onnx_files import Converted
 from neurogauge.models.fingerprint import describe_code, hash_weights
 from neurogauge.models.fitting import fit
 from neurogauge.models.graphs import Recording
@@ -56,6 +57,8 @@ class Runner:
             self.images = self.preparation.axes != "plain" and self.pair.ndim == 4
             self.tokens = self.pair.ndim == 2 and not self.pair.is_floating_point()
             fed = self.feed(self.pair)
+            if isinstance(model.net, Converted):
+                model.net.verify(fed[[0, 1, 0]].to(device_of(model.net), dtype_of(model.net)))
             self.plan = discover(self.network, fed, self.images, model.logits, self.regression)
         self.layers = self.plan.select(model.layers)
         self.layout = Layout(tuple(layer.info(model.neuron) for layer in self.layers), model.neuron)

@@ -9,14 +9,20 @@ from neurogauge.runtime.errors import InputError, listing, warn
 from neurogauge.runtime.files import StrPath, existing_file
 
 
-def load_weights(net: nn.Module, path: StrPath, key: str | None = None) -> None:
-    """Fill every weight of `net` from the file, under whatever common prefix they have there."""
+def load_weights(net: nn.Module, path: StrPath, key: str | None, any_head: bool = False) -> bool:
+    """Fill every weight of `net` from the file, under whatever common prefix they have there.
+
+    With `any_head`, the file decides the number of classes. Returns whether that changed.
+    """
     file = existing_file(path)
     stored = {name.replace("_orig_mod.", ""): tensor for name, tensor in read_tensors(file).items()}
     state = net.state_dict(keep_vars=True)
     own = {name: tensor for name, tensor in state.items() if isinstance(tensor, Tensor)}
     prefix = _prefix(own, stored, key, str(file))
     found = {name: stored[prefix + name] for name in own if prefix + name in stored}
+
+    if resized := any_head and _resize_heads(net, found):
+        own |= {name: weight for name, weight in net.named_parameters() if name in own}
 
     tied = {id(own[name]) for name in found}  # A file may hold a shared weight only once.
     missing = [
@@ -43,6 +49,24 @@ def load_weights(net: nn.Module, path: StrPath, key: str | None = None) -> None:
     if ignored:
         under = f" from under '{prefix.rstrip('.')}'" if prefix else ""
         warn(f"Loaded {file}{under}, and ignored {listing(ignored, 4)}.")
+    return resized
+
+
+def _resize_heads(net: nn.Module, found: dict[str, Tensor]) -> bool:
+    """A head is any layer as wide as the last one. Some models have two or three."""
+    layers = {n: m for n, m in net.named_modules() if isinstance(m, nn.Linear | nn.Conv2d)}
+    classes, resized = len(list(layers.values())[-1].weight), False
+    for name, layer in layers.items():
+        stored = found.get(f"{name}.weight", layer.weight)
+        fits = stored.shape[1:] == layer.weight.shape[1:]
+        if fits and len(layer.weight) == classes != len(stored):
+            layer.weight = nn.Parameter(layer.weight.new_empty(stored.shape))
+            if layer.bias is not None:
+                layer.bias = nn.Parameter(layer.bias.new_empty(len(stored)))
+            width = "out_features" if isinstance(layer, nn.Linear) else "out_channels"
+            setattr(layer, width, len(stored))
+            resized = True
+    return resized
 
 
 def _prefix(own: dict[str, Tensor], stored: dict[str, Tensor], key: str | None, file: str) -> str:

@@ -9,8 +9,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from neurogauge.runtime.errors import InputError
+from neurogauge.runtime.memory import in_units
 
 StrPath = str | os.PathLike[str]
+MAX_TEXT_BYTES = 2 * 10**9
 
 
 def existing_file(path: StrPath) -> Path:
@@ -26,6 +28,11 @@ def existing_file(path: StrPath) -> Path:
 
 def read_text(path: Path) -> str:
     """Read UTF-8, or UTF-16 with a byte order mark, as spreadsheets save it."""
+    if (size := existing_file(path).stat().st_size) > MAX_TEXT_BYTES:
+        raise InputError(
+            f"{path} has {in_units(size)}, past the limit of {in_units(MAX_TEXT_BYTES)} for text "
+            "that is read whole. Split it, or save it as Parquet or .npy."
+        )
     raw = existing_file(path).read_bytes()
     wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:

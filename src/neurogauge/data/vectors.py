@@ -1,0 +1,55 @@
+"""A CSV of numbers: a feature vector in each row, and perhaps a label."""
+
+import math
+from pathlib import Path
+
+import numpy as np
+
+from neurogauge.data.arrays import ArraySource
+from neurogauge.data.csv_rows import LABEL_HEADERS, Row, labels_of, read_rows
+from neurogauge.data.labels import parse_number
+from neurogauge.runtime.errors import InputError
+
+
+def open_vectors(path: Path) -> ArraySource:
+    """Every column but the label's is a feature, in the order in which they stand."""
+
+    def numbers(row: Row) -> int:
+        return sum(not math.isnan(parse_number(cell)) for cell in row.cells)
+
+    def fit(rows: list[Row]) -> tuple[int, int]:
+        return -sum(len(row.cells) - numbers(row) for row in rows[-1:]), sum(map(numbers, rows))
+
+    rows = [row for row in read_rows(path, fit, strict=True) if not row.cells[0].startswith("# ")]
+    first = next((n for n, row in enumerate(rows) if _is_data(row, numbers(row))), None)
+    if first is None:
+        raise InputError(f"{path} lists no images, texts or numbers. It needs rows of path,label.")
+    width = max(column + 1 for column, cell in enumerate(rows[first].cells) if cell)
+    header = rows[first - 1] if first and any(rows[first - 1].cells[width - 1 :]) else None
+    label, columns = None, list(range(width))
+    if header is not None:
+        header.require_unique([label := header.find(LABEL_HEADERS)], path)
+        width = len(header.cells)
+        # A column with no name is pandas's index, or a spreadsheet's margin.
+        columns = [n for n, name in enumerate(header.cells) if name and n != label]
+    elif first and any(row.find(LABEL_HEADERS) is not None for row in rows[:first]):
+        raise InputError(f"Line {rows[first].line} of {path} has more columns than its header.")
+    rows = [row for row in rows[first:] if header is None or row.cells != header.cells]
+    features = np.empty((len(rows), len(columns)), np.float32)
+    for number, row in enumerate(rows):
+        row.require_width(width, path)
+        values = [parse_number(row.cell(column)) for column in columns]
+        if bad := [c for c, value in zip(columns, values, strict=True) if not abs(value) < 3e38]:
+            raise InputError(
+                f"Line {row.line} of {path} has '{row.cell(bad[0])}' in column {bad[0] + 1}, where "
+                "a number such as -1234.5 is needed. A column of labels must be named 'label'."
+            )
+        features[number] = values
+    source = ArraySource(str(path), features)
+    source.labels, source.class_names = labels_of(rows, label, path)
+    return source
+
+
+def _is_data(row: Row, numbers: int) -> bool:
+    """A header may be numbers too, as pandas writes it, but then it names the labels."""
+    return 2 * numbers >= sum(map(bool, row.cells)) and row.find(LABEL_HEADERS[:5]) is None
