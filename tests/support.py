@@ -56,8 +56,10 @@ def pixels_seen(data, channels=1, options=None, **preprocessing):
         conv=nn.Conv2d(channels, 10, 1),
     )
     model = ng.Model(net, layers="hardtanh", neuron="element", **preprocessing)
-    (layer,) = ng.layers(model, data, **(options or {})).layout.layers
-    return values(model, data, **(options or {})).view(-1, *layer.shape)
+    batches = list(ng.activations(model, data, **(options or {})))
+    return torch.cat([batch.values for batch in batches]).view(
+        -1, *batches[0].layout.layers[0].shape
+    )
 
 
 def random_bytes(*shape, seed=0):

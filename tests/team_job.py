@@ -2,6 +2,7 @@
 
 import sys
 
+import pytest
 import torch
 from support import quadrant_net, quadrants
 from torch.utils.data import DataLoader, DistributedSampler, TensorDataset
@@ -22,16 +23,16 @@ if __name__ == "__main__":
     model = "--model support:quadrant_net --batch-size 8"
     for command in (
         f"profile --train train.npz --surprise -o {out}/profile.safetensors",
-        f"cover --test team_job:loader --profile {out}/profile.safetensors --criteria kmnc,nbc,tknp,nlc,dsc",
-        "maps --data test.npz --heal --attack --top 2 --samples 16 --steps 2 --eps 0.5 --severity 3",
+        f"cover --test team_job:loader --profile {out}/profile.safetensors "
+        "--criteria kmnc,nbc,tknp,nlc,dsc",
+        "maps --data test.npz --heal --attack --top 2 --samples 16 "
+        "--steps 2 --eps 0.5 --severity 3",
         "select --pool test.npz --train train.npz --budget 20",
         f"fuzz --data test.npz --severity 1 --passes 8 -o {out}/corpus",
         f"repair --train train.npz --test test.npz --steps 20 --max-drop 50 -o {out}/w.safetensors",
     ):
-        try:
+        with pytest.raises(SystemExit, match=r"^0$"):
             main(f"{command} {model} --json {out}/{command.split()[0]}.json".split())
-        except SystemExit as stop:
-            assert stop.code == 0, command
         if torch.distributed.is_initialized():
             torch.distributed.barrier()
 

@@ -97,7 +97,8 @@ for kernel, pointers, constants in (
     (sweep_kernel, ["*fp32"] * 7 + ["*u8"], {"k": 1000, "block": 256}),
     (sweep_kernel, ["*fp32"] * 7 + ["*u8"], {"k": 0, "block": 256}),
 ):
-    types = dict(zip(kernel.arg_names, pointers + ["i32"] * 9)) | dict.fromkeys(constants, "constexpr")
+    types = dict(zip(kernel.arg_names, pointers + ["i32"] * 9))
+    types |= dict.fromkeys(constants, "constexpr")
     source = triton.compiler.ASTSource(kernel, types, constants)
     print(len(triton.compile(source, GPUTarget("cuda", 90, 32)).asm["cubin"]) > 0)
 """

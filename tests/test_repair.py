@@ -118,7 +118,7 @@ def test_the_guard_corrects_for_many_comparisons_and_admits_ignorance():
     slight, level = Paired(1000, 990, 0, 18), Paired(1000, 990, 5, 5)
     assert judge({"a": slight}, 0.01)[0].status == "harmed"
     assert judge({"a": slight} | {str(n): level for n in range(20)}, 0.01)[0].status == "held"
-    small = {"one": Paired(5, 5, 0, 1), "all": Paired(5, 5, 0, 5), "none": None}
+    small = {"one": Paired(5, 5, 0, 1), "all": Paired(8, 8, 0, 8), "none": None}
     assert [check.status for check in judge(small, 0.01)] == [
         "inconclusive",
         "harmed",

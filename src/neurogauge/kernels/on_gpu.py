@@ -3,8 +3,6 @@
 They are tested in Triton's interpreter and compiled for an H100, but have never run on a GPU.
 """
 
-from typing import Any
-
 import torch
 import triton
 import triton.language as tl
@@ -36,14 +34,14 @@ def sweep(grid: Tensor, ranges: Ranges, k: int) -> None:
 
 @triton.jit
 def means_kernel(
-    values: Any,
-    out: Any,
-    channels: int,
-    positions: int,
-    input_step: int,
-    channel_step: int,
-    position_step: int,
-    out_step: int,
+    values: tl.tensor,
+    out: tl.tensor,
+    channels: tl.tensor,
+    positions: tl.tensor,
+    input_step: tl.tensor,
+    channel_step: tl.tensor,
+    position_step: tl.tensor,
+    out_step: tl.tensor,
     across: tl.constexpr,
     down: tl.constexpr,
 ) -> None:
@@ -60,17 +58,17 @@ def means_kernel(
 
 @triton.jit
 def sweep_kernel(
-    values: Any,
-    low: Any,
-    high: Any,
-    floor: Any,
-    ceiling: Any,
-    least: Any,
-    most: Any,
-    sections: Any,
-    inputs: int,
-    elements: int,
-    channels: int,
+    values: tl.tensor,
+    low: tl.tensor,
+    high: tl.tensor,
+    floor: tl.tensor,
+    ceiling: tl.tensor,
+    least: tl.tensor,
+    most: tl.tensor,
+    sections: tl.tensor,
+    inputs: tl.tensor,
+    elements: tl.tensor,
+    channels: tl.tensor,
     k: tl.constexpr,
     block: tl.constexpr,
 ) -> None:

@@ -32,7 +32,7 @@ from neurogauge.retraining.trainer import Schedule, Trainer, state_of
 from neurogauge.runtime.errors import InputError, require_at_least, warn
 from neurogauge.runtime.files import StrPath
 
-STEPS, LEARNING_RATE, SAMPLES = 1500, 0.02, 10_000
+STEPS, LEARNING_RATE, SAMPLES = 1500, 0.04, 10_000
 
 
 @torch.inference_mode(False)  # Which also turns gradients on, whatever the caller's mode.

@@ -29,8 +29,12 @@ class Foreign(nn.Module):
         return self.inner(self.arranged(x))
 
 
-def regrown(now: Sequence[int], source: Sequence[int], target: Sequence[int]) -> list[int]:
-    """A reshape from `source` to `target` was exported. Give its target for a source of `now`."""
+def regrown(
+    now: Sequence[int], source: Sequence[int], target: Sequence[int], batch: int
+) -> list[int]:
+    """A reshape from `source` to `target` was exported for `batch` inputs. Give its target for
+    a source of `now`. This is a guess, which the caller must check.
+    """
     sizes = list(target)
     axis = next((n for n, size in enumerate(now) if size != source[n]), None)
     if axis is None or not sizes:
@@ -38,11 +42,9 @@ def regrown(now: Sequence[int], source: Sequence[int], target: Sequence[int]) ->
     # The elements keep their order, so the batch lies as far from the start as it did.
     before = math.prod(source[:axis])
     starts = [math.prod(sizes[:n]) for n in range(len(sizes))]
-    if source[axis] > 1:
-        grown = max(n for n, start in enumerate(starts) if start <= before)
-    else:
-        ones = (n for n, start in enumerate(starts) if start == before and sizes[n] == 1)
-        grown = next(ones, max(n for n, start in enumerate(starts) if start < before or not n))
+    apart = (n for n, start in enumerate(starts) if start == before and sizes[n] == batch)
+    merged = (n for n, start in enumerate(starts) if start < before + (source[axis] > 1) or not n)
+    grown = next(apart, max(merged))
     sizes[grown] = sizes[grown] * now[axis] // source[axis]
     return sizes
 

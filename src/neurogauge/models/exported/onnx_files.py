@@ -2,6 +2,7 @@
 
 import re
 import warnings
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +28,8 @@ class Converted(Foreign):
 
     def forward(self, x: Tensor) -> object:
         self.batch[0] = len(x)
-        return super().forward(x)
+        with warnings.catch_warnings(action="ignore", category=UserWarning):  # The converter's.
+            return super().forward(x)
 
     def verify(self, x: Tensor) -> None:
         """Called with the first inputs. Other weights than the file's cannot be checked."""
@@ -109,17 +111,40 @@ class _Refitted(nn.Module):
         size, source, target = self.learned
         if self.expands:
             return x.expand((self.batch[0], *target[1:]) if target[:1] == (size,) else target)
-        return x.reshape(regrown(x.shape, source, target))
+        return x.reshape(regrown(x.shape, source, target, size))
+
+
+class _Joined(nn.Module):
+    """A concatenation, some of whose parts are constants of the exported batch size."""
+
+    def __init__(self, axis: int, batch: list[int]) -> None:
+        super().__init__()
+        self.axis, self.batch = axis, batch
+
+    def forward(self, *parts: Tensor) -> Tensor:
+        size = self.batch[0]
+        if self.axis % parts[0].ndim and any(len(part) == size for part in parts):
+            parts = tuple(p if len(p) == size else p[:1].expand(size, *p.shape[1:]) for p in parts)
+        return torch.cat(parts, self.axis)
 
 
 def _free_batch(net: Converted, graph: Any, size: int, single: Shape) -> None:
     inner: Any = net.inner
     for node in graph.node:
+        name = inner.mapping.get(node.output[0])
         if node.op_type in ("Reshape", "Expand"):
-            name = inner.mapping[node.output[0]]
             setattr(
                 inner, name, _Refitted(getattr(inner, name), node.op_type == "Expand", net.batch)
             )
-    zeros = torch.zeros([size, *(side or 1 for side in single)])
-    with torch.no_grad():
-        net.eval()(zeros.long() if net.takes_indices else zeros.to(dtype_of(net)))
+        elif node.op_type == "Concat":
+            setattr(inner, name, _Joined(node.attribute[0].i, net.batch))
+    dtype = torch.long if net.takes_indices else dtype_of(net)
+    for count in (size, size + 1):
+        zeros = torch.zeros([count, *(side or 1 for side in single)], dtype=dtype)
+        with torch.no_grad(), suppress(RuntimeError):
+            if len(next(tensors_in(net.eval()(zeros)))) == count:
+                continue
+        raise ModelError(
+            f"{net.path} was exported for batches of {size}, and cannot be made to take others. "
+            "Export it with a dynamic batch axis."
+        )

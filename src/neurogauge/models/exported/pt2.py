@@ -53,14 +53,14 @@ def _free_batch(net: fx.GraphModule, size: int) -> None:
         name = operation_name(node.target) if node.op == "call_function" else ""
         if name in ("view", "reshape", "unsafe_view", "unflatten"):
             shapes = (tuple(n.meta["val"].shape) for n in (node.args[0], node))
-            node.target, node.args = _reshape, (node.args[0], *shapes)
+            node.target, node.args = _reshape, (node.args[0], *shapes, size)
         elif name == "expand" and list(node.args[1][:1]) == [size]:
             node.target, node.args = _expand, (node.args[0], first, node.args[1][1:])
     net.recompile()
 
 
-def _reshape(x: Tensor, source: tuple[int, ...], target: tuple[int, ...]) -> Tensor:
-    return x.reshape(regrown(x.shape, source, target))
+def _reshape(x: Tensor, source: tuple[int, ...], target: tuple[int, ...], size: int) -> Tensor:
+    return x.reshape(regrown(x.shape, source, target, size))
 
 
 def _expand(x: Tensor, batch: Tensor, rest: list[int]) -> Tensor:

@@ -1,0 +1,116 @@
+"""Exported models measure as the module that they came from does."""
+
+import os
+import warnings
+
+import pytest
+import timm
+import torch
+from onnx import TensorProto, helper, save
+from support import Net, digits, small_cnn
+from torch import nn
+
+import neurogauge as ng
+
+os.environ["KERAS_BACKEND"] = "torch"
+
+
+def export(net, single, form, folder):
+    """`pt2`, `onnx` or `old-onnx`; then a fixed batch size, or nothing for a dynamic one."""
+    kind, _, fixed = form.partition(" ")
+    file, example = (
+        folder / f"net.{kind.removeprefix('old-')}",
+        (torch.rand(int(fixed or 2), *single),),
+    )
+    dynamic = {} if fixed else {"dynamic_shapes": ({0: torch.export.Dim.DYNAMIC},)}
+    with warnings.catch_warnings(action="ignore"):
+        if kind == "pt2":
+            torch.export.save(torch.export.export(net.eval(), example, **dynamic), file)
+        elif kind == "onnx":
+            torch.onnx.export(net.eval(), example, file, verbose=False, **dynamic)
+        else:
+            axes = None if fixed else {"x": {0: "batch"}}
+            torch.onnx.export(
+                net.eval(), example, file, input_names=["x"], dynamic_axes=axes, dynamo=False
+            )
+    return str(file)
+
+
+def as_keras(lenet):
+    import keras
+    from keras import layers
+
+    parts = [keras.Input((28, 28, 1))]
+    for width in (6, 16):
+        parts += [layers.Conv2D(width, 5, padding="same", activation="relu"), layers.MaxPool2D()]
+    parts += [layers.Permute((3, 1, 2)), layers.Flatten()]
+    parts += [layers.Dense(n, kind) for n, kind in ((120, "relu"), (84, "relu"), (10, "softmax"))]
+    model = keras.Sequential(parts)
+    weights = (w.permute(2, 3, 1, 0) if w.ndim == 4 else w.t() for w in lenet.state_dict().values())
+    model.set_weights([w.numpy() for w in weights])
+    return model
+
+
+@pytest.mark.parametrize("form", ["pt2", "pt2 1", "pt2 4", "onnx", "onnx 1", "old-onnx 3", "keras"])
+def test_lenet5_measures_alike_in_every_form(form, trained, mnist, tmp_path):
+    net, train, test = trained("lenet5"), digits(mnist["train"], 2000), digits(mnist["t10k"], 501)
+    if form == "keras":
+        as_keras(net).save(file := str(tmp_path / "net.keras"))
+    else:
+        file = export(net, (1, 28, 28), form, tmp_path)
+    loaded = ng.load_network(file)
+    ours, theirs = (ng.cover(model, test, train=train, batch_size=250) for model in (loaded, net))
+    assert (ours.neurons, ours.accuracy) == (258, theirs.accuracy)
+    assert dict(ours) == pytest.approx(dict(theirs), abs=0.001)
+    assert ng.layers(loaded).layout.neurons == 258
+    ours, theirs = (ng.attack(m, test, method="fgsm", eps=0.1, limit=50) for m in (loaded, net))
+    assert ours.success_rate == theirs.success_rate > 0
+
+
+@pytest.mark.parametrize("form", ["pt2 1", "pt2 2", "old-onnx", "onnx 1"])
+@pytest.mark.parametrize("name", ["test_resnet", "test_vit", "test_convnext"])
+def test_larger_networks_keep_their_outputs(name, form, tmp_path):
+    net, x = (
+        timm.create_model(name, **{"img_size": 32} if "vit" in name else {}),
+        torch.rand(5, 3, 32, 32),
+    )
+    file = export(net, (3, 32, 32), form, tmp_path)
+    if (name, form) == ("test_convnext", "onnx 1"):  # Its pooling became a table of positions.
+        with pytest.raises(ng.ModelError, match="dynamic batch"):
+            ng.load_network(file)
+        return
+    loaded = ng.load_network(file)
+    torch.testing.assert_close(next(ng.activations(loaded, x)).logits, net(x), atol=1e-4, rtol=1e-3)
+
+
+def test_a_keras_object_serves_as_it_is(trained):
+    assert ng.layers(as_keras(trained("lenet5")), torch.rand(2, 28, 28, 1)).layout.neurons == 258
+
+
+def test_a_fixed_batch_that_cannot_be_freed_is_refused(tmp_path):
+    net = Net(lambda m, x: torch.stack([row.relu() for row in x]))
+    with pytest.raises(ng.ModelError, match="dynamic_shapes"):
+        ng.load_network(export(net, (4,), "pt2 2", tmp_path))
+
+
+def test_an_unsupported_operator_is_named(tmp_path):
+    x, y = ([helper.make_tensor_value_info(n, TensorProto.FLOAT, ["n", 4])] for n in "xy")
+    graph = helper.make_graph([helper.make_node("Frobnicate", ["x"], ["y"])], "net", x, y)
+    save(helper.make_model(graph), tmp_path / "net.onnx")
+    with pytest.raises(ng.ModelError, match="operator Frobnicate is not supported"):
+        ng.load_network(str(tmp_path / "net.onnx"))
+
+
+def test_a_wrong_conversion_is_refused(tmp_path, monkeypatch):
+    file = export(small_cnn(), (1, 8, 8), "old-onnx", tmp_path)
+    monkeypatch.setattr(torch, "tanh", torch.sigmoid)
+    monkeypatch.setattr(nn.Tanh, "forward", lambda _, x: x.sigmoid())
+    with pytest.raises(ng.ModelError, match="differs from ONNX Runtime"):
+        ng.cover(ng.load_network(file), torch.rand(4, 1, 8, 8), criteria="nc")
+
+
+@pytest.mark.parametrize("name", ["net.pt2", "net.onnx", "net.keras"])
+def test_a_damaged_file_is_named(name, tmp_path):
+    (tmp_path / name).write_bytes(b"PK\x03\x04 and no more")
+    with pytest.raises(ng.InputError, match=name):
+        ng.load_network(str(tmp_path / name))
