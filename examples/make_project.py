@@ -15,9 +15,9 @@ from PIL import Image
 
 import neurogauge as ng
 from neurogauge.data.idx import open_idx
-from neurogauge.pipeline.demo import DATA
+from neurogauge.pipeline.demo import CLASSES, DATA
 
-NAMES = "t-shirt trouser pullover dress coat sandal shirt sneaker bag boot".split()  # noqa: SIM905
+NAMES = CLASSES.split(",")
 
 
 def write_images(folder, part, count):

@@ -26,8 +26,11 @@ if TYPE_CHECKING:
     from neurogauge.perturb.attacks.driver import attack
     from neurogauge.perturb.mutating import mutate
     from neurogauge.perturb.mutation import Draw, Mutation
+    from neurogauge.pipeline.auditing.driver import audit
     from neurogauge.pipeline.comparing import compare
+    from neurogauge.pipeline.reporting import Report, report
     from neurogauge.results.adversarial import Adversarial
+    from neurogauge.results.audit import Audit
     from neurogauge.results.cases import Case
     from neurogauge.results.comparison import Comparison
     from neurogauge.results.coverage import Coverage
@@ -51,6 +54,7 @@ __all__ = [
     "Adversarial",
     "Arena",
     "Attack",
+    "Audit",
     "Batch",
     "Candidates",
     "Case",
@@ -73,6 +77,7 @@ __all__ = [
     "Reference",
     "Repair",
     "Replay",
+    "Report",
     "Score",
     "Selection",
     "Selector",
@@ -83,6 +88,7 @@ __all__ = [
     "activations",
     "alone",
     "attack",
+    "audit",
     "combine",
     "compare",
     "cover",
@@ -95,12 +101,16 @@ __all__ = [
     "rank_maps",
     "repair",
     "replay",
+    "report",
     "select",
     "surprise",
     "watch",
 ]
 
 _MODULES = {
+    "results.audit": ("Audit",),
+    "pipeline.auditing.driver": ("audit",),
+    "pipeline.reporting": ("report", "Report"),
     "coverage.watching": ("watch", "Watch"),
     "data.stream": ("Batch",),
     "results.repair": ("Repair",),

@@ -8,8 +8,8 @@ import typer
 
 from neurogauge.cli import (
     attack_command,
+    audit_commands,
     coverage_commands,
-    demo_command,
     fuzzing_commands,
     map_commands,
     repair_command,
@@ -27,7 +27,9 @@ app = typer.Typer(
 )
 
 for function in (
-    demo_command.demo,
+    audit_commands.demo,
+    audit_commands.audit,
+    audit_commands.report,
     coverage_commands.layers,
     coverage_commands.profile,
     coverage_commands.cover,

@@ -9,6 +9,7 @@ import typer
 import neurogauge as ng
 from neurogauge.cli.options import (
     DATA_FORMS,
+    Criteria,
     ModelOptions,
     ReadingOptions,
     SkipUnreadable,
@@ -88,15 +89,7 @@ def cover(
     test: Annotated[list[str], option("DATA", f"A test suite; repeatable. {DATA_FORMS}")],
     train: Annotated[str | None, option("DATA", "The training data, to profile first.")] = None,
     profile: Annotated[Path | None, option("FILE", "A saved profile, instead of --train.")] = None,
-    criteria: Annotated[
-        str | None,
-        option(
-            "A,B",
-            "kmnc@k, nbc@c, snac@c, tknc@k, tknp@k, tknp-ordered@k, nc@t, nlc, lsc, dsc, mdsc "
-            "or file.py:name. "
-            "By default kmnc@1000, nbc@0, snac@0, tknc@1 and tknp@1.",
-        ),
-    ] = None,
+    criteria: Criteria = None,
     fail_under: FailUnder = None,
     out: Annotated[Path | None, out_option("FILE", "Save the coverage, for combine.")] = None,
     shard: Shard = None,
@@ -114,7 +107,7 @@ def cover(
             profile = None
     chosen = parse_criteria(DEFAULT_CRITERIA if criteria is None else criteria)
     gates = parse_gates(fail_under or ())
-    require_measured(gates, [criterion.name for criterion in chosen])
+    require_measured(gates, [*(criterion.name for criterion in chosen), "accuracy"])
     if out is not None:
         stored.check_writable(out, "coverage")
     result = ng.cover(

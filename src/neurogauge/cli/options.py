@@ -1,6 +1,7 @@
 """The options that several commands share."""
 
-from dataclasses import dataclass
+import shlex
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypedDict
 
@@ -37,6 +38,14 @@ Mutations = Annotated[
 ]
 Fill = Annotated[
     str, option("HOW", "For uncovered pixels: a grey level, border or reflect.", "Mutations")
+]
+Criteria = Annotated[
+    str | None,
+    option(
+        "A,B",
+        "kmnc@k, nbc@c, snac@c, tknc@k, tknp@k, tknp-ordered@k, nc@t, nlc, lsc, dsc, mdsc "
+        "or file.py:name. By default kmnc@1000, nbc@0, snac@0, tknc@1 and tknp@1.",
+    ),
 ]
 SkipUnreadable = Annotated[
     bool, switch("--skip-unreadable", "Go on past images that cannot be read.", "Data")
@@ -96,6 +105,12 @@ class ModelOptions:
     axes: Annotated[
         str | None, option("ORDER", "nchw or nhwc, for an ambiguous array.", "Preprocessing")
     ] = None
+
+    def as_typed(self) -> str:
+        """These options on a command line, less those at their defaults."""
+        given = ((f.name, getattr(self, f.name), f.default) for f in fields(self))
+        pairs = ((name, value) for name, value, usual in given if value != usual)
+        return " ".join(f"--{k.replace('_', '-')} {shlex.quote(str(v))}" for k, v in pairs)
 
     def build(self, seed: int = 0, needs_weights: bool = True) -> "Model":
         net = ng.load_network(self.model, self.weights, weights_key=self.weights_key, seed=seed)

@@ -25,6 +25,7 @@ class Outcome:
     saved: Path | None = None
     verdicts: Sequence[Verdict] = ()
     failed: bool = False  # For a command that is itself a gate.
+    finished: bool = True
 
     @property
     def passed(self) -> bool:
@@ -66,7 +67,8 @@ class Output:
         console = make_console()
         outcome.show(console)
         if outcome.saved is not None:
-            console.print(text(f"Saved to {outcome.saved}."), soft_wrap=True, new_line_start=True)
+            console.print()
+            console.print(text(f"Saved to {outcome.saved}"), soft_wrap=True)
         show_verdicts(console, outcome.verdicts)
 
 

@@ -42,6 +42,8 @@ def as_command(function: Callable[..., Outcome]) -> Callable[..., None]:
             with redirect_stdout(sys.stderr):  # The user's code may print; results stand alone.
                 outcome = function(**gathered, **given)
             output.deliver(outcome)
+        if not outcome.finished:
+            raise typer.Exit(CRASHED)
         if not outcome.passed:
             raise typer.Exit(GATE_FAILED)
 

@@ -58,8 +58,10 @@ class Batch:
     @staticmethod
     def joined(batches: Sequence["Batch"]) -> "Batch":
         labels = [batch.labels for batch in batches if batch.labels is not None]
-        x, index = torch.cat([b.x for b in batches]), torch.cat([b.index for b in batches])
-        return Batch(x, torch.cat(labels) if labels else None, index)
+        index = torch.cat([batch.index for batch in batches])
+        return Batch(
+            torch.cat([b.x for b in batches]), torch.cat(labels) if labels else None, index
+        )
 
 
 class Stream:

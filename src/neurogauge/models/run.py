@@ -184,12 +184,20 @@ class Run:
         tensors = [self.runner.pair, *map(torch.from_numpy, known)]
         return hash_tensors(tensors, str(self.source.size))
 
-    def fingerprint(self) -> list[object]:
-        """All that this run's results depend on, as far as it can be known without reading."""
+    def conditions(self) -> list[object]:
+        """All that results depend on, besides the data."""
         setup = self.runner.setup.to_dict()
-        setup["setup"]["response"] = [float(f"{n:.2g}") for n in self.runner.setup.response]
-        reading = replace(self.reading, progress=False)
-        return [setup, self.identity(), self.source.stamp(), self.class_names, reading]
+        setup["setup"]["response"] = [float(f"{n:.3g}") for n in self.runner.setup.response]
+        return [
+            setup,
+            self.runner.plan.output.key,
+            self.class_names,
+            replace(self.reading, progress=False),
+        ]
+
+    def fingerprint(self) -> list[object]:
+        """The conditions, and what can be known of the data without reading it."""
+        return [*self.conditions(), self.identity(), self.source.stamp()]
 
     def in_memory(self, picks: Indices) -> Source:
         """Some of the images, already prepared, as data of their own."""

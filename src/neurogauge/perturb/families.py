@@ -83,3 +83,8 @@ def _with_range(family: Mutation, span: str) -> Mutation:
         raise InputError(f"'{family.name}={span}' is not a range such as {example}.")
     low, high = float(match[1]), float(match[2] or match[1])
     return replace(family, low=low, high=high, unit=match[3] or family.unit)
+
+
+def without_flips(families: Iterable[Mutation]) -> list[Mutation]:
+    """Those that come in small amounts, as fuzzing needs."""
+    return [family for family in families if family.name not in (flip.name for flip in FLIPS)]

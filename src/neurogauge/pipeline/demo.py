@@ -1,70 +1,61 @@
 """The whole job on real images, with nothing to download."""
 
-from dataclasses import dataclass
+import shlex
 from pathlib import Path
-from typing import Any
 
+import numpy as np
 import torch
 from safetensors.torch import save
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from neurogauge.coverage.covering import cover
-from neurogauge.coverage.profiling import profile
 from neurogauge.data.idx import open_idx
-from neurogauge.maps.ranking import rank_maps
 from neurogauge.models.loading import load_network
 from neurogauge.models.model import Model
-from neurogauge.perturb.mutating import mutate
-from neurogauge.results.coverage import Coverage
-from neurogauge.results.maps import MapRanking
-from neurogauge.results.setup import SCHEMA
-from neurogauge.runtime.files import atomic, check_target
+from neurogauge.pipeline.auditing.driver import audit
+from neurogauge.results.audit import Audit
+from neurogauge.runtime.files import atomic
 from neurogauge.runtime.progress import progress_bar
 
 DATA = Path(__file__).parent / "fashion_mnist"
-ARCHITECTURE = "zoo:lenet5"
+CLASSES = "t-shirt,trouser,pullover,dress,coat,sandal,shirt,sneaker,bag,boot"
+_ARCHITECTURE = "zoo:lenet5"
 _EPOCHS, _BATCH_SIZE = 12, 64
-_MARK = "neurogauge demo"  # In the weights file, so that only the demo's own is overwritten.
+_PARTS = {"train": slice(4000), "val": slice(4000, 4500), "pool": slice(4500, None)}
 
 
-@dataclass(frozen=True)
-class Demo:
-    coverage: Coverage
-    ranking: MapRanking
-
-    def to_dict(self) -> dict[str, Any]:
-        return {"schema": SCHEMA, "cover": self.coverage.to_dict(), "maps": self.ranking.to_dict()}
-
-
-def run_demo(folder: Path | None = None, seed: int = 0, progress: bool = False) -> Demo:
-    """Train a LeNet on the bundled images and test it. `folder` keeps what is made."""
-    if folder is not None:
-        check_target(folder / "weights.safetensors", "the demo's weights", _is_from_demo)
-    train, (x, y) = _images("train"), _images("test")
-    net = load_network(ARCHITECTURE, seed=seed)
-    _train(net, *train, seed, progress)
-    model = Model(net, name=f"{ARCHITECTURE}, trained just now")
-
-    source = open_idx(DATA / "train-images-idx3-ubyte.gz")
-    source.name = "Fashion-MNIST"
-    learned = profile(model, source, progress=progress)
-    suites = {"clean": (x, y), "mutated": (mutate(x, seed=seed), y)}
-    coverage = cover(model, suites, profile=learned, progress=progress)
-    source = open_idx(DATA / "test-images-idx3-ubyte.gz")
-    source.name = "clean"
-    ranking = rank_maps(model, source, seed=seed, progress=progress)
-    if folder is not None:
-        with atomic(folder / "weights.safetensors") as draft:
-            draft.write_bytes(save(net.state_dict(), {"source": _MARK}))
-        learned.save(folder / "profile.safetensors")
-        coverage.save(folder / "coverage.safetensors")
-    return Demo(coverage, ranking)
-
-
-def _is_from_demo(file: Path) -> bool:
-    with file.open("rb") as stream:
-        return _MARK.encode() in stream.read(4096)
+def run_demo(folder: Path, seed: int = 0, progress: bool = False) -> Audit:
+    """Train a LeNet on the bundled images, and audit it. `inputs/` keeps the weights and data."""
+    Audit.begun_in(folder).save()
+    inputs, (x, y) = folder / "inputs", _images("train")
+    parts = {name: (x[rows], y[rows]) for name, rows in _PARTS.items()} | {"test": _images("test")}
+    for name, (images, labels) in parts.items():
+        if not (inputs / f"{name}.npz").exists():
+            with atomic(inputs / f"{name}.npz") as draft, draft.open("wb") as stream:
+                np.savez(stream, x=(255 * images).round().byte(), y=labels)
+    if not (weights := inputs / f"lenet5-{seed}.safetensors").exists():
+        net = load_network(_ARCHITECTURE, seed=seed)
+        _train(net, *parts["train"], seed, progress)
+        with atomic(weights) as draft:
+            draft.write_bytes(save(net.state_dict()))
+    with atomic(inputs / "classes.txt") as draft:
+        draft.write_text(CLASSES.replace(",", "\n"))
+    options = ["--model", _ARCHITECTURE, "--weights", weights, "--classes", inputs / "classes.txt"]
+    return audit(
+        Model(
+            load_network(_ARCHITECTURE, weights), classes=CLASSES, name="LeNet-5 on Fashion-MNIST"
+        ),
+        train=inputs / "train.npz",
+        test=inputs / "test.npz",
+        val=inputs / "val.npz",
+        pool=inputs / "pool.npz",
+        out=folder,
+        repair=True,
+        time="55s",
+        model_options=shlex.join(map(str, options)),
+        seed=seed,
+        progress=progress,
+    )
 
 
 def _images(part: str) -> tuple[Tensor, Tensor]:

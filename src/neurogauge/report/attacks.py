@@ -2,7 +2,8 @@
 
 from rich.console import Console
 
-from neurogauge.report.elements import describe, print_facts, print_table, setup_facts, share
+from neurogauge.report.elements import describe, print_facts, print_table, setup_facts
+from neurogauge.report.words import share
 from neurogauge.results.adversarial import Adversarial
 
 _SIZES = {

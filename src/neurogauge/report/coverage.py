@@ -6,19 +6,16 @@ from rich.console import Console
 from rich.text import Text
 
 from neurogauge.report.elements import (
-    amount,
     bar,
     describe,
-    dimensions,
-    plural,
     print_facts,
     print_note,
     print_table,
     print_verdict,
     setup_facts,
-    share,
     text,
 )
+from neurogauge.report.words import amount, dimensions, plural, share, verdict_in_words
 from neurogauge.results.coverage import Coverage
 from neurogauge.results.gates import Verdict
 from neurogauge.results.profile import Profile
@@ -89,13 +86,7 @@ def show_verdicts(console: Console, verdicts: Sequence[Verdict]) -> None:
     if verdicts:
         console.print()
     for verdict in verdicts:
-        spell = "{:.4g}%".format if verdict.is_share else amount
-        scale = 100 if verdict.is_share else 1
-        value, least = spell(scale * verdict.value), spell(scale * verdict.least)
-        if value == least and not verdict.passed:
-            value = f"just below {value}"
-        line = f"{verdict.measure} is {value}; at least {least} is required."
-        print_verdict(console, verdict.passed, line)
+        print_verdict(console, verdict.passed, verdict_in_words(verdict))
 
 
 def _value(coverage: Coverage, criterion: str, value: float | None, signed: bool = False) -> str:

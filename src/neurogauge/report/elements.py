@@ -7,6 +7,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from neurogauge.report.words import dimensions, plural
 from neurogauge.results.setup import Setup
 from neurogauge.results.tally import Tally
 from neurogauge.runtime.text import printable
@@ -24,28 +25,6 @@ def make_console(stderr: bool = False) -> Console:
 
 def text(cell: Cell, style: str = "") -> Text:
     return cell if isinstance(cell, Text) else Text(printable(cell), style)
-
-
-def share(value: float, signed: bool = False) -> str:
-    """A percentage that rounds to 0 or 100 only if it is exactly that."""
-    if 0 < value < 0.0005:
-        return "<0.1%"
-    if 0.9995 <= value < 1:
-        return ">99.9%"
-    return f"{value:+.1%}" if signed else f"{value:.1%}"
-
-
-def amount(value: float, signed: bool = False) -> str:
-    sign = "+" if signed else ""
-    return f"{value:{sign},.0f}" if value == int(value) else f"{value:{sign},.4g}"
-
-
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def dimensions(shape: Sequence[int]) -> str:
-    return "×".join(map(str, shape))
 
 
 def bar(console: Console, fraction: float, width: int = 16) -> Text:

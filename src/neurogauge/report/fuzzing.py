@@ -6,16 +6,14 @@ from rich.console import Console
 
 from neurogauge.report.elements import (
     describe,
-    plural,
     print_facts,
     print_note,
     print_table,
     print_verdict,
     setup_facts,
-    share,
     text,
 )
-from neurogauge.report.words import change_in_words, space_in_words
+from neurogauge.report.words import change_in_words, plural, share, space_in_words
 from neurogauge.results.cases import Case, spell
 from neurogauge.results.fuzzing import Fuzzing, Replay
 

@@ -8,14 +8,13 @@ from neurogauge.report.elements import (
     Cell,
     bar,
     describe,
-    plural,
     print_facts,
     print_note,
     print_table,
     setup_facts,
-    share,
     text,
 )
+from neurogauge.report.words import plural, share
 from neurogauge.results.maps import FeatureMap, Healing, MapRanking, MapSearch, MovedInput
 from neurogauge.results.shares import Share
 

@@ -4,16 +4,8 @@ from itertools import groupby
 
 from rich.console import Console
 
-from neurogauge.report.elements import (
-    amount,
-    describe,
-    plural,
-    print_facts,
-    print_note,
-    print_table,
-    setup_facts,
-    share,
-)
+from neurogauge.report.elements import describe, print_facts, print_note, print_table, setup_facts
+from neurogauge.report.words import amount, plural, share
 from neurogauge.results.comparison import Comparison
 from neurogauge.results.selection import Selection
 

@@ -1,8 +1,11 @@
-"""Settings and changes in plain words, for the terminal and the page alike."""
+"""Figures, settings and changes in words, for the terminal and the page alike."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
+
+from neurogauge.results.audit import DONE, StepRecord
+from neurogauge.results.gates import Verdict
 
 _PART = re.compile(r"(.+)=(-?[\d.]+(?:e-?\d+)?)(.*)")
 _PHRASES = {
@@ -51,3 +54,62 @@ def space_in_words(settings: Mapping[str, Any]) -> str:
 
 def points(change: float) -> str:
     return f"{100 * change:+.1f}"
+
+
+def verdict_in_words(verdict: Verdict) -> str:
+    if verdict.measure == "answers":
+        return f"The model gives {'more than one' if verdict.passed else 'only one'} answer."
+    spell = "{:.4g}%".format if verdict.is_share else amount
+    scale = 100 if verdict.is_share else 1
+    value, least = spell(scale * verdict.value), spell(scale * verdict.least)
+    if value == least and not verdict.passed:
+        value = f"just below {value}"
+    return f"{verdict.measure} is {value}; at least {least} is required."
+
+
+def strength(value: float, unit: str) -> str:
+    """A mutation's amount."""
+    return f"{value:.3g}{ {'deg': '°', 'px': ' px'}.get(unit, unit) }"
+
+
+def figure(value: float, is_share: bool) -> str:
+    return share(value) if is_share else amount(value)
+
+
+def movement(change: float, is_share: bool) -> str:
+    return f"{points(change)} points" if is_share else amount(change, signed=True)
+
+
+def share(value: float, signed: bool = False) -> str:
+    """A percentage that rounds to 0 or 100 only if it is exactly that."""
+    if 0 < value < 0.0005:
+        return "<0.1%"
+    if 0.9995 <= value < 1:
+        return ">99.9%"
+    return f"{value:+.1%}" if signed else f"{value:.1%}"
+
+
+def amount(value: float, signed: bool = False) -> str:
+    sign = "+" if signed else ""
+    return f"{value:{sign},.0f}" if value == int(value) else f"{value:{sign},.4g}"
+
+
+def plural(count: float, noun: str) -> str:
+    return f"{amount(count)} {noun}{'' if count == 1 else 's'}"
+
+
+def dimensions(shape: Sequence[int]) -> str:
+    return "×".join(map(str, shape))
+
+
+def step_in_words(name: str, step: StepRecord) -> str:
+    if step.status != DONE:
+        return f"{step.status}. {step.cause}".strip()
+    size = f"{step.size:,} steps" if name == "repair" else plural(step.result["inputs"], "input")
+    cut = "" if step.steady else ", to fit the time"
+    return f"{size}{cut}; " + ("reused" if step.reused else f"{step.seconds:g} s")
+
+
+def differences_in_words(differences: Sequence[str]) -> str:
+    names = [name if name == "weights" else f"{name} data" for name in differences]
+    return f"What differs: {', '.join(names)}." if names else "The weights and data are the same."

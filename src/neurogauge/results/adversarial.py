@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from neurogauge.results.setup import Setup
+from neurogauge.results.shown import Shown
 from neurogauge.results.tally import Tally
 from neurogauge.runtime.errors import InputError
 from neurogauge.runtime.files import StrPath, atomic, check_target
@@ -19,7 +20,7 @@ HEADER = "neurogauge"  # The member of the archive that describes it, as JSON.
 
 
 @dataclass(frozen=True, eq=False)
-class Adversarial:
+class Adversarial(Shown):
     """Each array has a row for every input, whether or not the attack on it succeeded."""
 
     setup: Setup = field(repr=False)

@@ -9,6 +9,7 @@ import numpy as np
 
 from neurogauge.results.selection import RankedPool
 from neurogauge.results.setup import Setup
+from neurogauge.results.shown import Shown
 from neurogauge.runtime.files import StrPath, check_target
 from neurogauge.runtime.tables import write_table
 
@@ -34,7 +35,7 @@ class Standing:
 
 
 @dataclass(frozen=True, eq=False)
-class Comparison:
+class Comparison(Shown):
     setup: Setup = field(repr=False)
     seeds: tuple[int, ...]
     baseline: str

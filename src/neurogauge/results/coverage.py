@@ -9,6 +9,7 @@ from neurogauge.results.layout import Layout
 from neurogauge.results.profile import Profile
 from neurogauge.results.score import Score
 from neurogauge.results.setup import Setup
+from neurogauge.results.shown import Shown
 from neurogauge.results.stored import Arrays
 from neurogauge.results.tally import Tally
 from neurogauge.runtime.errors import listing
@@ -45,7 +46,7 @@ class Basis:
 
 
 @dataclass(frozen=True, eq=False)
-class Coverage(Mapping[str, float]):
+class Coverage(Shown, Mapping[str, float]):
     """Maps each criterion's name to its value over all suites together."""
 
     setup: Setup = field(repr=False)

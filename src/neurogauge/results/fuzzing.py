@@ -9,6 +9,7 @@ from typing import Any
 from neurogauge.results.cases import Answer, Case
 from neurogauge.results.setup import SCHEMA, Setup
 from neurogauge.results.shares import Share
+from neurogauge.results.shown import Shown
 from neurogauge.results.tally import Tally
 
 
@@ -25,7 +26,7 @@ class Group:
 
 
 @dataclass(frozen=True, eq=False)
-class Fuzzing:
+class Fuzzing(Shown):
     """It is also a path, that of its corpus, and so serves wherever data does."""
 
     setup: Setup = field(repr=False)
@@ -106,7 +107,7 @@ class Replayed:
 
 
 @dataclass(frozen=True, eq=False)
-class Replay:
+class Replay(Shown):
     setup: Setup | None = field(repr=False)  # None if the corpus is empty, and nothing ran.
     folder: Path
     classes: tuple[str, ...] | None = field(repr=False)

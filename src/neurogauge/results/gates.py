@@ -1,7 +1,7 @@
 """A threshold, and whether a result met it."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import asdict, dataclass
+from typing import Any, Self
 
 
 @dataclass(frozen=True)
@@ -16,5 +16,8 @@ class Verdict:
         return self.value >= self.least
 
     def to_dict(self) -> dict[str, Any]:
-        fields = {"measure": self.measure, "least": self.least, "value": self.value}
-        return {**fields, "passed": self.passed}
+        return {**asdict(self), "passed": self.passed}
+
+    @classmethod
+    def from_dict(cls, stored: dict[str, Any]) -> Self:
+        return cls(stored["measure"], stored["least"], stored["value"], stored["is_share"])

@@ -5,6 +5,7 @@ from typing import Any
 
 from neurogauge.results.setup import Setup
 from neurogauge.results.shares import UNMEASURED, Share
+from neurogauge.results.shown import Shown
 from neurogauge.results.tally import Tally
 from neurogauge.runtime.errors import require_at_least
 
@@ -79,7 +80,7 @@ class Healing:
 
 
 @dataclass(frozen=True)
-class MapRanking:
+class MapRanking(Shown):
     setup: Setup = field(repr=False)
     tally: Tally = field(repr=False)
     maps: tuple[FeatureMap, ...] = field(repr=False)

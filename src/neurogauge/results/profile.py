@@ -9,13 +9,14 @@ from numpy.typing import NDArray
 from neurogauge.results import stored
 from neurogauge.results.layout import Layout
 from neurogauge.results.setup import Setup
+from neurogauge.results.shown import Shown
 from neurogauge.results.stored import Arrays
 from neurogauge.results.tally import Tally
 from neurogauge.runtime.files import StrPath
 
 
 @dataclass(frozen=True, eq=False)
-class Profile:
+class Profile(Shown):
     """`low`, `high`, `mean` and the population `std` each hold one value for each neuron."""
 
     setup: Setup = field(repr=False)

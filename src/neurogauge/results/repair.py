@@ -7,6 +7,7 @@ from typing import Any
 from neurogauge.results.paired import Paired
 from neurogauge.results.setup import Setup
 from neurogauge.results.shares import Share
+from neurogauge.results.shown import Shown
 
 HELD, HARMED, INCONCLUSIVE = "held", "harmed", "inconclusive"
 
@@ -35,7 +36,7 @@ class Refuzzed:
 
 
 @dataclass(frozen=True, eq=False)
-class Repair:
+class Repair(Shown):
     """`before`, `after` and `control` map `clean`, `mutated` and each family to an accuracy."""
 
     setup: Setup = field(repr=False)

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from neurogauge.results.setup import Setup
+from neurogauge.results.shown import Shown
 from neurogauge.results.tally import Tally
 from neurogauge.runtime.files import StrPath
 from neurogauge.runtime.tables import check_table, write_table
@@ -76,7 +77,7 @@ class RankedPool:
 
 
 @dataclass(frozen=True, eq=False)
-class Selection:
+class Selection(Shown):
     setup: Setup = field(repr=False)
     pool: RankedPool = field(repr=False)
     method: str

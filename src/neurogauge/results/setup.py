@@ -4,6 +4,7 @@ from dataclasses import dataclass, fields
 from typing import Any, Self
 
 from neurogauge.results.layout import Layout
+from neurogauge.results.shown import Shown
 from neurogauge.runtime.errors import InputError, listing
 
 SCHEMA = 1
@@ -14,7 +15,7 @@ _RESPONSE_TOLERANCE = 0.02
 
 
 @dataclass(frozen=True)
-class Setup:
+class Setup(Shown):
     model: str
     weights: str  # A hash of every parameter and buffer.
     precision: str

@@ -16,7 +16,8 @@ from neurogauge.fuzzing.driver import fuzz
 from neurogauge.models.devices import dtype_of
 from neurogauge.models.fingerprint import hash_weights
 from neurogauge.models.model import Model, as_model
-from neurogauge.perturb.families import FLIPS, Mutations
+from neurogauge.models.run import Run
+from neurogauge.perturb.families import Mutations, without_flips
 from neurogauge.perturb.mutating import Mutator
 from neurogauge.perturb.mutation import Fill
 from neurogauge.results.checkpoint import Checkpoints, beside, digest
@@ -78,8 +79,10 @@ def repair(
     reading = Reading(batch_size, limit, seed, skip_unreadable, progress)
     data = open_materials(subject, train, val, test, cases, reading)
     run, original = data.train.run, state_of(subject.net)
-    size = batch_size or (128 if run.runner.pair[0].numel() <= 3 * 64 * 64 else 32)
-    rate = LEARNING_RATE * min(1, size / 128) ** 0.5 if learning_rate is None else learning_rate
+    size = training_batch_size(run)
+    # A short run has no time to recover from large steps.
+    usual_rate = LEARNING_RATE * min(1, steps * size / (STEPS * 128)) ** 0.5
+    rate = usual_rate if learning_rate is None else learning_rate
     bench = _Bench(data, mutator, mutations is not None, Schedule(steps, rate), saved)
 
     candidates = bench.train(recipe, size, data.cases)
@@ -118,6 +121,10 @@ def repair(
     if run.team.leads:
         saved.clear()
     return result
+
+
+def training_batch_size(run: Run) -> int:
+    return run.reading.batch_size or (128 if run.runner.pair[0].numel() <= 3 * 64 * 64 else 32)
 
 
 def _working_copy(model: Model) -> Model:
@@ -173,7 +180,7 @@ def _refuzz(
 ) -> dict[str, Refuzzed]:
     """The same fresh search around the same inputs, for each set of weights."""
     run, found = judged.run, {}
-    families = [f for f in mutator.families if f.name not in (flip.name for flip in FLIPS)]
+    families = without_flips(mutator.families)
     picks = np.sort(judged.picks[: max(inputs, 2 * run.team.size)])
     seeds = run.in_memory(picks)
     for name, state in weights.items():

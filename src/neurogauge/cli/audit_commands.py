@@ -1,0 +1,117 @@
+"""`audit`, `report` and `demo`."""
+
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.console import Console
+
+import neurogauge as ng
+from neurogauge.cli.options import (
+    DATA_FORMS,
+    Criteria,
+    ModelOptions,
+    MutationOptions,
+    ReadingOptions,
+    Seed,
+    option,
+    out_option,
+    switch,
+)
+from neurogauge.cli.output import Outcome
+from neurogauge.report.audit import show_audit, show_changes
+from neurogauge.report.elements import text
+from neurogauge.results.audit import Audit
+
+
+def audit(
+    model: ModelOptions,
+    reading: ReadingOptions,
+    changes: MutationOptions,
+    train: Annotated[str, option("DATA", f"The training data: {DATA_FORMS}")],
+    test: Annotated[str, option("DATA", "The test data.")],
+    out: Annotated[Path, out_option("DIR", "For the results and the report.")] = Path("audit"),
+    val: Annotated[
+        str | None, option("DATA", "Other unseen data, for --pool and --repair.")
+    ] = None,
+    pool: Annotated[str | None, option("DATA", "Unlabelled inputs to choose from.")] = None,
+    repair: Annotated[bool, switch("--repair", "Also repair the model.")] = False,
+    time: Annotated[str, option("T", "Size the steps to fit in 90s, 5m or 1h.")] = "5m",
+    fixed: Annotated[bool, switch("--fixed", "Size no step by the clock.")] = False,
+    fail_under: Annotated[
+        list[str] | None,
+        option("GATE", "Exit 1 below accuracy=95%, recall:NAME=90%, kmnc=60% or survival=80%."),
+    ] = None,
+    criteria: Criteria = None,
+    fuzz_inputs: Annotated[int, option("N", "Test inputs to fuzz, at most.")] = 500,
+) -> Outcome:
+    """Test a model in every way, and write one report."""
+    from neurogauge.coverage.table import DEFAULT_CRITERIA
+
+    result = ng.audit(
+        model.build(reading.seed),
+        train=train,
+        test=test,
+        out=out,
+        val=val,
+        pool=pool,
+        repair=repair,
+        time=time,
+        fixed=fixed,
+        fail_under=fail_under or (),
+        criteria=DEFAULT_CRITERIA if criteria is None else criteria,
+        fuzz_inputs=fuzz_inputs,
+        model_options=model.as_typed(),
+        **vars(changes),
+        **reading.arguments,
+    )
+    return _outcome(result)
+
+
+def report(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="The -o of an audit.")],
+    against: Annotated[Path | None, option("DIR", "An earlier audit, to compare with.")] = None,
+    max_drop: Annotated[
+        list[str] | None,
+        option("POINTS", "Exit 1 past this fall: 1, or recall:NAME=2. Repeatable."),
+    ] = None,
+    out: Annotated[Path | None, out_option("DIR", "Write there, and not into the audit.")] = None,
+) -> Outcome:
+    """Draw an audit's report again, or show what changed since another."""
+    drawn = ng.report(folder, against=against, max_drop=max_drop or (), out=out)
+
+    def show(console: Console) -> None:
+        if drawn.changes:
+            show_changes(console, drawn.changes)
+        else:
+            show_audit(console, drawn.audit)
+
+    return Outcome(drawn.to_dict(), show, drawn.page, drawn.verdicts)
+
+
+def demo(
+    out: Annotated[Path, out_option("DIR", "For the report.")] = Path("neurogauge-demo"),
+    seed: Seed = 0,
+) -> Outcome:
+    """Train a small network on bundled Fashion-MNIST images, then audit and repair it."""
+    from neurogauge.pipeline.demo import run_demo
+
+    result = run_demo(out, seed, progress=True)
+
+    def show(console: Console) -> None:
+        show_audit(console, result)
+        console.print()
+        console.print(text("Now your own model, where `build` returns a module:", "bold"))
+        command = (
+            "--model model.py:build --weights weights.pt --train images/train --test images/test"
+        )
+        console.print(f"  neurogauge audit {command}", soft_wrap=True)
+
+    return replace(_outcome(result), show=show)
+
+
+def _outcome(result: Audit) -> Outcome:
+    show, page = partial(show_audit, audit=result), result.folder / "report.html"
+    return Outcome(result.to_dict(), show, page, result.verdicts, finished=result.complete)

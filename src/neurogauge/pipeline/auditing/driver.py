@@ -1,0 +1,229 @@
+"""Run an audit's steps: size each, reuse what is finished, and survive one that fails."""
+
+import time as clock
+import traceback
+import warnings
+from dataclasses import replace
+from importlib.metadata import version
+from itertools import count
+from pathlib import Path
+
+import torch
+from torch import nn
+
+from neurogauge.coverage.table import DEFAULT_CRITERIA, Criteria, parse_criteria
+from neurogauge.data.opening import Data
+from neurogauge.data.stream import Reading
+from neurogauge.models.fingerprint import describe_code
+from neurogauge.models.model import Model
+from neurogauge.models.run import Run
+from neurogauge.perturb.families import Mutations
+from neurogauge.perturb.mutating import Mutator
+from neurogauge.perturb.mutation import Fill
+from neurogauge.pipeline.auditing.accuracy import class_names
+from neurogauge.pipeline.auditing.growth import PROFILE
+from neurogauge.pipeline.auditing.steps import Step, plan_steps
+from neurogauge.pipeline.auditing.subject import Subject, content_hash
+from neurogauge.pipeline.gates import Gate, Gates, parse_gates, require_measured
+from neurogauge.pipeline.reporting import report
+from neurogauge.results.audit import DONE, FAILED, SKIPPED, UNFINISHED, Audit, StepRecord
+from neurogauge.results.changes import measures
+from neurogauge.results.checkpoint import digest
+from neurogauge.runtime.durations import Duration, parse_duration
+from neurogauge.runtime.errors import InputError, NeurogaugeWarning, reason, require_at_least, warn
+from neurogauge.runtime.files import StrPath
+from neurogauge.runtime.ranks import current_team
+
+
+@torch.inference_mode(False)  # Which also turns gradients on, whatever the caller's mode.
+def audit(
+    model: Model | nn.Module,
+    *,
+    train: Data,
+    test: Data,
+    out: StrPath,
+    val: Data | None = None,
+    pool: Data | None = None,
+    repair: bool = False,
+    time: Duration = "5m",
+    fixed: bool = False,
+    fail_under: Gates = (),
+    criteria: Criteria = DEFAULT_CRITERIA,
+    fuzz_inputs: int = 500,
+    mutations: Mutations | None = None,
+    severity: float = 1.0,
+    fill: Fill = 0.0,
+    model_options: str = "--model MODEL",
+    batch_size: int | None = None,
+    limit: int | None = None,
+    seed: int = 0,
+    skip_unreadable: bool = False,
+    progress: bool = False,
+) -> Audit:
+    """Ask every question of a model, and write the results and `report.html` into `out`.
+
+    Steps are sized to fit in `time`, unless they are gated by `fail_under`, or all are `fixed`.
+    A step that fails is recorded and the others go on: see the result's `complete` and `passed`.
+    `model_options` is how the commands that the report suggests name the model.
+    """
+    deadline, gates = clock.monotonic() + (budget := parse_duration(time)), parse_gates(fail_under)
+    require_at_least(1, fuzz_inputs, "--fuzz-inputs")
+    if current_team().size > 1:
+        raise InputError("An audit runs in one process. Start it without torchrun.")
+    if not (chosen := parse_criteria(criteria)):
+        raise InputError("--criteria is empty. Leave it out for the usual ones.")
+    mutator = Mutator.of("deepfeature" if mutations is None else mutations, severity, fill, seed)
+    earlier, reading = (
+        Audit.begun_in(out),
+        Reading(batch_size, limit, seed, skip_unreadable, progress),
+    )
+    runs = _open(model, {"train": train, "test": test, "val": val, "pool": pool}, reading)
+    subject = Subject(earlier.folder, runs, reading, chosen, mutations, mutator, fuzz_inputs)
+    steps = plan_steps(subject, repair)
+    gated = _gated_steps(gates, subject, steps)
+    steady = {step.name for step in steps} if fixed else gated
+
+    header = {
+        **runs["test"].runner.setup.to_dict(),
+        "release": version("neurogauge"),
+        "model_options": model_options,
+        "data": {
+            name: {"name": run.name, "size": subject.size(name)} for name, run in runs.items()
+        },
+        "hashes": {name: content_hash(run, budget / 20) for name, run in runs.items()},
+    }
+    keys = {
+        step.name: _key(step, subject, header["hashes"], step.name in steady or budget)
+        for step in steps
+    }
+    keys["coverage"] = digest(keys["coverage"], keys["profile"])
+    result = Audit(earlier.folder, header, _carried_over(earlier, steps, keys))
+    for number, step in enumerate(steps):
+        if result.steps[step.name].status in (DONE, SKIPPED):
+            for message in result.steps[step.name].warnings:
+                warn(message)
+            continue
+        waiting = [s for s in steps[number:] if result.steps[s.name].status == UNFINISHED]
+        seconds = (deadline - clock.monotonic()) * step.share / sum(s.share for s in waiting)
+        _perform(step, subject, result, None if step.name in steady else seconds)
+    if gates and gated <= result.results.keys():
+        found = measures(result)
+        # Whatever its figures, a model that always gives one answer is not fit to ship.
+        verdicts = (gate.judge_among(found) for gate in (*gates, Gate("answers", 2, False)))
+        result = replace(result, verdicts=tuple(verdicts))
+    result.save()
+    report(result)
+    return result
+
+
+def _open(
+    model: Model | nn.Module, data: dict[str, Data | None], reading: Reading
+) -> dict[str, Run]:
+    runs: dict[str, Run] = {}
+    for name, given in data.items():
+        if given is not None:
+            first = runs.get("train")
+            classes = first.class_names if first else None
+            run = runs[name] = Run(model, given, reading, classes, training=not first)
+            if first:
+                cure = "Give them one size with --resize."
+                run.runner.setup.require_same(first.runner.setup, run.name, first.name, cure)
+    return runs
+
+
+def _gated_steps(gates: list[Gate], subject: Subject, steps: list[Step]) -> set[str]:
+    """Refuse, before any long work, a gate that could never be judged."""
+    sources: dict[str, tuple[str, ...]] = {
+        c.name: ("profile", "coverage") for c in subject.criteria
+    }
+    shares = ["survival"]
+    if subject.runs["test"].labelled:
+        names = class_names(subject)
+        shares += [
+            "accuracy",
+            *(f"{kind}:{name}" for kind in ("recall", "precision") for name in names),
+        ]
+    sources |= {name: ("fuzz",) if name == "survival" else () for name in shares}
+    require_measured(gates, list(sources))
+    gated = {name for gate in gates for name in (*sources[gate.measure], "accuracy")}
+    for gate in gates:
+        if gate.measure in shares:
+            gate.verdict(0, is_share=True)
+    for step in steps:
+        if step.name in gated and step.obstacle:
+            raise InputError(f"--fail-under needs the {step.name} step. {step.obstacle}")
+    return gated
+
+
+def _key(step: Step, subject: Subject, hashes: dict[str, str], budget: object) -> str:
+    test, mutator, options = subject.runs["test"], subject.mutator, list[object]()
+    if step.name in ("profile", "coverage"):
+        counted = (c for c in subject.criteria if c.learns or step.name == "coverage")
+        options = [(c.name, describe_code(type(c))) for c in counted]
+    elif step.name != "accuracy":
+        families = [(str(f), describe_code(f.apply)) for f in mutator.families]
+        options = [families, mutator.severity, mutator.fill, subject.mutations is None]
+    data = [hashes.get(name) for name in step.data]
+    return digest(version("neurogauge"), test.conditions(), data, options, step.most, budget)
+
+
+def _carried_over(earlier: Audit, steps: list[Step], keys: dict[str, str]) -> dict[str, StepRecord]:
+    records: dict[str, StepRecord] = {}
+    for step in steps:
+        old, key = earlier.steps.get(step.name), keys[step.name]
+        same = old is not None and old.key == key
+        whole = step.name != "profile" or (earlier.folder / PROFILE).exists()
+        if step.obstacle:
+            records[step.name] = StepRecord(SKIPPED, cause=step.obstacle)
+        elif (
+            old
+            and same
+            and old.status == DONE
+            and whole
+            and (not step.after or records[step.after].reused)
+        ):
+            records[step.name] = replace(old, reused=True)
+        else:  # One that was interrupted keeps its size, so that its files can be resumed.
+            records[step.name] = StepRecord(UNFINISHED, key, old.size if old and same else 0)
+            if not same:
+                _shelve(earlier.folder, step.files)
+    return records
+
+
+def _shelve(folder: Path, names: tuple[str, ...]) -> None:
+    """Another model's corpus or picks may hold the user's work, so they are kept."""
+    for name in names:
+        if (folder / name).exists():
+            shelf = next(
+                s for n in count(1) if not ((s := folder / "earlier" / str(n)) / name).exists()
+            )
+            shelf.mkdir(parents=True, exist_ok=True)
+            (folder / name).rename(shelf / name)
+
+
+def _perform(step: Step, subject: Subject, result: Audit, seconds: float | None) -> None:
+    record, started = result.steps[step.name], clock.monotonic()
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", NeurogaugeWarning)
+        try:
+            if step.after and step.after not in result.results:
+                raise InputError(f"It needs the {step.after} step, which failed.")
+            affordable = step.most if seconds is None else int(seconds / step.cost(subject.costs))
+            size = record.size or min(step.most, max(step.least, affordable))
+            record = result.steps[step.name] = replace(record, size=size, steady=size == step.most)
+            result.save()
+            found, details = step.run(subject, size)
+            result.save_details(step.name, details)
+            record = replace(record, status=DONE, result=found)
+        except InputError as error:
+            record = replace(record, status=FAILED, cause=str(error))
+        except Exception as error:
+            result.save_details(step.name, {"traceback": traceback.format_exc().splitlines()})
+            cause = f"{reason(error)}. The traceback is in details/{step.name}.json."
+            record = replace(record, status=FAILED, cause=cause)
+    ours = [str(w.message) for w in caught if issubclass(w.category, NeurogaugeWarning)]
+    record = replace(record, seconds=round(clock.monotonic() - started, 1))
+    result.steps[step.name] = replace(record, warnings=list(dict.fromkeys(ours)))
+    result.save()
+    for message in dict.fromkeys(ours):
+        warn(message)

@@ -1,0 +1,128 @@
+"""What an audit is of, and what one pass of it costs."""
+
+import copy
+import time
+import zlib
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from secrets import token_hex
+from typing import Any, TypedDict
+
+import numpy as np
+import torch
+
+from neurogauge.coverage.criterion import Criterion
+from neurogauge.data.source import Indices
+from neurogauge.data.stream import Reading
+from neurogauge.models.model import Model
+from neurogauge.models.run import Run
+from neurogauge.perturb.families import Mutations
+from neurogauge.perturb.mutating import Mutator
+from neurogauge.perturb.pixels import are_pixels
+from neurogauge.results.checkpoint import digest
+
+Findings = tuple[dict[str, Any], dict[str, Any]]  # A step's result, and its details.
+
+
+class Options(TypedDict):
+    batch_size: int | None
+    seed: int
+    skip_unreadable: bool
+    progress: bool
+
+
+@dataclass(frozen=True)
+class Costs:
+    """Seconds for one input."""
+
+    read: float
+    forward: float
+    mutate: float
+
+
+@dataclass
+class Subject:
+    folder: Path
+    runs: dict[str, Run]  # `train` and `test`, and `val` and `pool` if they were given.
+    reading: Reading
+    criteria: list[Criterion]
+    mutations: Mutations | None
+    mutator: Mutator
+    fuzz_inputs: int
+
+    @property
+    def options(self) -> Options:
+        reading = self.reading
+        return Options(
+            batch_size=reading.batch_size,
+            seed=reading.seed,
+            skip_unreadable=reading.skip_unreadable,
+            progress=reading.progress,
+        )
+
+    @cached_property
+    def model(self) -> Model:
+        """With the training set's order of classes, for steps that see only other data."""
+        model, names = copy.copy(self.runs["train"].runner.model), self.runs["train"].class_names
+        if (
+            names != model.published_classes
+            and len(names or ()) == self.runs["test"].runner.classes
+        ):
+            model.classes = names
+        return model
+
+    @cached_property
+    def mutable(self) -> bool:
+        runner = self.runs["test"].runner
+        return runner.images and are_pixels(runner.pair) and runner.has_answers
+
+    def size(self, data: str) -> int:
+        return len(self.runs[data].stream.positions())
+
+    def sample(self, data: str, count: int) -> Indices:
+        return np.sort(self.runs[data].stream.shuffled("audit")[:count])
+
+    def fresh(self, data: str, limit: int) -> Run:
+        reading, known = replace(self.reading, limit=limit), self.runs["train"].class_names
+        training = data == "train"
+        return Run(
+            self.model, self.runs[data].source, reading, None if training else known, training
+        )
+
+    @cached_property
+    def costs(self) -> Costs:
+        run, started = self.runs["test"], time.perf_counter()
+        batch = next(run.batches("", run.stream.positions()[: 2 * run.batch_size]))
+        read, forward, mutate = time.perf_counter() - started, [], 0.0
+        for _ in range(3):
+            started = time.perf_counter()
+            run.runner.forward(batch.x).cpu()
+            forward.append(time.perf_counter() - started)
+        if self.mutable:
+            self.mutator(batch.x, batch.index)
+            started = time.perf_counter()
+            self.mutator(batch.x, batch.index).cpu()
+            mutate = time.perf_counter() - started
+        run.take_tally()
+        return Costs(*(seconds / len(batch) for seconds in (read, sorted(forward)[1], mutate)))
+
+
+def content_hash(run: Run, seconds: float) -> str:
+    """Of a data set. One of the user's own code is read, unless that takes over `seconds`: it
+    then gets a hash that matches nothing.
+    """
+    if (stamp := run.source.stamp()) is None:
+        total, deadline = 0, time.monotonic() + seconds
+        for batch in run.stream.batches(run.runner.preparation, run.batch_size):
+            if time.monotonic() > deadline:
+                return token_hex(8)
+            for part in (batch.x, batch.index if batch.labels is None else batch.labels):
+                total = zlib.crc32(part.cpu().reshape(-1).view(torch.uint8).numpy().data, total)
+        stamp = str(total)
+    return digest(stamp, run.identity(), run.source.class_names)
+
+
+def own_part(result: dict[str, Any]) -> dict[str, Any]:
+    """A command's JSON, less what the audit states once."""
+    return {k: v for k, v in result.items() if k not in ("schema", "setup", "neuron", "layers")}

@@ -1,0 +1,62 @@
+"""The `neurogauge` fixture. Pytest loads this in every project, so it imports nothing heavy."""
+
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+if TYPE_CHECKING:
+    from torch import nn
+
+    from neurogauge import Coverage, Model, Replay
+    from neurogauge.data.opening import Data
+    from neurogauge.runtime.files import StrPath
+
+_SHOWN = 10
+
+
+class Assertions:
+    def assert_coverage(
+        self, model: "Model | nn.Module", test: "Data", gate: str, *gates: str, **options: Any
+    ) -> "Coverage":
+        """Fail unless every gate holds, such as "kmnc@1000=60%". `options` go to `cover`."""
+        from neurogauge import cover
+        from neurogauge.coverage.table import is_built_in
+        from neurogauge.pipeline.gates import parse_gates
+        from neurogauge.report.words import verdict_in_words
+
+        __tracebackhide__ = True
+        parsed = parse_gates([gate, *gates])
+        named = [one.measure for one in parsed if is_built_in(one.measure)]
+        options.setdefault("criteria", named or "tknc")
+        coverage = cover(model, test, **options)
+        verdicts = [one.judge(coverage) for one in parsed]
+        if failed := [verdict for verdict in verdicts if not verdict.passed]:
+            raise AssertionError("\n".join(map(verdict_in_words, failed)))
+        return coverage
+
+    def assert_replay(
+        self, model: "Model | nn.Module", corpus: "StrPath", baseline: "StrPath | None" = None
+    ) -> "Replay":
+        """Fail if a case of `corpus` still fails; with a `baseline`, only if it does so newly."""
+        from neurogauge import replay
+        from neurogauge.report.words import change_in_words
+        from neurogauge.results.cases import spell
+
+        __tracebackhide__ = True
+        result = replay(model, corpus, baseline=baseline)
+        lines = [
+            f"{one.case.path}: {spell(one.case.label, result.classes)} is taken for "
+            f"{spell(one.predicted, result.classes)} when {change_in_words(one.case.change)}"
+            for one in result.results
+            if one.new
+        ]
+        if lines:
+            heading = f"{len(lines)} of {result.cases} cases in {result.folder} fail:"
+            raise AssertionError("\n  ".join([heading, *lines[:_SHOWN]]))
+        return result
+
+
+@pytest.fixture(scope="session")
+def neurogauge() -> Assertions:
+    """Has `assert_coverage` and `assert_replay`."""
+    return Assertions()

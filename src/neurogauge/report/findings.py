@@ -1,0 +1,190 @@
+"""The few things in an audit that matter, in plain words, each with the command to run next."""
+
+import re
+import shlex
+from collections.abc import Iterator
+from pathlib import PurePath
+from typing import Any, NamedTuple
+
+from neurogauge.report.words import change_in_words, plural, share, strength
+from neurogauge.results.audit import DONE, SKIPPED, Audit
+from neurogauge.runtime.errors import listing
+
+FAULT, CAUTION, GOOD = "fault", "caution", "good"
+_MOST = 5
+_WEIGHTS = re.compile(r" --weights(-key)? ('[^']*'|\S+)")
+
+
+class Finding(NamedTuple):
+    level: str
+    section: str
+    headline: str
+    detail: str
+    command: str
+
+
+def findings(audit: Audit) -> list[Finding]:
+    """Faults first. A step that failed is never crowded out."""
+    writer, found = _Writer(audit), list[Finding]()
+    for name in ("accuracy", "fuzz", "tolerance", "repair", "maps", "coverage", "select"):
+        if name in audit.results:
+            found += getattr(writer, name)(audit[name])
+    found.sort(key=lambda one: one.level != FAULT and one.section != "repair")
+    return [*writer.unfinished(), *found[:_MOST]]
+
+
+class _Writer:
+    def __init__(self, audit: Audit) -> None:
+        self.audit = audit
+
+    def command(self, name: str, own: str = "", **data: str) -> str:
+        """`data` maps each option to the audit's data set that it takes."""
+        given = "".join(f" --{option} {self.path_of(which)}" for option, which in data.items())
+        return f"neurogauge {name} {self.audit.header['model_options']}{given} {own}".strip()
+
+    def path_of(self, data: str) -> str:
+        found = self.audit.header["data"].get(data)
+        return shlex.quote(found["name"]) if found else data.upper()
+
+    def file(self, name: str) -> str:
+        return shlex.quote(str(self.audit.folder / name))
+
+    def unfinished(self) -> Iterator[Finding]:
+        again = self.command("audit", f"-o {self.file('')}", train="train", test="test")
+        for name, step in self.audit.steps.items():
+            if step.status not in (DONE, SKIPPED):
+                cause = step.cause or "It was interrupted."
+                yield Finding(FAULT, "method", f"The {name} step did not finish", cause, again)
+
+    def accuracy(self, result: dict[str, Any]) -> Iterator[Finding]:
+        if result["answers"] < 2:
+            yield Finding(
+                FAULT,
+                "accuracy",
+                "The model gives the same answer to every input",
+                "The other figures mean little. Check the weights and the preprocessing.",
+                self.command("layers", data="test"),
+            )
+            return
+        judged = [row for row in result["classes"] if row["recall_samples"] >= 10]
+        worst = min(judged, key=lambda row: row["recall"], default=None)
+        if worst and worst["recall_interval"][1] < result["accuracy"] - 0.02:
+            names = {row["number"]: row["name"] for row in result["classes"]}
+            mistakes = (
+                cell for cell in result["confusion"] if cell[0] == worst["number"] != cell[1]
+            )
+            _, rival, count = max(mistakes, key=lambda cell: cell[2])
+            yield Finding(
+                FAULT if worst["recall"] < result["accuracy"] - 0.1 else CAUTION,
+                "accuracy",
+                f"Class {worst['name']} is recognised only {share(worst['recall'])} of the time",
+                f"Overall accuracy is {share(result['accuracy'])}. Of its "
+                f"{worst['recall_samples']:,} inputs, {count:,} were taken for {names[rival]}. "
+                "More labels would help most where the model is likely wrong.",
+                self.command("select", "-o picks.csv", train="train", pool="pool"),
+            )
+
+    def fuzz(self, result: dict[str, Any]) -> Iterator[Finding]:
+        if not result["failures"]:
+            yield Finding(
+                GOOD,
+                "failures",
+                f"No small change broke any of {plural(result['seeds'], 'right prediction')}",
+                "That is no proof. A longer search, or larger changes, may find some.",
+                self.command("fuzz", "--severity 0.4 --passes 256 -o corpus", data="test"),
+            )
+            return
+        groups = result["by_fault"]
+        example = min(groups[:5], key=lambda group: group["smallest"]["change"].count(" "))
+        label, _, predicted = example["name"].partition(" → ")
+        outcome = f"{label} is taken for {predicted}" if predicted else f"the output is {label}"
+        yield Finding(
+            FAULT if result["survival"] < 0.9 else CAUTION,
+            "failures",
+            f"Small changes break {share(1 - result['survival'])} of right predictions",
+            f"Fuzzing broke {result['failing_seeds']:,} of {result['seeds']:,}. For instance, "
+            f"{outcome} when the image is {change_in_words(example['smallest']['change'])}. "
+            "Every failure is saved as a regression test.",
+            self.command("replay", self.file("corpus")),
+        )
+
+    def tolerance(self, result: dict[str, Any]) -> Iterator[Finding]:
+        curve = result["curves"][0]
+        clean, worst = curve["clean"]["accuracy"], curve["worst"]
+        if clean - worst["accuracy"] > result["bearable"]:
+            mutations = shlex.quote(f"deepfeature,gaussian-noise,{curve['name']}")
+            usual = "gaussian-noise shift rotate scale shear contrast brightness blur"
+            own = "" if curve["name"] in usual.split() else f"--mutations {mutations}"
+            yield Finding(
+                FAULT if clean - worst["accuracy"] > 0.2 else CAUTION,
+                "tolerance",
+                f"Of all mutations, {curve['name']} hurts most",
+                f"At {strength(worst['amount'], curve['unit'])}, accuracy falls from "
+                f"{share(clean)} to {share(worst['accuracy'])}. If your inputs can vary so, train for it.",
+                self.command("repair", own, train="train", test="test"),
+            )
+
+    def repair(self, result: dict[str, Any]) -> Iterator[Finding]:
+        before, after, control = (result[key] for key in ("before", "after", "control"))
+        moved = f"from {share(before['mutated'])} to {share(after['mutated'])}"
+        if result["accepted"]:
+            gained = result["over_control"]["mutated"]["change_interval"][0] > 0
+            weights = self.file(PurePath(result["file"]).name)
+            replay = _WEIGHTS.sub("", self.command("replay"))
+            yield Finding(
+                GOOD if gained else CAUTION,
+                "repair",
+                f"A repair takes accuracy under mutation {moved}",
+                f"Plain further training reaches {share(control['mutated'])}. Clean accuracy goes "
+                f"from {share(before['clean'])} to {share(after['clean'])}. "
+                f"The guard, on {result['guard'][0]['samples']:,} inputs, could show no harm.",
+                f"{replay} --weights {weights} {self.file('corpus')}",
+            )
+        else:
+            yield Finding(
+                FAULT,
+                "repair",
+                "The repair was not accepted",
+                f"It takes accuracy under mutation {moved}, but harms "
+                f"{listing(result['harmed'], 4)}. A longer, gentler one may pass.",
+                self.command("repair", "--learning-rate 0.005", train="train", test="test"),
+            )
+
+    def maps(self, result: dict[str, Any]) -> Iterator[Finding]:
+        if result["healed_samples"] and result["healed_interval"][0] > result["healed_control"]:
+            top = result["maps"][0]
+            yield Finding(
+                CAUTION,
+                "maps",
+                f"{result['healing']['maps']} of {result['ranked']:,} feature maps account for "
+                f"{share(result['healed'])} of failures under mutation",
+                f"Restoring them undoes those failures; random maps undo "
+                f"{share(result['healed_control'])}. The most fragile is channel {top['channel']} "
+                f"of {top['layer']}.",
+                self.command("maps", "--attack", data="test"),
+            )
+
+    def coverage(self, result: dict[str, Any]) -> Iterator[Finding]:
+        name = next((n for n, count in result["counts"].items() if count["total"]), None)
+        if name is None or len(result["growth"]) < 2:
+            return
+        half, whole = (point["coverage"][name] for point in result["growth"][-2:])
+        if whole > 1.1 * half:
+            yield Finding(
+                CAUTION,
+                "coverage",
+                "More tests would still reach new behaviour",
+                f"The second half of {plural(result['inputs'], 'input')} raised {name} from "
+                f"{share(half)} to {share(whole)}. See what another suite adds.",
+                self.command("cover", f"--profile {self.file('profile.safetensors')}", test="test")
+                + " --test MORE",
+            )
+
+    def select(self, result: dict[str, Any]) -> Iterator[Finding]:
+        yield Finding(
+            GOOD,
+            "selection",
+            f"{plural(result['budget'], 'input')} of the pool should be labelled first",
+            "Add a column named label to their table, and train on them.",
+            self.command("repair", f"--cases {self.file('picks.csv')}", train="train", test="test"),
+        )

@@ -1,0 +1,62 @@
+"""An audit as Markdown, short enough for a pull request."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from neurogauge.report.findings import findings
+from neurogauge.report.words import differences_in_words, figure, movement, verdict_in_words
+from neurogauge.results.audit import Audit
+from neurogauge.results.changes import Changes, measures
+from neurogauge.runtime.text import printable
+
+MARK = "<!-- neurogauge summary -->"
+
+
+def summary(audit: Audit, changes: Changes | None) -> str:
+    blocks = [MARK, f"## Audit of {_text(audit.header['setup']['model'])}"]
+    verdicts = dict.fromkeys([*audit.verdicts, *(changes.verdicts if changes else ())])
+    if verdicts:
+        marks = {True: "✅ Passed", False: "❌ **Failed**"}
+        blocks.append(
+            "\n".join(f"- {marks[v.passed]}: {_text(verdict_in_words(v))}" for v in verdicts)
+        )
+    if changes:
+        rows = (
+            (
+                row.measure,
+                *(figure(side.value, side.is_share) for side in (row.old, row.new)),
+                movement(row.amount, row.new.is_share),
+                f"{row.new.samples:,}",
+            )
+            for row in changes.notable
+            if row.amount or ":" not in row.measure
+        )
+        blocks.append(
+            _text(f"Against {changes.against}. {differences_in_words(changes.differences)}")
+        )
+        blocks.append(_table(("Measure", "Old", "New", "Change", "Inputs"), rows))
+    else:
+        figures = (
+            (name, figure(found.value, found.is_share), f"{found.samples:,}")
+            for name, found in measures(audit).items()
+            if ":" not in name and name != "answers"
+        )
+        blocks.append(_table(("Measure", "Value", "Inputs"), figures))
+    found = findings(audit)
+    blocks.append("\n".join(f"- **{_text(one.headline)}.** {_text(one.detail)}" for one in found))
+    commands = "\n".join(f"    {printable(one.command)}" for one in found)
+    blocks += [f"<details><summary>What to run next</summary>\n\n{commands}\n\n</details>"] * bool(
+        found
+    )
+    return "\n\n".join(blocks) + "\n"
+
+
+def _text(text: str) -> str:
+    """Names stay text: no markup, link, mention or table cell of their own."""
+    return re.sub(r"[\\`*_\[\]<>|&#~$]|(?<!\w)@", lambda m: f"&#{ord(m[0])};", printable(text))
+
+
+def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    rule = ["---", *["--:"] * (len(headings) - 1)]
+    lines = [headings, rule, *([_text(cell) for cell in row] for row in rows)]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
