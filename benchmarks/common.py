@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tarfile
 import time
+from itertools import chain
 from pathlib import Path
 
 import torch
@@ -86,9 +87,9 @@ def peak_megabytes(*arguments):
     return int(re.search(r"VmHWM:\s+(\d+)", done.stdout)[1]) / 1024
 
 
-def interleaved(jobs, repeats):
+def interleaved(jobs, repeats, warm=True):
     """The seconds of each job in each round. Rounds alternate, so drift affects all alike."""
-    for job in jobs.values():
+    for job in jobs.values() if warm else ():
         job()
     rounds = [{name: timed(job)[1] for name, job in jobs.items()} for _ in range(repeats)]
     return {name: [seconds[name] for seconds in rounds] for name in jobs}
@@ -100,6 +101,6 @@ def ratio(times, baseline):
 
 
 def print_table(headings, rows):
-    for row in (headings, ["---"] * len(headings), *rows):
+    for row in chain([headings, ["---"] * len(headings)], rows):
         print("| " + " | ".join(map(str, row)) + " |", flush=True)
     print()

@@ -32,10 +32,9 @@ def test_the_demo_runs_from_a_wheel_in_another_folder(tmp_path):
         text=True,
     ).stdout.splitlines()
     assert shown[0].startswith(str(tmp_path / "site"))
-    assert shown[-1].strip().startswith("neurogauge cover --model")
+    assert shown[-1] == "Saved to out/report.html"
     found = json.loads((tmp_path / "demo.json").read_text())
-    clean, mutated = found["cover"]["suites"]
-    assert clean["accuracy"] > 0.82 > mutated["accuracy"]
-    assert mutated["adds"]["kmnc@1000"] > 0
-    assert len(found["maps"]["maps"]) == 22
-    assert (tmp_path / "out/weights.safetensors").is_file()
+    assert [step["status"] for step in found["steps"].values()] == ["done"] * 8
+    assert found["steps"]["accuracy"]["result"]["accuracy"] > 0.82
+    assert found["steps"]["fuzz"]["result"]["failures"] > 0
+    assert "data:image/png" in (tmp_path / "out/report.html").read_text()

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from neurogauge.perturb.mutation import Draw, Mutation
     from neurogauge.pipeline.auditing.driver import audit
     from neurogauge.pipeline.comparing import compare
-    from neurogauge.pipeline.reporting import Report, report
+    from neurogauge.pipeline.reporting import Report, write_report
     from neurogauge.results.adversarial import Adversarial
     from neurogauge.results.audit import Audit
     from neurogauge.results.cases import Case
@@ -101,7 +101,7 @@ __all__ = [
     "rank_maps",
     "repair",
     "replay",
-    "report",
+    "write_report",
     "select",
     "surprise",
     "watch",
@@ -110,7 +110,7 @@ __all__ = [
 _MODULES = {
     "results.audit": ("Audit",),
     "pipeline.auditing.driver": ("audit",),
-    "pipeline.reporting": ("report", "Report"),
+    "pipeline.reporting": ("write_report", "Report"),
     "coverage.watching": ("watch", "Watch"),
     "data.stream": ("Batch",),
     "results.repair": ("Repair",),

@@ -80,7 +80,7 @@ def report(
     out: Annotated[Path | None, out_option("DIR", "Write there, and not into the audit.")] = None,
 ) -> Outcome:
     """Draw an audit's report again, or show what changed since another."""
-    drawn = ng.report(folder, against=against, max_drop=max_drop or (), out=out)
+    drawn = ng.write_report(folder, against=against, max_drop=max_drop or (), out=out)
 
     def show(console: Console) -> None:
         if drawn.changes:

@@ -45,7 +45,7 @@ class Report:
         return framed(page(self.audit, self.changes))
 
 
-def report(
+def write_report(
     audit: Audit | StrPath,
     *,
     against: Audit | StrPath | None = None,

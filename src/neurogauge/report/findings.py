@@ -80,7 +80,7 @@ class _Writer:
                 f"Class {worst['name']} is recognised only {share(worst['recall'])} of the time",
                 f"Overall accuracy is {share(result['accuracy'])}. Of its "
                 f"{worst['recall_samples']:,} inputs, {count:,} were taken for {names[rival]}. "
-                "More labels would help most where the model is likely wrong.",
+                "Label more of the inputs that it gets wrong.",
                 self.command("select", "-o picks.csv", train="train", pool="pool"),
             )
 
@@ -120,7 +120,8 @@ class _Writer:
                 "tolerance",
                 f"Of all mutations, {curve['name']} hurts most",
                 f"At {strength(worst['amount'], curve['unit'])}, accuracy falls from "
-                f"{share(clean)} to {share(worst['accuracy'])}. If your inputs can vary so, train for it.",
+                f"{share(clean)} to {share(worst['accuracy'])}. "
+                "If your inputs can vary so, train for it.",
                 self.command("repair", own, train="train", test="test"),
             )
 
@@ -129,6 +130,7 @@ class _Writer:
         moved = f"from {share(before['mutated'])} to {share(after['mutated'])}"
         if result["accepted"]:
             gained = result["over_control"]["mutated"]["change_interval"][0] > 0
+            gained &= result["changes"]["clean"]["change_interval"][1] >= 0
             weights = self.file(PurePath(result["file"]).name)
             replay = _WEIGHTS.sub("", self.command("replay"))
             yield Finding(

@@ -33,8 +33,6 @@ def page(audit: Audit, changes: Changes | None) -> str:
         loader=PackageLoader(__package__),
         autoescape=True,
         undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
     )
     environment.filters |= {
         "share": words.share,
@@ -48,7 +46,7 @@ def page(audit: Audit, changes: Changes | None) -> str:
     )
     shared = {"words": words, "charts": charts, "audit": audit, "results": audit.results}
     environment.globals |= shared
-    return environment.get_template("page.html").render(
+    text = environment.get_template("page.html").render(
         mark=Markup(MARK),
         style=Markup(style),
         script=Markup(script),
@@ -59,3 +57,4 @@ def page(audit: Audit, changes: Changes | None) -> str:
         verdicts=list(dict.fromkeys([*audit.verdicts, *(changes.verdicts if changes else ())])),
         sections={step: names for step, names in _SECTIONS.items() if step in audit.results},
     )
+    return text.lstrip()

@@ -25,7 +25,7 @@ from neurogauge.pipeline.auditing.growth import PROFILE
 from neurogauge.pipeline.auditing.steps import Step, plan_steps
 from neurogauge.pipeline.auditing.subject import Subject, content_hash
 from neurogauge.pipeline.gates import Gate, Gates, parse_gates, require_measured
-from neurogauge.pipeline.reporting import report
+from neurogauge.pipeline.reporting import write_report
 from neurogauge.results.audit import DONE, FAILED, SKIPPED, UNFINISHED, Audit, StepRecord
 from neurogauge.results.changes import measures
 from neurogauge.results.checkpoint import digest
@@ -112,7 +112,7 @@ def audit(
         verdicts = (gate.judge_among(found) for gate in (*gates, Gate("answers", 2, False)))
         result = replace(result, verdicts=tuple(verdicts))
     result.save()
-    report(result)
+    write_report(result)
     return result
 
 

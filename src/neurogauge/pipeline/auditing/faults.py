@@ -156,7 +156,7 @@ def choose_inputs(subject: Subject, size: int) -> Findings:
 def repair_sizes(subject: Subject, steps: int) -> tuple[int, int]:
     """The inputs that judge a repair of so many steps, and the training inputs that are fuzzed."""
     room = 2**27 // subject.runs["test"].runner.pair[0].numel()
-    return max(40, min(4 * steps, room)), max(8, steps // 3)
+    return max(40, min(8 * steps, room)), max(8, steps // 3)
 
 
 def mend(subject: Subject, steps: int) -> Findings:

@@ -88,7 +88,7 @@ def plan_steps(subject: Subject, with_repair: bool) -> list[Step]:
                 ("train", "val", "test"),
                 *(150, 10, STEPS),
                 # A step of the repair and of the control, and their part of the judging.
-                lambda c: (16 * size + 280) * c.forward + (4 * size + 300) * c.mutate,
+                lambda c: (16 * size + 500) * c.forward + (4 * size + 600) * c.mutate,
                 fixed,
                 files=(faults.CASES, faults.WEIGHTS, "repaired.rejected.safetensors"),
             )
