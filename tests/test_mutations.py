@@ -203,3 +203,8 @@ def test_pixels_out_of_range_are_never_clipped(x, seen):
 def test_bad_options(options, message):
     with pytest.raises(ng.InputError, match=message):
         ng.mutate(X, **options)
+
+
+@pytest.mark.parametrize("count", [1, 2**16])
+def test_the_hash_is_splitmix64_at_any_size(count):
+    assert mix(torch.zeros(count, dtype=torch.long))[-1] % 2**62 == 0xE220A8397B1DCDAF % 2**62

@@ -42,7 +42,9 @@ def browser():
     if not (program := shutil.which("chromium") or shutil.which("chromium-browser")):
         pytest.skip("needs Chromium on the PATH")
     with sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=program, args=[f"--disable-{n}" for n in OFFLINE])
+        yield driver.chromium.launch(
+            executable_path=program, args=[f"--disable-{n}" for n in OFFLINE]
+        )
 
 
 @pytest.fixture

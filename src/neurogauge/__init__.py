@@ -101,10 +101,10 @@ __all__ = [
     "rank_maps",
     "repair",
     "replay",
-    "write_report",
     "select",
     "surprise",
     "watch",
+    "write_report",
 ]
 
 _MODULES = {

@@ -6,8 +6,12 @@ These numbers are a hash of (seed, purpose, input index, draw) instead.
 
 import hashlib
 
+import numpy as np
 import torch
 from torch import Tensor
+
+_START = 0x9E3779B97F4A7C15
+_ROUNDS = ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1))
 
 
 def _signed(word: int) -> int:
@@ -21,10 +25,15 @@ def _shift(words: Tensor, bits: int) -> Tensor:
 
 def mix(words: Tensor) -> Tensor:
     """SplitMix64 on int64 words. Stored pattern hashes depend on it: it must never change."""
-    words = words + _signed(0x9E3779B97F4A7C15)
-    words = (words ^ _shift(words, 30)) * _signed(0xBF58476D1CE4E5B9)
-    words = (words ^ _shift(words, 27)) * _signed(0x94D049BB133111EB)
-    return words ^ _shift(words, 31)
+    if words.is_cpu and words.numel() < 2**16:  # Here NumPy's calls cost a fraction of torch's.
+        bits = words.numpy().reshape(-1).view(np.uint64) + np.uint64(_START)
+        for shift, factor in _ROUNDS:
+            bits = (bits ^ (bits >> np.uint64(shift))) * np.uint64(factor)
+        return torch.from_numpy(bits.view(np.int64).reshape(words.shape))
+    words = words + _signed(_START)
+    for shift, factor in _ROUNDS:
+        words = (words ^ _shift(words, shift)).mul_(_signed(factor))
+    return words
 
 
 def keys(seed: int, purpose: str, index: Tensor) -> Tensor:

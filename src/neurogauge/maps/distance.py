@@ -56,10 +56,11 @@ def map_layout(layers: Sequence[Layer]) -> Layout:
 
 
 def mean_square(difference: Tensor) -> Tensor:
-    """From (inputs, channels, *positions) to (inputs, channels)."""
-    axes = tuple(range(2, difference.ndim))
-    norm: Tensor = torch.linalg.vector_norm(difference, dim=axes)  # Needs no squared copy.
-    return norm.square() / difference.shape[2:].numel()
+    """From (inputs, channels, *positions) to (inputs, channels). `difference` is overwritten."""
+    squares = difference.square_()
+    if squares.ndim == 4:  # Whole rows add far faster than a few channels that lie side by side.
+        squares = squares.sum(2)
+    return squares.flatten(2).sum(2) / difference.shape[2:].numel()
 
 
 @dataclass(frozen=True)
