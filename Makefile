@@ -2,14 +2,15 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --no-compile --editable
 
-.PHONY: demo test lint format
+.PHONY: demo test lint format browser
 
 demo: $(VENV)/.core
 	$(BIN)/neurogauge demo
 
-test: $(VENV)/.development
-	$(BIN)/pytest
+test: $(VENV)/.development browser
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 lint: $(VENV)/.development
 	$(BIN)/ruff check .
@@ -21,13 +22,19 @@ format: $(VENV)/.development
 	$(BIN)/ruff check --fix .
 	$(BIN)/ruff format .
 
+# The report's tests need Chromium. Where it cannot be installed, they skip.
+browser:
+	@command -v chromium || command -v chromium-browser || \
+		{ apt-get update -qq && apt-get install -y -qq --no-install-recommends chromium; } || \
+		echo "Install Chromium to test the report."
+
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.core: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --editable .
+	$(INSTALL) .
 	touch $@
 
 $(VENV)/.development: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --editable ".[test,lint]"
+	$(INSTALL) ".[test,lint]"
 	touch $@ $(VENV)/.core

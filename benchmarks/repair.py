@@ -51,7 +51,7 @@ def subject(name):
         return fashion_lenet1(), FASHION, {}
     if name == "resnet20":
         data = {part: cifar(part) for part in ("train", "test")}
-        return trained(name), data, {"steps": 400, "batch_size": 64, "samples": 1000}
+        return trained(name), data, {"steps": 400, "batch_size": 64, "samples": 500}
     return trained(name), MNIST, {}
 
 

@@ -36,7 +36,7 @@ def main(folder):
     for name in ("model.py", "above_mean.py"):
         shutil.copy(Path(__file__).with_name(name), folder)
     x, y = write_images(folder, "train", 2000)
-    write_images(folder, "test", 400)
+    write_images(folder, "test", 300)
     net = ng.load_network(f"{folder / 'model.py'}:build")
     optimiser = torch.optim.Adam(net.parameters(), 5e-3)
     for _ in range(8):

@@ -5,12 +5,15 @@ import re
 import runpy
 import shlex
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 import typer
 from conftest import ROOT
 
+import neurogauge as ng
 from neurogauge.cli.app import app
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -24,17 +27,19 @@ def project(tmp_path_factory):
     return folder
 
 
-@pytest.mark.filterwarnings("ignore:Accuracy on")  # Attacked suites.
+@pytest.mark.filterwarnings("ignore:Accuracy on", "ignore:The guard uses")
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if EXAMPLE.search(page.read_text())], ids=lambda page: page.name
 )
-def test_the_examples_run(page, project, cli, tmp_path, monkeypatch):
+def test_the_examples_run(page, project, cli, tmp_path, monkeypatch, neurogauge):
     shutil.copytree(project, tmp_path, dirs_exist_ok=True)
     monkeypatch.syspath_prepend(tmp_path)
     names = {}
     for language, code in EXAMPLE.findall(page.read_text()):
         if language == "python":
             exec(compile(code, page.name, "exec"), names)
+            for name in re.findall(r"^def (test_\w+)", code, re.MULTILINE):
+                names[name](neurogauge)
         elif language == "pycon":
             session = doctest.DocTestParser().get_doctest(code, names, page.name, page.name, 0)
             assert not doctest.DocTestRunner().run(session).failed
@@ -44,7 +49,10 @@ def test_the_examples_run(page, project, cli, tmp_path, monkeypatch):
             for line in code.replace("\\\n", "").splitlines():
                 if line.startswith("neurogauge "):
                     done = cli(*([word] for word in shlex.split(line, comments=True)[1:]))
-                    assert done.status == 0, f"{line}\n{done.err}"
+                    assert done.status == line.endswith("# Exits 1."), f"{line}\n{done.err}"
+                elif line.startswith("torchrun "):
+                    launcher = [sys.executable, "-m", "torch.distributed.run"]
+                    subprocess.run([*launcher, *shlex.split(line)[1:]], check=True, timeout=300)
 
 
 def test_the_reference_has_every_option_and_no_other():
@@ -58,3 +66,17 @@ def test_the_reference_has_every_option_and_no_other():
 def test_links_lead_somewhere(page):
     for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text()):
         assert (page.parent / target).exists(), target
+
+
+def test_the_reference_has_every_public_name():
+    text = (ROOT / "docs/python.md").read_text()
+    assert [name for name in ng.__all__ if not re.search(rf"`{name}\b", text)] == []
+
+
+def test_the_example_workflow_uses_real_options():
+    commands = typer.main.get_command(app).commands
+    text = (ROOT / "examples/workflow.yml").read_text().replace("\\\n", "")
+    calls = re.findall(r"neurogauge (audit|replay|report) (.*)", text)
+    assert len(calls) == 3
+    for name, arguments in calls:
+        commands[name].make_context(name, [*shlex.split(arguments)])

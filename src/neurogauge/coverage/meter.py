@@ -10,7 +10,7 @@ from neurogauge.coverage.scoring import States, merge_states
 from neurogauge.coverage.sweeping import Sweeper, is_sweepable
 from neurogauge.data.stream import Batch
 from neurogauge.kernels.choosing import choose_sweep
-from neurogauge.models.neurons import Activations, Gauge, measure
+from neurogauge.models.neurons import Activations, Gauge, joined, measure
 from neurogauge.models.observer import Callback
 from neurogauge.models.plan import Layer
 from neurogauge.models.run import Run
@@ -18,6 +18,7 @@ from neurogauge.results.profile import Profile
 from neurogauge.runtime.errors import ModelError
 
 Forward = Callable[[Sequence[Layer], Callback], Tensor]  # Makes a pass, and gives its outputs.
+_WORTH_AN_UPDATE = 2**19  # Values. Each update has a fixed cost, so small batches wait.
 
 
 class Meter:
@@ -33,6 +34,7 @@ class Meter:
         }
         self.reductions = {reduction for c in criteria for reduction in c.reductions}
         self.features = any(criterion.needs_features for criterion in criteria)
+        self._waiting: list[Activations] = []
         swept, self.sweeper = list(filter(is_sweepable, self.criteria)), None
         if swept and (sweep := choose_sweep(runner.model.kernels, device, layout.neuron)):
             self.sweeper = Sweeper(sweep, runner, swept, self.states)
@@ -54,17 +56,24 @@ class Meter:
             else:
                 gauge = Gauge(runner, len(batch), self.reductions, self.features)
                 seen = gauge.read(run, batch, forward(gauge.layers, gauge))
-            self._update(seen)
+            self._waiting.append(seen)
+            if self.features or len(self._waiting) * seen.values.numel() >= _WORTH_AN_UPDATE:
+                self._update()
             logits = seen.logits
         run.record(batch, logits)
 
-    def _update(self, seen: Activations) -> None:
+    def _update(self) -> None:
+        if not self._waiting:
+            return
+        seen = self._waiting[0] if len(self._waiting) == 1 else joined(self._waiting)
+        self._waiting = []
         if self.sweeper:
             self.sweeper.read(seen.values)
         for criterion in self.others:
             criterion.update(self.states[criterion.name], seen)
 
     def export(self) -> States:
+        self._update()
         if self.sweeper:
             if name := self.sweeper.broken_layer():
                 raise ModelError(

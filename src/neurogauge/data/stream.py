@@ -47,9 +47,11 @@ class Batch:
     def __len__(self) -> int:
         return len(self.x)
 
-    def __getitem__(self, rows: Tensor) -> "Batch":
-        x, index = self.x[rows.to(self.x.device)], self.index[rows.to(self.index.device)]
-        return Batch(x, None if self.labels is None else self.labels[rows.to(x.device)], index)
+    def __getitem__(self, rows: Tensor | slice) -> "Batch":
+        def cut(column: Tensor) -> Tensor:
+            return column[rows if isinstance(rows, slice) else rows.to(column.device)]
+
+        return Batch(cut(self.x), None if self.labels is None else cut(self.labels), cut(self.index))
 
     def share(self, team: Team) -> "Batch":
         """One member's rows. Each gets at least one, since all must take part in a step."""

@@ -36,11 +36,7 @@ class Survey:
     def batches(self, activity: str, picks: Indices | None) -> Iterator[Mutated]:
         run, changed, correct = self.run, 0, 0
         run.runner.require_images("Mutating", run.name)
-        # Each input runs beside its mutation, which doubles the batch.
-        size = run.reading.batch_size or max(1, run.batch_size // 2)
-        for batch in run.batches(activity, run.divided(picks), size):
-            require_pixels(batch.x, run.name, run.runner.images)
-            x = self.mutator(batch.x, batch.index)
+        for batch, x in self._pairs(activity, run.divided(picks)):
             found = compare(run, self.layers, batch, x)
             run.record(batch, found.clean_logits)
             task = run.runner.task
@@ -56,3 +52,15 @@ class Survey:
         for share in run.team.gather((changed, correct, self.moved_any)):
             self.changed, self.correct = self.changed + share[0], self.correct + share[1]
             self.moved_any |= share[2]
+
+    def _pairs(self, activity: str, picks: Indices | None) -> Iterator[tuple[Batch, Tensor]]:
+        """Small images are mutated many batches at a time, since each call has a fixed cost."""
+        run = self.run
+        # Each input runs beside its mutation, which doubles the batch.
+        size = run.reading.batch_size or max(1, run.batch_size // 2)
+        together = max(1, min(16, 2**21 // (size * run.runner.pair[0].numel())))
+        for read in run.batches(activity, picks, size * together):
+            require_pixels(read.x, run.name)
+            mutated = self.mutator(read.x, read.index)
+            for rows in (slice(start, start + size) for start in range(0, len(read), size)):
+                yield read[rows], mutated[rows]

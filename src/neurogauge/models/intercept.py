@@ -3,13 +3,14 @@
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from neurogauge.models import zoo
 from neurogauge.models.operations import operation_name, tensors_in
 
 _TORCH = str(Path(torch.__file__).parent / "_")[:-1]
@@ -58,6 +59,17 @@ class Network:
         self.net = net
         self.modules = dict(net.named_modules())
         self.paths = {id(module): path for path, module in self.modules.items()}
+        self.kinds: dict[int, tuple[bool, bool]] = {}  # By the id of a function's code.
+        self._kept: list[CodeType] = []  # So that no id is used again.
+
+    def learn(self, code: CodeType) -> tuple[bool, bool]:
+        """Whether a function could be a module's method, and whether it is the model's own."""
+        passing = code.co_name == "__torch_function__"
+        is_method = not passing and code.co_varnames[: min(1, code.co_argcount)] == ("self",)
+        is_users = not passing and not code.co_filename.startswith((_TORCH, _OURS))
+        is_users |= code.co_filename == zoo.__file__
+        self._kept.append(code)
+        return self.kinds.setdefault(id(code), (is_method, is_users))
 
 
 class Interceptor(TorchFunctionMode):
@@ -87,16 +99,14 @@ class Interceptor(TorchFunctionMode):
 
         Reading the stack costs a fraction of what a pair of hooks on every module does.
         """
-        frame: FrameType | None = sys._getframe()
-        while frame is not None and frame.f_code is not Interceptor.__torch_function__.__code__:
-            frame = frame.f_back
+        frame: FrameType | None = sys._getframe(2)  # Past `call`.
         module, file, line = None, "", 0
         while frame is not None and frame.f_code is not Interceptor.run.__code__:
             code = frame.f_code
-            if module is None and code.co_argcount and code.co_varnames[0] == "self":
+            is_method, is_users = self.network.kinds.get(id(code)) or self.network.learn(code)
+            if module is None and is_method:
                 module = self.network.paths.get(id(frame.f_locals.get("self")))
-            foreign = code.co_name != "__torch_function__" and not file
-            if foreign and not code.co_filename.startswith((_TORCH, _OURS)):
+            if is_users and not file:
                 file, line = code.co_filename, frame.f_lineno
             if module is not None and file:
                 break

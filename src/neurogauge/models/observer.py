@@ -33,9 +33,15 @@ class _Observer(Interceptor):
         self.step = 0
         self.logits: Tensor | None = None
 
+    def __torch_function__(
+        self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        # This runs between kernels, on a cold cache, so most calls take the shortest way.
+        if (operation := ops.operation_name(func)) not in ops.STEPS:
+            return func(*args, **kwargs) if kwargs else func(*args)
+        return self.call(Call(operation, func, args, kwargs or {}))
+
     def call(self, call: Call) -> Any:
-        if call.operation not in ops.STEPS:
-            return call.function(*call.args, **call.kwargs)
         # The call may work in place, so the logits are copied before it.
         before = call.tensors[:1] if self.step == self.plan.output.softmax else []
         before = [tensor.clone() for tensor in before]

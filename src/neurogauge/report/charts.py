@@ -1,4 +1,4 @@
-"""The geometry of the page's charts."""
+"""What the page's charts show, and where."""
 
 import math
 from collections import Counter

@@ -5,8 +5,6 @@ import traceback
 import warnings
 from dataclasses import replace
 from importlib.metadata import version
-from itertools import count
-from pathlib import Path
 
 import torch
 from torch import nn
@@ -14,19 +12,18 @@ from torch import nn
 from neurogauge.coverage.table import DEFAULT_CRITERIA, Criteria, parse_criteria
 from neurogauge.data.opening import Data
 from neurogauge.data.stream import Reading
-from neurogauge.models.fingerprint import describe_code
 from neurogauge.models.model import Model
 from neurogauge.models.run import Run
 from neurogauge.perturb.families import Mutations
 from neurogauge.perturb.mutating import Mutator
 from neurogauge.perturb.mutation import Fill
-from neurogauge.pipeline.auditing.accuracy import class_names
-from neurogauge.pipeline.auditing.growth import PROFILE
+from neurogauge.pipeline.auditing.gating import gated_steps
+from neurogauge.pipeline.auditing.reuse import carried_over, step_key
 from neurogauge.pipeline.auditing.steps import Step, plan_steps
 from neurogauge.pipeline.auditing.subject import Subject, content_hash
-from neurogauge.pipeline.gates import Gate, Gates, parse_gates, require_measured
+from neurogauge.pipeline.gates import Gate, Gates, parse_gates
 from neurogauge.pipeline.reporting import write_report
-from neurogauge.results.audit import DONE, FAILED, SKIPPED, UNFINISHED, Audit, StepRecord
+from neurogauge.results.audit import DONE, FAILED, SKIPPED, UNFINISHED, Audit
 from neurogauge.results.changes import measures
 from neurogauge.results.checkpoint import digest
 from neurogauge.runtime.durations import Duration, parse_duration
@@ -80,7 +77,7 @@ def audit(
     runs = _open(model, {"train": train, "test": test, "val": val, "pool": pool}, reading)
     subject = Subject(earlier.folder, runs, reading, chosen, mutations, mutator, fuzz_inputs)
     steps = plan_steps(subject, repair)
-    gated = _gated_steps(gates, subject, steps)
+    gated = gated_steps(gates, subject, steps)
     steady = {step.name for step in steps} if fixed else gated
 
     header = {
@@ -93,11 +90,11 @@ def audit(
         "hashes": {name: content_hash(run, budget / 20) for name, run in runs.items()},
     }
     keys = {
-        step.name: _key(step, subject, header["hashes"], step.name in steady or budget)
+        step.name: step_key(step, subject, header["hashes"], step.name in steady or budget)
         for step in steps
     }
     keys["coverage"] = digest(keys["coverage"], keys["profile"])
-    result = Audit(earlier.folder, header, _carried_over(earlier, steps, keys))
+    result = Audit(earlier.folder, header, carried_over(earlier, steps, keys))
     for number, step in enumerate(steps):
         if result.steps[step.name].status in (DONE, SKIPPED):
             for message in result.steps[step.name].warnings:
@@ -129,76 +126,6 @@ def _open(
                 cure = "Give them one size with --resize."
                 run.runner.setup.require_same(first.runner.setup, run.name, first.name, cure)
     return runs
-
-
-def _gated_steps(gates: list[Gate], subject: Subject, steps: list[Step]) -> set[str]:
-    """Refuse, before any long work, a gate that could never be judged."""
-    sources: dict[str, tuple[str, ...]] = {
-        c.name: ("profile", "coverage") for c in subject.criteria
-    }
-    shares = ["survival"]
-    if subject.runs["test"].labelled:
-        names = class_names(subject)
-        shares += [
-            "accuracy",
-            *(f"{kind}:{name}" for kind in ("recall", "precision") for name in names),
-        ]
-    sources |= {name: ("fuzz",) if name == "survival" else () for name in shares}
-    require_measured(gates, list(sources))
-    gated = {name for gate in gates for name in (*sources[gate.measure], "accuracy")}
-    for gate in gates:
-        if gate.measure in shares:
-            gate.verdict(0, is_share=True)
-    for step in steps:
-        if step.name in gated and step.obstacle:
-            raise InputError(f"--fail-under needs the {step.name} step. {step.obstacle}")
-    return gated
-
-
-def _key(step: Step, subject: Subject, hashes: dict[str, str], budget: object) -> str:
-    test, mutator, options = subject.runs["test"], subject.mutator, list[object]()
-    if step.name in ("profile", "coverage"):
-        counted = (c for c in subject.criteria if c.learns or step.name == "coverage")
-        options = [(c.name, describe_code(type(c))) for c in counted]
-    elif step.name != "accuracy":
-        families = [(str(f), describe_code(f.apply)) for f in mutator.families]
-        options = [families, mutator.severity, mutator.fill, subject.mutations is None]
-    data = [hashes.get(name) for name in step.data]
-    return digest(version("neurogauge"), test.conditions(), data, options, step.most, budget)
-
-
-def _carried_over(earlier: Audit, steps: list[Step], keys: dict[str, str]) -> dict[str, StepRecord]:
-    records: dict[str, StepRecord] = {}
-    for step in steps:
-        old, key = earlier.steps.get(step.name), keys[step.name]
-        same = old is not None and old.key == key
-        whole = step.name != "profile" or (earlier.folder / PROFILE).exists()
-        if step.obstacle:
-            records[step.name] = StepRecord(SKIPPED, cause=step.obstacle)
-        elif (
-            old
-            and same
-            and old.status == DONE
-            and whole
-            and (not step.after or records[step.after].reused)
-        ):
-            records[step.name] = replace(old, reused=True)
-        else:  # One that was interrupted keeps its size, so that its files can be resumed.
-            records[step.name] = StepRecord(UNFINISHED, key, old.size if old and same else 0)
-            if not same:
-                _shelve(earlier.folder, step.files)
-    return records
-
-
-def _shelve(folder: Path, names: tuple[str, ...]) -> None:
-    """Another model's corpus or picks may hold the user's work, so they are kept."""
-    for name in names:
-        if (folder / name).exists():
-            shelf = next(
-                s for n in count(1) if not ((s := folder / "earlier" / str(n)) / name).exists()
-            )
-            shelf.mkdir(parents=True, exist_ok=True)
-            (folder / name).rename(shelf / name)
 
 
 def _perform(step: Step, subject: Subject, result: Audit, seconds: float | None) -> None:

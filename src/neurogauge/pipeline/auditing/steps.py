@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from neurogauge.maps.distance import map_layers
-from neurogauge.pipeline.auditing import faults, growth
+from neurogauge.pipeline.auditing import failures, fragility, growth, mending, picks
 from neurogauge.pipeline.auditing.accuracy import measure_accuracy
 from neurogauge.pipeline.auditing.subject import Costs, Findings, Subject
 from neurogauge.pipeline.auditing.tolerance import LEVELS, families, measure_tolerance
@@ -43,7 +43,7 @@ def plan_steps(subject: Subject, with_repair: bool) -> list[Step]:
         ),
         Step(
             "maps",
-            faults.find_maps,
+            fragility.find_maps,
             ("test",),
             *(14, 32, min(test, 10_000)),
             lambda c: c.read + 4 * c.forward + c.mutate,
@@ -59,24 +59,24 @@ def plan_steps(subject: Subject, with_repair: bool) -> list[Step]:
         ),
         Step(
             "fuzz",
-            faults.find_failures,
+            failures.find_failures,
             ("test",),
             *(26, 8, min(test, subject.fuzz_inputs)),
             lambda c: c.read + 100 * (c.forward + 4 * c.mutate),
             fixed,
-            files=(faults.CORPUS,),
+            files=(failures.CORPUS,),
         ),
     ]
     if "pool" in subject.runs:
         steps.append(
             Step(
                 "select",
-                faults.choose_inputs,
+                picks.choose_inputs,
                 ("train", "val", "pool"),
                 *(20, 64, max(subject.size("pool"), min(subject.size("train"), 20_000))),
                 lambda c: 5 * _once(c) + 1e-3,  # The last is for fitting auto's classifiers.
                 fixed if runner.regression else unjudged,
-                files=(faults.PICKS,),
+                files=(picks.PICKS,),
             )
         )
     if with_repair:
@@ -84,13 +84,13 @@ def plan_steps(subject: Subject, with_repair: bool) -> list[Step]:
         steps.append(
             Step(
                 "repair",
-                faults.mend,
+                mending.mend,
                 ("train", "val", "test"),
                 *(150, 10, STEPS),
                 # A step of the repair and of the control, and their part of the judging.
                 lambda c: (16 * size + 500) * c.forward + (4 * size + 600) * c.mutate,
                 fixed,
-                files=(faults.CASES, faults.WEIGHTS, "repaired.rejected.safetensors"),
+                files=(mending.CASES, mending.WEIGHTS, "repaired.rejected.safetensors"),
             )
         )
     return steps

@@ -123,6 +123,11 @@ def content_hash(run: Run, seconds: float) -> str:
     return digest(stamp, run.identity(), run.source.class_names)
 
 
+def inputs_at(run: Run, positions: list[int]) -> dict[int, torch.Tensor]:
+    batches = run.batches("", np.unique(np.array(positions, np.int64)))
+    return {n: x for batch in batches for n, x in zip(batch.index.tolist(), batch.x, strict=True)}
+
+
 def own_part(result: dict[str, Any]) -> dict[str, Any]:
     """A command's JSON, less what the audit states once."""
     return {k: v for k, v in result.items() if k not in ("schema", "setup", "neuron", "layers")}

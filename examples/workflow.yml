@@ -1,0 +1,33 @@
+# A GitHub Actions workflow for a repository that holds a model. It expects a clone of neurogauge
+# in tools/, a corpus and its baseline in tests/, and the released model's audit in audits/.
+name: model
+on: pull_request
+
+jobs:
+  audit:
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/checkout@v4
+        with: { lfs: true, submodules: true }
+      - uses: actions/setup-python@v5
+        with: { python-version: "3.12" }
+      - run: pip install ./tools/neurogauge
+      - name: Audit
+        run: |
+          neurogauge audit --model model.py:build --weights weights.pt -o audit --fixed \
+            --train images/train --test images/test \
+            --fail-under accuracy=90% --fail-under recall:crack=95% --fail-under survival=70%
+      - name: Saved failures
+        if: ${{ !cancelled() }}
+        run: |
+          neurogauge replay tests/corpus --model model.py:build --weights weights.pt \
+            --baseline tests/baseline.json
+      - name: Against the released model
+        if: ${{ !cancelled() }}
+        run: neurogauge report audit --against audits/released --max-drop 1
+      - name: Summary
+        if: ${{ !cancelled() }}
+        run: cat audit/summary.md >> "$GITHUB_STEP_SUMMARY"
+      - uses: actions/upload-artifact@v4
+        if: ${{ !cancelled() }}
+        with: { name: report, path: audit/report.html }

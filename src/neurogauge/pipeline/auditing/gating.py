@@ -1,0 +1,31 @@
+"""Which steps an audit's gates rest on."""
+
+from neurogauge.pipeline.auditing.accuracy import class_names
+from neurogauge.pipeline.auditing.steps import Step
+from neurogauge.pipeline.auditing.subject import Subject
+from neurogauge.pipeline.gates import Gate, require_measured
+from neurogauge.runtime.errors import InputError
+
+
+def gated_steps(gates: list[Gate], subject: Subject, steps: list[Step]) -> set[str]:
+    """Refuse, before any long work, a gate that could never be judged."""
+    sources: dict[str, tuple[str, ...]] = {
+        c.name: ("profile", "coverage") for c in subject.criteria
+    }
+    shares = ["survival"]
+    if subject.runs["test"].labelled:
+        names = class_names(subject)
+        shares += [
+            "accuracy",
+            *(f"{kind}:{name}" for kind in ("recall", "precision") for name in names),
+        ]
+    sources |= {name: ("fuzz",) if name == "survival" else () for name in shares}
+    require_measured(gates, list(sources))
+    gated = {name for gate in gates for name in (*sources[gate.measure], "accuracy")}
+    for gate in gates:
+        if gate.measure in shares:
+            gate.verdict(0, is_share=True)
+    for step in steps:
+        if step.name in gated and step.obstacle:
+            raise InputError(f"--fail-under needs the {step.name} step. {step.obstacle}")
+    return gated

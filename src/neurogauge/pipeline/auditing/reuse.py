@@ -1,0 +1,59 @@
+"""Which of an earlier audit's steps still hold."""
+
+from dataclasses import replace
+from importlib.metadata import version
+from itertools import count
+from pathlib import Path
+
+from neurogauge.models.fingerprint import describe_code
+from neurogauge.pipeline.auditing.growth import PROFILE
+from neurogauge.pipeline.auditing.steps import Step
+from neurogauge.pipeline.auditing.subject import Subject
+from neurogauge.results.audit import DONE, SKIPPED, UNFINISHED, Audit, StepRecord
+from neurogauge.results.checkpoint import digest
+
+
+def step_key(step: Step, subject: Subject, hashes: dict[str, str], budget: object) -> str:
+    test, mutator, options = subject.runs["test"], subject.mutator, list[object]()
+    if step.name in ("profile", "coverage"):
+        counted = (c for c in subject.criteria if c.learns or step.name == "coverage")
+        options = [(c.name, describe_code(type(c))) for c in counted]
+    elif step.name != "accuracy":
+        families = [(str(f), describe_code(f.apply)) for f in mutator.families]
+        options = [families, mutator.severity, mutator.fill, subject.mutations is None]
+    data = [hashes.get(name) for name in step.data]
+    return digest(version("neurogauge"), test.conditions(), data, options, step.most, budget)
+
+
+def carried_over(earlier: Audit, steps: list[Step], keys: dict[str, str]) -> dict[str, StepRecord]:
+    records: dict[str, StepRecord] = {}
+    for step in steps:
+        old, key = earlier.steps.get(step.name), keys[step.name]
+        same = old is not None and old.key == key
+        whole = step.name != "profile" or (earlier.folder / PROFILE).exists()
+        if step.obstacle:
+            records[step.name] = StepRecord(SKIPPED, cause=step.obstacle)
+        elif (
+            old
+            and same
+            and old.status == DONE
+            and whole
+            and (not step.after or records[step.after].reused)
+        ):
+            records[step.name] = replace(old, reused=True)
+        else:  # One that was interrupted keeps its size, so that its files can be resumed.
+            records[step.name] = StepRecord(UNFINISHED, key, old.size if old and same else 0)
+            if not same:
+                _shelve(earlier.folder, step.files)
+    return records
+
+
+def _shelve(folder: Path, names: tuple[str, ...]) -> None:
+    """Another model's corpus or picks may hold the user's work, so they are kept."""
+    for name in names:
+        if (folder / name).exists():
+            shelf = next(
+                s for n in count(1) if not ((s := folder / "earlier" / str(n)) / name).exists()
+            )
+            shelf.mkdir(parents=True, exist_ok=True)
+            (folder / name).rename(shelf / name)
