@@ -47,6 +47,20 @@ def overlap():
     return "ResNet-20 from files: decoding ahead ÷ in turn", ratio(times["ahead"], times["in turn"])
 
 
+def rounding():
+    net = trained("resnet20")
+    profile, x = (
+        ng.profile(net, tensors(net, cifar("train"), 1000)),
+        tensors(net, cifar("test"), 1000),
+    )
+    one, other = (ng.cover(net, x, profile=profile, batch_size=size) for size in (1, 125))
+    gap = max(abs(one[name] - other[name]) for name in one if name != "tknp@1")
+    return (
+        "ResNet-20 at batch sizes 1 and 125: the widest gap in a share",
+        f"{100 * gap:.4f} points",
+    )
+
+
 def state(neuron, criteria):
     """Every array that outlives a batch, the profile's too."""
     model = ng.Model(torchvision.models.resnet50().eval(), neuron=neuron)
@@ -67,4 +81,4 @@ def state(neuron, criteria):
 
 if __name__ == "__main__":
     states = (state(neuron, "kmnc@1000,nbc,snac") for neuron in ("channel", "element"))
-    print_table(("What", "Measured"), [decoding(), overlap(), *states])
+    print_table(("What", "Measured"), [decoding(), overlap(), rounding(), *states])

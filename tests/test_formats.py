@@ -163,6 +163,7 @@ def test_texts_read_alike(make):
     [
         "a,b,label\n1.5,-2,1\n0,1e3,0\n",
         "Plant 4\r\n\r\nLabel;a;b\r\n1;1,5;-2\r\n0;0;1000\r\n;;\r\n",
+        "a,b,label,\n1.5,−2,1,\n0,1e3,0,\n",
         ",0,1,label\n0,1.5,-2,1\n1,0,1000,0\n",
     ],
 )
@@ -188,6 +189,12 @@ def test_a_table_of_numbers_reads_as_the_array_does(text):
 def test_what_could_be_misread_is_refused(name, text, message):
     with pytest.raises(ng.InputError, match=message):
         open_data(written(name, text))
+
+
+def test_columns_in_another_order_are_refused():
+    net = nn.Sequential(nn.Linear(2, 5), nn.ReLU())
+    with pytest.raises(ng.InputError, match="columns: b, a against a, b"):
+        ng.cover(net, written("a.csv", "b,a\n1,2\n"), train=written("b.csv", "a,b\n2,1\n"))
 
 
 def test_text_past_the_limit_is_refused_unread(monkeypatch):

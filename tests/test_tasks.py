@@ -84,6 +84,20 @@ def test_a_single_logit_may_end_in_a_sigmoid_or_lack_its_axis(ending):
     assert (ours.accuracy, dict(ours)) == (1, dict(theirs))
 
 
+def test_a_regressions_sample_is_not_drawn_to_a_common_label():
+    model = ng.Model(nn.Sequential(nn.Linear(1, 1), nn.Tanh()), task="regression", tolerance=1)
+    y = np.arange(400) * (np.arange(400) % 2)  # Straight ahead half of the time.
+    sample = next(ng.activations(model, (torch.zeros(400, 1), y), limit=100)).labels
+    assert 35 < (sample == 0).sum() < 65
+
+
+def test_outputs_that_are_no_answer_can_be_covered_and_ranked():
+    segmenter, x = nn.Sequential(nn.Conv2d(1, 3, 3), nn.ReLU(), nn.Conv2d(3, 2, 1)), quadrants(8)[0]
+    assert ng.cover(segmenter, x, train=x).neurons == len(ng.rank_maps(segmenter, x).maps) + 2
+    with pytest.raises(ng.ModelError, match="needs a classifier"):
+        ng.fuzz(segmenter, x)
+
+
 def test_a_regression_keeps_its_sigmoid():
     net, x = nn.Sequential(nn.Linear(3, 1), nn.Sigmoid()), torch.randn(5, 3)
     model = ng.Model(net, task="regression", tolerance=0.1)

@@ -129,7 +129,8 @@ def watch(
     check_request(chosen, profile, None)
     if profile is not None and not isinstance(model, Model):
         model = Model(model, layers=profile.setup.selection, neuron=profile.layout.neuron)
-    net, watcher = as_model(model).net, Watch(as_model(model), chosen, profile)
+    model = as_model(model)
+    net, watcher = model.net, Watch(model, chosen, profile)
     usual, own, busy = net.forward, vars(net).get("forward"), False
 
     def forward(*args: Any, **kwargs: Any) -> Any:

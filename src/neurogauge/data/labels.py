@@ -65,7 +65,8 @@ def _are_classes(array: NDArray[Any]) -> NDArray[np.bool_]:
 def parse_number(text: str) -> float:
     """With a decimal point or comma. NaN for anything else, and for what could mean two things."""
     try:
-        return math.nan if _THOUSANDS.search(text) else float(text.replace(",", "."))
+        plain = text.replace(",", ".").replace("−", "-")
+        return math.nan if _THOUSANDS.search(text) or "_" in text else float(plain)
     except ValueError:
         return math.nan
 
@@ -87,7 +88,9 @@ def label_text(label: object) -> str:
     """A label from JSON or a typed table, as it would stand in a CSV."""
     if isinstance(label, list):
         return " ".join(map(label_text, label))
-    return "" if label is None else str(int(label) if isinstance(label, bool) else label).strip()
+    if label is None or (isinstance(label, float) and not math.isfinite(label)):
+        return ""
+    return str(int(label) if isinstance(label, bool) else label).strip()
 
 
 def index_names(labels: Sequence[str]) -> tuple[Indices, tuple[str, ...]]:

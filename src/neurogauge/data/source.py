@@ -43,6 +43,7 @@ class Source(ABC):
     labels: Labels | None = None  # Where they are known without reading the inputs.
     class_names: tuple[str, ...] | None = None  # If set, labels are positions in this.
     stated_classes: tuple[str, ...] | None = None  # The names of numbered classes, to show.
+    columns: tuple[str, ...] | None = None  # The names of a table's features.
     made_with: Setup | None = None  # For inputs that we made, and so are prepared already.
     as_fed: bool = False  # For tensors that a network is known to take as they are.
     decodes: bool = False  # Whether items are image files, worth decoding ahead of the model.

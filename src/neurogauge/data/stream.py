@@ -51,7 +51,9 @@ class Batch:
         def cut(column: Tensor) -> Tensor:
             return column[rows if isinstance(rows, slice) else rows.to(column.device)]
 
-        return Batch(cut(self.x), None if self.labels is None else cut(self.labels), cut(self.index))
+        return Batch(
+            cut(self.x), None if self.labels is None else cut(self.labels), cut(self.index)
+        )
 
     def share(self, team: Team) -> "Batch":
         """One member's rows. Each gets at least one, since all must take part in a step."""

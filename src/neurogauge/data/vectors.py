@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from neurogauge.data.arrays import ArraySource
-from neurogauge.data.csv_rows import LABEL_HEADERS, Row, labels_of, read_rows
+from neurogauge.data.csv_rows import LABEL_HEADERS, Row, labels_of, plain_header, read_rows
 from neurogauge.data.labels import parse_number
 from neurogauge.runtime.errors import InputError
 
@@ -18,7 +18,8 @@ def open_vectors(path: Path) -> ArraySource:
         return sum(not math.isnan(parse_number(cell)) for cell in row.cells)
 
     def fit(rows: list[Row]) -> tuple[int, int]:
-        return -sum(len(row.cells) - numbers(row) for row in rows[-1:]), sum(map(numbers, rows))
+        words = sum(sum(map(bool, row.cells)) - numbers(row) for row in rows[-1:])
+        return sum(map(numbers, rows[-1:])) - words, sum(map(numbers, rows))
 
     rows = [row for row in read_rows(path, fit, strict=True) if not row.cells[0].startswith("# ")]
     first = next((n for n, row in enumerate(rows) if _is_data(row, numbers(row))), None)
@@ -47,6 +48,7 @@ def open_vectors(path: Path) -> ArraySource:
         features[number] = values
     source = ArraySource(str(path), features)
     source.labels, source.class_names = labels_of(rows, label, path)
+    source.columns = tuple(plain_header(header.cells[n]) for n in columns) if header else None
     return source
 
 

@@ -48,10 +48,13 @@ class Run:
         training: bool = False,
         labels: bool = True,
     ) -> None:
+        model = as_model(model)
+        if model.task.tolerance is not None:  # Its labels are no strata.
+            reading = replace(reading, blind=True)
         self.reading, self.source = reading, open_data(data)
         self.name = self.source.name
         self.stream = Stream(self.source, reading)
-        self.runner = Runner(as_model(model), self.stream.first(2), self.source)
+        self.runner = Runner(model, self.stream.first(2), self.source)
         self.batch_size = reading.batch_size or self._usual_batch_size()
         self.labelling = Labelling(self.runner, self.source, classes, training, labels)
         self.class_names = self.labelling.names

@@ -38,7 +38,7 @@ class Runner:
     def __init__(self, model: Model, items: list[Item], source: Source) -> None:
         self.model, self.device = model, model.device
         self.net, self.dtype = on_device(model.net, self.device, model.dtype), model.dtype
-        self.network, self._where = Network(self.net), source.name
+        self.network, self._source = Network(self.net), source
         self.task, self.regression = model.task, model.task.tolerance is not None
         self._channels_last = False
         self.triton = triton_kernels(model.kernels, self.device)
@@ -173,8 +173,8 @@ class Runner:
             return fed.copy_(self.model.normalise(wide, images))
         if not self._takes_indices:
             raise InputError(
-                f"{self._where} holds integers ({x.dtype}), whose scale is unknown. Convert pixels "
-                "to uint8, which is divided by 255, and anything else to float32."
+                f"{self._source.name} holds integers ({x.dtype}), whose scale is unknown. "
+                "Convert pixels to uint8, which is divided by 255, and anything else to float32."
             )
         return x.long().clone()
 
@@ -197,6 +197,7 @@ class Runner:
             layout=self.layout,
             interpolation=model.interpolation if model.resize else "bilinear",
             tolerance=self.task.tolerance,
+            columns=self._source.columns,
         )
 
     def _response(self) -> tuple[float, ...]:

@@ -31,6 +31,7 @@ class Setup(Shown):
     layout: Layout
     interpolation: str = "bilinear"
     tolerance: float | None = None  # Set for a regression alone.
+    columns: tuple[str, ...] | None = None  # Of a table, in order.
 
     def require_same(self, other: Self, this: str, that: str, cure: str) -> None:
         """Refuse to mix results from two setups, naming everything that differs."""
@@ -51,6 +52,8 @@ class Setup(Shown):
         ]
         if self.image and other.image and self.image != other.image:
             found.append(("image size (C,H,W)", _show(self.image), _show(other.image)))
+        if self.columns and other.columns and self.columns != other.columns:
+            found.append(("columns", listing(self.columns, 20), listing(other.columns, 20)))
         if self.layout.neuron != other.layout.neuron:
             found.append(("--neuron", self.layout.neuron, other.layout.neuron))
         elif self._layers() != other._layers():
