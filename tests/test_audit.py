@@ -91,7 +91,7 @@ def test_a_failing_step_keeps_the_others_and_exits_3(files, cli, monkeypatch):
     assert done.status == 3
     assert "ZeroDivisionError" in done.out
     assert "The tolerance step did not finish" in Path("audit/report.html").read_text()
-    again = cli(AUDIT, "--fail-under accuracy=50% --json -").json
+    again = cli(shlex.split(findings(ng.Audit.load("audit"))[0].command)[1:], "--json -").json
     assert reused(again) == set(again["steps"]) - {"tolerance"}
 
 
@@ -140,6 +140,9 @@ def test_a_report_is_redrawn_and_compared_without_the_model(files, cli):
 
     assert cli("report old --against old --max-drop 0").status == 0
     assert cli("report new --against old --max-drop recall:a=5").status == 0
+    assert (
+        cli("report new --against old --max-drop recall:crack=5 --max-drop recall=100").status == 1
+    )
     worse = cli("report new --against old --max-drop recall=5 --json -")
     failed = [gate["measure"] for gate in json.loads(worse.out)["gates"] if not gate["passed"]]
     assert (worse.status, failed) == (1, ["recall:crack"])
@@ -190,3 +193,26 @@ def test_tokens_go_back_to_their_grid():
     assert on_grid(torch.arange(198), (3, 224, 224))[0, 0] == 2
     windows = torch.tensor([[0, 1, 4, 5], [2, 3, 6, 7], [8, 9, 12, 13], [10, 11, 14, 15]])
     assert torch.equal(from_windows(windows), torch.arange(16).view(4, 4))
+
+
+def test_audits_under_other_options_are_not_gated(files, cli):
+    for out, severity in (("old", 1), ("new", 0.1)):
+        assert cli(AUDIT, f"--fixed -o {out} --severity {severity}").status == 0
+    assert "What differs: --severity" in cli("report new --against old").out
+    assert "differ in --severity" in cli("report new --against old --max-drop 1").err
+
+
+def test_lost_files_are_made_again_and_inputs_are_never_moved(files, cli):
+    assert cli(AUDIT).status == 0
+    shutil.rmtree("audit/corpus")
+    assert "fuzz" not in reused(cli(AUDIT, "--json -").json)
+    assert "own results" in cli(AUDIT, "--pool audit/corpus --seed 1").err
+    assert Path("audit/corpus/cases.csv").exists()
+
+
+def test_one_answer_is_right_for_a_suite_of_one_class(files, cli):
+    x, y = quadrants(80, 1)
+    np.savez("test", x=x[y == 0], y=y[y == 0])
+    done = cli(AUDIT, "--fail-under accuracy=100%")
+    assert (done.status, "Nothing is known about b, crack, d" in done.out) == (0, True)
+    assert cli(AUDIT, "--fail-under accuracy=100% --weights constant.pt").status == 1

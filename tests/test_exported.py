@@ -114,3 +114,10 @@ def test_a_damaged_file_is_named(name, tmp_path):
     (tmp_path / name).write_bytes(b"PK\x03\x04 and no more")
     with pytest.raises(ng.InputError, match=name):
         ng.load_network(str(tmp_path / name))
+
+
+def test_a_program_in_training_mode_is_refused(tmp_path):
+    net = nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4))
+    torch.export.save(torch.export.export(net, (torch.rand(2, 4),)), tmp_path / "net.pt2")
+    with pytest.raises(ng.ModelError, match="training mode"):
+        ng.load_network(str(tmp_path / "net.pt2"))

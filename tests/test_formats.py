@@ -255,3 +255,25 @@ def test_damage_gives_our_error_or_a_result(form):
             assert_close(found[0][0], whole[0][0])
 
     read()
+
+
+def test_parquets_classes_are_matched_by_name():
+    model = ng.Model(small_cnn(3, 10), classes=list("ABCDEFGHIJ"))
+    assert labels(model, write_parquet("a.parquet")) == (9 - Y).tolist()
+
+
+def test_no_row_of_a_table_is_taken_for_another_thing():
+    assert open_data(written("a.csv", "0,1,2\n5,6,7\n")).size == 1
+    with pytest.raises(ng.InputError, match="Line 2"):
+        open_data(written("a.csv", "a,b,c\nNA,NA,1\n5,6,7\n"))
+    with pytest.warns(ng.NeurogaugeWarning, match="column y"):
+        open_data(written("a.csv", "x,y,z\n5,6,7\n"))
+
+
+def test_a_link_in_a_shard_is_not_dropped():
+    link = tarfile.TarInfo("s9.png")
+    link.type, link.linkname = tarfile.LNKTYPE, "s0.png"
+    with tarfile.open(write_tar("a.tar"), "a") as archive:
+        archive.addfile(link)
+    with pytest.raises(ng.InputError, match="is a link"):
+        open_data("a.tar")

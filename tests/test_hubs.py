@@ -10,11 +10,12 @@ import torch
 import torchvision
 import transformers
 from PIL import Image
-from support import values
+from support import labels, small_cnn, values
 from torch.testing import assert_close
 
 import neurogauge as ng
 from neurogauge.data.stream import Reading
+from neurogauge.models.defaults import Defaults
 from neurogauge.models.run import Run
 
 SST2 = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
@@ -117,3 +118,28 @@ def test_padding_never_changes_a_result(tmp_path):
         logits = net(**tokens).logits
     assert dict(watched) == pytest.approx(dict(one), abs=1e-3)
     assert_close(alone[:, -2:], logits, atol=1e-4, rtol=1e-4)
+
+
+def test_a_published_order_is_kept_or_its_loss_refused():
+    net, x = (
+        Defaults(class_names=("a", "b", "d", "c")).attach(small_cnn(1, 4)),
+        torch.rand(4, 1, 8, 8),
+    )
+    assert labels(net, (x, ["A", "B", "C", "D"])) == [0, 1, 3, 2]
+    assert labels(net, (x, ["n1", "n2", "n3", "n4"])) == [0, 1, 2, 3]
+    with pytest.raises(ng.InputError, match="misplace d"):
+        labels(net, (x, ["a", "b", "cs", "d"]))
+
+
+def test_a_fine_tuned_googlenet_rescales_as_the_published_one(tmp_path):
+    tuned = torchvision.models.googlenet(
+        num_classes=5, aux_logits=False, transform_input=True, init_weights=False
+    )
+    torch.save(tuned.state_dict(), tmp_path / "w.pt")
+    x = torch.rand(1, 3, 32, 32)
+    assert_close(
+        ng.load_network("torchvision:googlenet", tmp_path / "w.pt")(x),
+        tuned.eval()(x),
+        rtol=0,
+        atol=0,
+    )

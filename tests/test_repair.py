@@ -12,6 +12,7 @@ from safetensors.torch import load_file
 from scipy import stats
 from support import digits, quadrant_net, quadrants
 from torch import nn
+from torch.nn.utils import prune
 from torch.testing import assert_close
 
 import neurogauge as ng
@@ -210,3 +211,26 @@ def test_weights_of_version_1_open():
     (net := copy.deepcopy(quadrant_net())).load_state_dict(stored)
     x, y = quadrants(40, 9)
     assert torch.equal(net(x).argmax(1), y)
+
+
+def test_a_pruned_model_stays_pruned(toy):
+    net, data = toy
+    prune.l1_unstructured(net[0], "weight", 0.5)
+    net.load_state_dict(ng.repair(net, **data, **QUICK, control=False).weights)
+    net(data["test"][0])
+    assert (net[0].weight == 0).sum() == 18
+
+
+def test_harm_that_a_small_guard_misses_is_not_kept_quiet(toy):
+    class Swap(ng.Recipe):
+        name = "swap"
+
+        def examples(self, workshop, batch, step):
+            return replace(batch, labels=3 - batch.labels)
+
+    net, data = toy
+    options = {**data, **QUICK, "val": quadrants(4, 5), "steps": 30, "learning_rate": 0.5}
+    with pytest.warns(ng.NeurogaugeWarning, match="Do not trust its verdict"):
+        done = ng.repair(net, **options, method=Swap(), control=False)
+    assert done.accepted
+    assert "class 0" in done.harmed_on_test

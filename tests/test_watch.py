@@ -1,3 +1,5 @@
+import copy
+
 import pytest
 import torch
 from support import quadrant_net, quadrants
@@ -65,3 +67,12 @@ def test_another_models_profile_is_refused():
     with pytest.raises(ng.InputError, match="weights"), ng.watch(net, profile=profile):
         net(TEST)
     assert "forward" not in vars(net)
+
+
+def test_a_snapshot_taken_meanwhile_runs_its_own_weights():
+    net = quadrant_net()
+    with ng.watch(net, criteria="nc") as coverage:
+        snapshot = copy.deepcopy(net)
+        net[-1].bias.data += 1
+        assert_close(snapshot(TEST) + 1, net(TEST))
+    assert coverage.inputs == len(TEST)

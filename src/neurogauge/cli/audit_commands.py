@@ -1,5 +1,6 @@
 """`audit`, `report` and `demo`."""
 
+import shlex
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -9,6 +10,7 @@ import typer
 from rich.console import Console
 
 import neurogauge as ng
+from neurogauge.cli.config import was_typed
 from neurogauge.cli.options import (
     DATA_FORMS,
     Criteria,
@@ -27,6 +29,7 @@ from neurogauge.results.audit import Audit
 
 
 def audit(
+    context: typer.Context,
     model: ModelOptions,
     reading: ReadingOptions,
     changes: MutationOptions,
@@ -64,6 +67,7 @@ def audit(
         criteria=DEFAULT_CRITERIA if criteria is None else criteria,
         fuzz_inputs=fuzz_inputs,
         model_options=model.as_typed(),
+        command=_as_typed(context),
         **vars(changes),
         **reading.arguments,
     )
@@ -115,3 +119,13 @@ def demo(
 def _outcome(result: Audit) -> Outcome:
     show, page = partial(show_audit, audit=result), result.folder / "report.html"
     return Outcome(result.to_dict(), show, page, result.verdicts, finished=result.complete)
+
+
+def _as_typed(context: typer.Context) -> str:
+    words = ["neurogauge", str(context.info_name)]
+    for parameter in context.command.params:
+        value = context.params.get(parameter.name or "")
+        if was_typed(context, parameter.name or ""):
+            for one in value if isinstance(value, list | tuple) else [value]:
+                words += parameter.opts[:1] + [str(one)] * (one is not True)
+    return shlex.join(words)

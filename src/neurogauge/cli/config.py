@@ -4,6 +4,8 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
+import typer
+
 from neurogauge.runtime.errors import InputError, unknown
 from neurogauge.runtime.files import read_text
 
@@ -58,3 +60,9 @@ def _as_typed(value: Any, repeatable: bool) -> str | list[str]:
     """A TOML value as it would be given on the command line."""
     values = [str(member) for member in (value if isinstance(value, list) else [value])]
     return values if repeatable else ",".join(values)
+
+
+def was_typed(context: typer.Context, name: str) -> bool:
+    """Whether an option comes from the command line, and not from a default."""
+    source = context.get_parameter_source(name)
+    return source is not None and source.name == "COMMANDLINE"

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 import neurogauge as ng
+from neurogauge.cli.config import was_typed
 from neurogauge.cli.options import (
     DATA_FORMS,
     Criteria,
@@ -101,9 +102,9 @@ def cover(
 
     if train is not None and profile is not None:
         # The command line wins over pyproject.toml, where a saved profile wins over the data.
-        if not _typed(context, "train"):
+        if not was_typed(context, "train"):
             train = None
-        elif not _typed(context, "profile"):
+        elif not was_typed(context, "profile"):
             profile = None
     chosen = parse_criteria(DEFAULT_CRITERIA if criteria is None else criteria)
     gates = parse_gates(fail_under or ())
@@ -143,8 +144,3 @@ def combine(
         return Outcome(result.to_dict(), partial(show_profile, profile=result), out)
     verdicts = [gate.judge(result) for gate in gates]
     return Outcome(result.to_dict(), partial(show_coverage, coverage=result), out, verdicts)
-
-
-def _typed(context: typer.Context, name: str) -> bool:
-    source = context.get_parameter_source(name)
-    return source is not None and source.name == "COMMANDLINE"

@@ -1,5 +1,6 @@
 """Measure the forward passes that the user's own loop makes."""
 
+import copy
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -114,6 +115,26 @@ class Watch(Mapping[str, float]):
             warn(f"{fact}, so its neurons may differ from those of a profile. {cure}.")
 
 
+class _Forward:
+    """Stands in for a network's `forward` while it is watched."""
+
+    def __init__(self, usual: Callable[..., Any], watcher: Watch) -> None:
+        self.__wrapped__, self.watcher, self.busy = usual, watcher, False
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if self.busy or not len(x := _input_of(args, kwargs)):
+            return self.__wrapped__(*args, **kwargs)
+        self.busy = True
+        try:
+            return self.watcher._see(x, lambda: self.__wrapped__(*args, **kwargs))
+        finally:
+            self.busy = False
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Callable[..., Any]:
+        """A snapshot of the network runs its own weights, and is not watched."""
+        return copy.deepcopy(self.__wrapped__, memo)
+
+
 @contextmanager
 def watch(
     model: Model | nn.Module,
@@ -131,19 +152,9 @@ def watch(
         model = Model(model, layers=profile.setup.selection, neuron=profile.layout.neuron)
     model = as_model(model)
     net, watcher = model.net, Watch(model, chosen, profile)
-    usual, own, busy = net.forward, vars(net).get("forward"), False
-
-    def forward(*args: Any, **kwargs: Any) -> Any:
-        nonlocal busy
-        if busy or not len(x := _input_of(args, kwargs)):
-            return usual(*args, **kwargs)
-        busy = True
-        try:
-            return watcher._see(x, lambda: usual(*args, **kwargs))
-        finally:
-            busy = False
-
-    vars(net)["forward"] = forward  # Unlike a hook, this also sees a call of `net.forward`.
+    own = vars(net).get("forward")
+    # Unlike a hook, this also sees a call of `net.forward`.
+    vars(net)["forward"] = _Forward(net.forward, watcher)
     try:
         yield watcher
     finally:

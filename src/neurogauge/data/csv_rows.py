@@ -112,5 +112,7 @@ def labels_of(
     if column is None or not any(row.cell(column) for row in rows):
         return None, None
     if bare := next((row for row in rows if not row.cell(column)), None):
-        raise InputError(f"Line {bare.line} of {path} has no label. Label every row, or none.")
+        raise InputError(
+            f"Line {bare.line} of {path} has no label. Give it one, or remove the line."
+        )
     return index_names([row.cell(column) for row in rows])

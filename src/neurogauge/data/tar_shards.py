@@ -78,6 +78,13 @@ def _samples(path: Path) -> list[tuple[tarfile.TarInfo, str]]:
             file = PurePosixPath(member.name)
             if member.size < 0 or member.issparse():
                 raise ValueError(f"{member.name} is not a plain file")
+            if (member.islnk() or member.issym()) and file.suffix.lower() in (
+                *SUFFIXES,
+                *_LABEL_SUFFIXES,
+            ):
+                raise InputError(
+                    f"{file} in {path} is a link. Pack with tar -h --hard-dereference."
+                )
             if not member.isfile() or file.name.startswith("."):
                 continue
             key, suffix = str(file.parent / file.name.partition(".")[0]), file.suffix.lower()

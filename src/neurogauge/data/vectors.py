@@ -8,7 +8,7 @@ import numpy as np
 from neurogauge.data.arrays import ArraySource
 from neurogauge.data.csv_rows import LABEL_HEADERS, Row, labels_of, plain_header, read_rows
 from neurogauge.data.labels import parse_number
-from neurogauge.runtime.errors import InputError
+from neurogauge.runtime.errors import InputError, warn
 
 
 def open_vectors(path: Path) -> ArraySource:
@@ -22,7 +22,7 @@ def open_vectors(path: Path) -> ArraySource:
         return sum(map(numbers, rows[-1:])) - words, sum(map(numbers, rows))
 
     rows = [row for row in read_rows(path, fit, strict=True) if not row.cells[0].startswith("# ")]
-    first = next((n for n, row in enumerate(rows) if _is_data(row, numbers(row))), None)
+    first = next((n for n, row in enumerate(rows) if _is_data(row, numbers(row), n)), None)
     if first is None:
         raise InputError(f"{path} lists no images, texts or numbers. It needs rows of path,label.")
     width = max(column + 1 for column, cell in enumerate(rows[first].cells) if cell)
@@ -31,6 +31,10 @@ def open_vectors(path: Path) -> ArraySource:
     if header is not None:
         header.require_unique([label := header.find(LABEL_HEADERS)], path)
         width = len(header.cells)
+        if first > 1 and sum(map(bool, rows[first - 2].cells)) >= max(2, width - 1):
+            raise InputError(f"Line {header.line} of {path} is neither numbers nor its one header.")
+        if label is not None and plain_header(header.cells[label]) == "y":
+            warn(f"The column y of {path} is read as its labels. If it is a feature, rename it.")
         # A column with no name is pandas's index, or a spreadsheet's margin.
         columns = [n for n, name in enumerate(header.cells) if name and n != label]
     elif first and any(row.find(LABEL_HEADERS) is not None for row in rows[:first]):
@@ -52,6 +56,8 @@ def open_vectors(path: Path) -> ArraySource:
     return source
 
 
-def _is_data(row: Row, numbers: int) -> bool:
-    """A header may be numbers too, as pandas writes it, but then it names the labels."""
-    return 2 * numbers >= sum(map(bool, row.cells)) and row.find(LABEL_HEADERS[:5]) is None
+def _is_data(row: Row, numbers: int, place: int) -> bool:
+    """A header may be numbers too: pandas writes 0, 1, 2 for columns without names."""
+    filled = [cell for cell in row.cells if cell]
+    counting = not place and len(filled) > 1 and filled == [str(n) for n in range(len(filled))]
+    return 2 * numbers >= len(filled) and not counting and row.find(LABEL_HEADERS[:5]) is None

@@ -41,11 +41,20 @@ def dtype_of(net: nn.Module) -> torch.dtype:
     return next((t.dtype for t in tensors if t.is_floating_point()), torch.float32)
 
 
+def copied(net: nn.Module) -> nn.Module:
+    """Pruning and weight_norm leave computed tensors on a module, which `deepcopy` refuses."""
+    held = (value for module in net.modules() for value in vars(module).values())
+    memo = {
+        id(t): t.detach().clone() for t in held if isinstance(t, torch.Tensor) and not t.is_leaf
+    }
+    return copy.deepcopy(net, memo)
+
+
 def on_device(net: nn.Module, device: torch.device, dtype: torch.dtype) -> nn.Module:
     """The model itself, or a copy if it has to change: the user's stays as it is."""
     if device_of(net) == device and dtype_of(net) == dtype:
         return net
-    return copy.deepcopy(net).to(device, None if dtype_of(net) == dtype else dtype)
+    return copied(net).to(device, None if dtype_of(net) == dtype else dtype)
 
 
 def require_device_memory(needed: int, device: torch.device, what: str, cure: str) -> None:

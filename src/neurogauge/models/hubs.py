@@ -9,10 +9,11 @@ from typing import Any
 from torch import nn
 
 from neurogauge.models.defaults import Defaults
-from neurogauge.runtime.errors import InputError, reason, unknown, warn
+from neurogauge.runtime.errors import InputError, listing, reason, unknown, warn
 from neurogauge.runtime.extras import require_extra
 
 Published = tuple[nn.Module, Defaults]
+_UNSUPPORTED = ("do_flip_channel_order", "include_top", "rescale_offset", "do_pad")
 
 
 @contextmanager
@@ -57,7 +58,12 @@ def _torchvision(name: str, pretrained: bool) -> Published:
     if (weights := versions.get(version.upper() or "DEFAULT")) is None:
         raise unknown(f"set of weights for {family}", version, versions)
     with _fetching(f"torchvision:{name}", "Check the network, or give --weights."):
-        net = models.get_model(family, weights=weights if pretrained else None)
+        # These two rescale their input only when loaded with weights, as for any fine-tuning.
+        rescaling = {"transform_input": True, "init_weights": False}
+        options = rescaling if family in ("googlenet", "inception_v3") and not pretrained else {}
+        if options and family == "googlenet":
+            options["aux_logits"] = False
+        net = models.get_model(family, weights=weights if pretrained else None, **options)
     steps = weights.transforms()
     return net, Defaults(
         mean=tuple(steps.mean),
@@ -134,6 +140,13 @@ def _image_defaults(steps: dict[str, Any]) -> Defaults:
         found = ((size or {}).get(key) for key in ("shortest_edge", "height", "width"))
         return tuple(side for side in found if side) or None
 
+    unusual = [key for key in _UNSUPPORTED if steps.get(key)]
+    unusual += ["crop_pct"] * bool(steps.get("crop_pct") and steps.get("do_center_crop"))
+    if unusual:
+        warn(
+            f"The published preprocessing has {listing(unusual)}, which is left out. "
+            "Add it with --transform."
+        )
     resize = sides(steps.get("size")) if steps.get("do_resize") else None
     crop = sides(steps.get("crop_size")) if steps.get("do_center_crop") else None
     if resize and len(resize) == 1 and not crop and (share := steps.get("crop_pct")):

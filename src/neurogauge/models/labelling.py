@@ -34,7 +34,7 @@ class Labelling:
             if count is None:
                 self._table = as_targets(source.class_names, source.name)
             else:
-                self._table = self._number(source.class_names, count, training)
+                self._table = self._number(self._spelled(source.class_names), count, training)
         for names in (runner.model.published_classes, source.stated_classes):
             if len(names or ()) == count:
                 self.names = self.names or names
@@ -65,6 +65,17 @@ class Labelling:
             raise InputError(f"The label of {where} is NaN or infinity. Repair or remove it.")
         return labels.astype(np.float32)
 
+    def _spelled(self, numbers: Sequence[str]) -> Sequence[str]:
+        """Numbered classes by their stated names, if the model's order holds those too."""
+        order = self.names or self.runner.model.published_classes or ()
+        known, stated = {n.casefold(): n for n in order}, self.source.stated_classes or ()
+        spelled = {
+            str(number): known.get(name.casefold(), "") for number, name in enumerate(stated)
+        }
+        if len(known) == len(order) and all(spelled.get(number) for number in numbers):
+            return [spelled[number] for number in numbers]
+        return numbers
+
     def _number(self, names: Sequence[str], count: int, training: bool) -> Indices:
         assert self.source.labels is not None
         used = [names[position] for position in np.unique(self.source.labels)]
@@ -88,6 +99,18 @@ class Labelling:
             self.used = training
             outcome = "They are numbered in sorted order" if training else "Its labels go unused"
             warn(f"{cause}. {outcome}; give every class, in order, with --classes.")
+        folded = [name.casefold() for name in published]
+        moved = [
+            n
+            for i, n in enumerate(order)
+            if n.casefold() in folded and folded[i : i + 1] != [n.casefold()]
+        ]
+        if moved and self.used and not self.runner.model.classes:
+            raise InputError(
+                f"Only some classes of {self.source.name} have the model's names "
+                f"({listing(published, 12)}), and sorted order would misplace {listing(moved, 3)}. "
+                "Rename the others, or give the order with --classes."
+            )
         self.names = tuple(order) if self.used else None
         position = {name: number for number, name in enumerate(order)}
         return np.array([position.get(name, 0) for name in names])

@@ -1,6 +1,5 @@
 """Build a network from the text of `--model`."""
 
-import copy
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,6 +7,7 @@ import torch
 from torch import nn
 
 from neurogauge.models.checkpoints import read_tensors
+from neurogauge.models.devices import copied
 from neurogauge.models.exported.keras_models import load_keras
 from neurogauge.models.exported.onnx_files import load_onnx
 from neurogauge.models.exported.pt2 import load_pt2
@@ -57,7 +57,7 @@ def _build(model: str, fresh: bool) -> nn.Module:
     if is_reference(model):
         # A module that the user's code holds on to must not have its weights replaced.
         if isinstance(shared := load_object(model), nn.Module):
-            return copy.deepcopy(unwrapped(shared)) if fresh else unwrapped(shared)
+            return copied(unwrapped(shared)) if fresh else unwrapped(shared)
         return unwrapped(build_object(model, nn.Module))
     forms = (
         "file.py:name, package.module:name, timm:NAME, torchvision:NAME, hf:NAME, "

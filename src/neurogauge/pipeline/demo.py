@@ -53,6 +53,7 @@ def run_demo(folder: Path, seed: int = 0, progress: bool = False) -> Audit:
         repair=True,
         time="55s",
         model_options=shlex.join(map(str, options)),
+        command=shlex.join(["neurogauge", "demo", "-o", str(folder), "--seed", str(seed)]),
         seed=seed,
         progress=progress,
     )

@@ -9,7 +9,7 @@ from neurogauge.coverage.table import is_built_in, parse_criterion
 from neurogauge.results.changes import Measure
 from neurogauge.results.coverage import Coverage
 from neurogauge.results.gates import Verdict
-from neurogauge.runtime.errors import InputError, listing
+from neurogauge.runtime.errors import InputError, listing, warn
 
 Gates = str | Iterable[str]
 
@@ -44,6 +44,8 @@ class Gate:
 
     def judge_among(self, found: Mapping[str, Measure]) -> Verdict:
         """A share of nothing, such as the recall of a class with no inputs, counts as zero."""
+        if self.measure not in found:
+            warn(f"There are no inputs to judge {self.measure} by, so it counts as zero.")
         measure = found.get(self.measure, Measure(0, self.least <= 1, 0, True))
         return self.verdict(measure.value, measure.is_share)
 

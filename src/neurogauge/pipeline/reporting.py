@@ -16,7 +16,7 @@ from neurogauge.report.page import page
 from neurogauge.results.audit import Audit
 from neurogauge.results.changes import Change, Changes, measures
 from neurogauge.results.gates import Verdict
-from neurogauge.runtime.errors import InputError, reason, unknown
+from neurogauge.runtime.errors import InputError, listing, reason, unknown
 from neurogauge.runtime.files import StrPath, atomic, check_target
 
 Drops = float | str | Iterable[float | str]
@@ -86,16 +86,27 @@ def _begins_with(mark: str, file: Path) -> bool:
 def _changes(new: Audit, old: Audit, drops: list[float | str]) -> Changes:
     now, before = measures(new), measures(old)
     rows = {name: Change(name, before[name], now[name]) for name in now if name in before}
-    hashes = [{"weights": a.header["setup"]["weights"], **a.header["hashes"]} for a in (new, old)]
-    differences = tuple(name for name in hashes[0] if hashes[0][name] != hashes[1].get(name))
+    ours, theirs = new.header["options"], old.header["options"]
+    options = [f"--{name}" for name in ours if ours[name] != theirs.get(name)]
+    hashes = [a.header["hashes"] for a in (new, old)]
+    differences = ["weights"] * (new.header["setup"]["weights"] != old.header["setup"]["weights"])
+    differences += [f"{n} data" for n in hashes[0] if hashes[0][n] != hashes[1].get(n)] + options
+    if drops and options:
+        raise InputError(
+            f"The audits differ in {listing(options)}, so their figures cannot be gated."
+        )
+    if drops and (unfinished := [str(a.folder) for a in (new, old) if not a.complete]):
+        raise InputError(f"The audit in {unfinished[0]} is unfinished, so it cannot be gated.")
     verdicts = []
-    for name, points in dict(pair for drop in drops for pair in _allowances(drop, old)).items():
+    # The allowance that names a measure most closely wins.
+    by_closeness = sorted(drops, key=lambda drop: ("=" in str(drop), bool({*":@"} & {*str(drop)})))
+    for name, points in dict(p for drop in by_closeness for p in _allowances(drop, old)).items():
         if name not in rows:
             raise InputError(f"--max-drop gates {name}, which {new.folder} did not measure.")
         if not (rows[name].old.steady and rows[name].new.steady):
             raise InputError(
                 f"The clock chose the inputs of {name}, so it cannot be gated. "
-                "Run both audits with --fixed."
+                "Run both audits with --fixed, or name the measures, as in --max-drop accuracy=1."
             )
         least = round(rows[name].old.value - points / 100, 12)
         verdicts.append(Verdict(name, least, round(rows[name].new.value, 12), True))
@@ -103,7 +114,7 @@ def _changes(new: Audit, old: Audit, drops: list[float | str]) -> Changes:
         verdicts.append(
             Verdict("answers", 2, now["answers"].value if "answers" in now else 0, False)
         )
-    return Changes(str(old.folder), differences, tuple(rows.values()), tuple(verdicts))
+    return Changes(str(old.folder), tuple(differences), tuple(rows.values()), tuple(verdicts))
 
 
 def _allowances(drop: float | str, old: Audit) -> Iterator[tuple[str, float]]:

@@ -1,5 +1,6 @@
 """The pieces that terminal reports are made of."""
 
+import os
 from collections.abc import Iterable, Sequence
 
 from rich import box
@@ -15,9 +16,16 @@ from neurogauge.runtime.text import printable
 Cell = str | Text
 
 
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """A reader such as `head` has had enough, which changes no result."""
+        self.quiet = True
+        os.dup2(os.open(os.devnull, os.O_WRONLY), self.file.fileno())
+
+
 def make_console(stderr: bool = False) -> Console:
     """Names come from the user's files, so nothing is read as markup."""
-    console = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+    console = _Console(stderr=stderr, markup=False, emoji=False, highlight=False)
     if not console.is_terminal:
         console.width = 160  # A log has no edge to wrap at.
     return console

@@ -2,16 +2,19 @@
 
 import re
 import shlex
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
-from neurogauge.report.words import change_in_words, plural, share, strength
+from neurogauge.report.words import change_in_words, fill_in_words, plural, share, strength
 from neurogauge.results.audit import DONE, SKIPPED, Audit
 from neurogauge.runtime.errors import listing
 
 FAULT, CAUTION, GOOD = "fault", "caution", "good"
 _MOST = 5
+_AMOUNTS = {"jpeg": "quality ", "gaussian-noise": "a deviation of ", "blur": "a strength of "}
+_AMOUNTS |= dict.fromkeys(("scale", "contrast", "brightness"), "a factor of ")
 _WEIGHTS = re.compile(r" --weights(-key)? ('[^']*'|\S+)")
 
 
@@ -29,6 +32,8 @@ def findings(audit: Audit) -> list[Finding]:
     for name in ("accuracy", "fuzz", "tolerance", "repair", "maps", "coverage", "select"):
         if name in audit.results:
             found += getattr(writer, name)(audit[name])
+    if audit.results.get("accuracy", {}).get("answers") == 1:
+        found = found[:1]
     found.sort(key=lambda one: one.level != FAULT and one.section != "repair")
     return [*writer.unfinished(), *found[:_MOST]]
 
@@ -40,6 +45,16 @@ class _Writer:
     def command(self, name: str, own: str = "", **data: str) -> str:
         """`data` maps each option to the audit's data set that it takes."""
         given = "".join(f" --{option} {self.path_of(which)}" for option, which in data.items())
+        if name in ("fuzz", "maps", "repair"):
+            options = self.audit.header["options"]
+            given += f" --fill {options['fill']}" * (options["fill"] != 0)
+            given += f" --severity {options['severity']:g}" * (
+                name != "fuzz" and options["severity"] != 1
+            )
+            if options["mutations"]:
+                given += f" --mutations {shlex.quote(','.join(options['mutations']))}"
+        if name == "repair" and "val" in self.audit.header["data"]:
+            given += f" --val {self.path_of('val')}"
         return f"neurogauge {name} {self.audit.header['model_options']}{given} {own}".strip()
 
     def path_of(self, data: str) -> str:
@@ -50,11 +65,14 @@ class _Writer:
         return shlex.quote(str(self.audit.folder / name))
 
     def unfinished(self) -> Iterator[Finding]:
-        again = self.command("audit", f"-o {self.file('')}", train="train", test="test")
+        again = self.audit.header["command"]
+        by_cause = defaultdict(list)
         for name, step in self.audit.steps.items():
             if step.status not in (DONE, SKIPPED):
-                cause = step.cause or "It was interrupted."
-                yield Finding(FAULT, "method", f"The {name} step did not finish", cause, again)
+                by_cause[step.cause or "It was interrupted."].append(name)
+        for cause, names in by_cause.items():
+            headline = f"The {listing(names)} step{'s' * (len(names) > 1)} did not finish"
+            yield Finding(FAULT, "method", headline, cause, again)
 
     def accuracy(self, result: dict[str, Any]) -> Iterator[Finding]:
         if result["answers"] < 2:
@@ -62,10 +80,19 @@ class _Writer:
                 FAULT,
                 "accuracy",
                 "The model gives the same answer to every input",
-                "The other figures mean little. Check the weights and the preprocessing.",
-                self.command("layers", data="test"),
+                "The other figures mean little. Check the weights, and add any --mean, --std, "
+                "--resize or --crop that the model was trained with.",
+                self.audit.header["command"],
             )
             return
+        if untested := result["untested"]:
+            yield Finding(
+                FAULT if result["inputs"] >= 10 * len(result["classes"]) else CAUTION,
+                "accuracy",
+                f"The tests have no input of {len(untested):,} of the model's classes",
+                f"Nothing is known about {listing(untested, 4)}, and accuracy leaves them out.",
+                self.command("select", "-o picks.csv", train="train", pool="pool"),
+            )
         judged = [row for row in result["classes"] if row["recall_samples"] >= 10]
         worst = min(judged, key=lambda row: row["recall"], default=None)
         if worst and worst["recall_interval"][1] < result["accuracy"] - 0.02:
@@ -104,7 +131,7 @@ class _Writer:
             f"Small changes break {share(1 - result['survival'])} of right predictions",
             f"Fuzzing broke {result['failing_seeds']:,} of {result['seeds']:,}. For instance, "
             f"{outcome} when the image is {change_in_words(example['smallest']['change'])}. "
-            "Every failure is saved as a regression test.",
+            + (fill_in_words(result) or "Every failure is saved as a regression test."),
             self.command("replay", self.file("corpus")),
         )
 
@@ -114,12 +141,14 @@ class _Writer:
         if clean - worst["accuracy"] > result["bearable"]:
             mutations = shlex.quote(f"deepfeature,gaussian-noise,{curve['name']}")
             usual = "gaussian-noise shift rotate scale shear contrast brightness blur"
-            own = "" if curve["name"] in usual.split() else f"--mutations {mutations}"
+            trained = curve["name"] in usual.split() or self.audit.header["options"]["mutations"]
+            own = "" if trained else f"--mutations {mutations}"
             yield Finding(
                 FAULT if clean - worst["accuracy"] > 0.2 else CAUTION,
                 "tolerance",
                 f"Of all mutations, {curve['name']} hurts most",
-                f"At {strength(worst['amount'], curve['unit'])}, accuracy falls from "
+                f"At {_AMOUNTS.get(curve['name'], '')}{strength(worst['amount'], curve['unit'])}, "
+                "accuracy falls from "
                 f"{share(clean)} to {share(worst['accuracy'])}. "
                 "If your inputs can vary so, train for it.",
                 self.command("repair", own, train="train", test="test"),
@@ -128,7 +157,7 @@ class _Writer:
     def repair(self, result: dict[str, Any]) -> Iterator[Finding]:
         before, after, control = (result[key] for key in ("before", "after", "control"))
         moved = f"from {share(before['mutated'])} to {share(after['mutated'])}"
-        if result["accepted"]:
+        if result["accepted"] and not result["harmed_on_test"]:
             gained = result["over_control"]["mutated"]["change_interval"][0] > 0
             gained &= result["changes"]["clean"]["change_interval"][1] >= 0
             weights = self.file(PurePath(result["file"]).name)
@@ -146,9 +175,10 @@ class _Writer:
             yield Finding(
                 FAULT,
                 "repair",
-                "The repair was not accepted",
+                "The repair did harm" if result["accepted"] else "The repair was not accepted",
                 f"It takes accuracy under mutation {moved}, but harms "
-                f"{listing(result['harmed'], 4)}. A longer, gentler one may pass.",
+                f"{listing(result['harmed'] + result['harmed_on_test'], 4)}. "
+                "A longer, gentler one may pass.",
                 self.command("repair", "--learning-rate 0.005", train="train", test="test"),
             )
 

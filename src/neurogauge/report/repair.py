@@ -62,6 +62,8 @@ def _show_guard(console: Console, repair: Repair) -> None:
             fall = f"from {check.paired.before:.1%} to {check.paired.after:.1%}"
             print_verdict(console, False, f"{check.name} fell {fall}, {limit}.")
     verdict = f"Accepted: nothing was shown to fall by {limit}."
+    if repair.harmed_on_test:
+        verdict += f" But on {repair.test_data}, {listing(repair.harmed_on_test, 5)} did."
     refusal = "Not accepted. Train on what fell, with --mutations, or lower --learning-rate."
     print_verdict(console, repair.accepted, verdict if repair.accepted else refusal)
 

@@ -111,5 +111,17 @@ def step_in_words(name: str, step: StepRecord) -> str:
 
 
 def differences_in_words(differences: Sequence[str]) -> str:
-    names = [name if name == "weights" else f"{name} data" for name in differences]
-    return f"What differs: {', '.join(names)}." if names else "The weights and data are the same."
+    same = "The weights, data and options are the same."
+    return f"What differs: {', '.join(differences)}." if differences else same
+
+
+def fill_in_words(fuzzing: Mapping[str, Any]) -> str:
+    """A caution, where the fill is unlike the images' own edges."""
+    fill, edge = fuzzing["fill"], fuzzing["edge"]
+    if isinstance(fill, str) or edge is None or abs(edge - fill) < 0.25:
+        return ""
+    colour = {0: "black", 1: "white"}.get(fill, "grey")
+    return (
+        f"A moved image gains a {colour} edge, which these images lack. "
+        "If that is not fair, add --fill reflect."
+    )

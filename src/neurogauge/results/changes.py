@@ -59,7 +59,7 @@ class Change:
 @dataclass(frozen=True)
 class Changes:
     against: str
-    differences: tuple[str, ...]  # Which of the weights and the data sets are not the same.
+    differences: tuple[str, ...]  # Which of the weights, data and options are not the same.
     rows: tuple[Change, ...] = field(repr=False)
     verdicts: tuple[Verdict, ...]
 

@@ -49,6 +49,7 @@ class Repair(Shown):
     guard_data: str = field(repr=False)
     checks: tuple[Check, ...] = field(repr=False)
     test_data: str = field(repr=False)
+    harmed_on_test: tuple[str, ...] = field(repr=False)  # Although the guard accepted.
     changes: dict[str, Paired] = field(repr=False)  # From before to after.
     over_control: dict[str, Paired] | None = field(repr=False)  # From the control to after.
     cases: Paired | None = field(repr=False)  # On the cases that were trained on.
@@ -87,6 +88,7 @@ class Repair(Shown):
             **self.settings,
             **{name: getattr(self, name) for name in (*plain, "guard_data", "test_data")},
             "file": self.file and str(self.file),
+            "harmed_on_test": list(self.harmed_on_test),
             "trained_on": list(self.trained_on),
             "changes": each(self.changes),
             "over_control": each(self.over_control),

@@ -40,13 +40,13 @@ def choose(
     judged = []
     for step in sorted(candidates, key=accuracy, reverse=True):
         after = exam.sit(f"Guarding step {step}", candidates[step])
-        judged.append((step, checks := judge(_comparisons(exam, before, after), drop)))
+        judged.append((step, checks := judge(compared(exam, before, after), drop)))
         if all(check.status != HARMED for check in checks):
             return judged[-1]
     return judged[0]
 
 
-def _comparisons(exam: Exam, before: Marks, after: Marks) -> dict[str, Paired | None]:
+def compared(exam: Exam, before: Marks, after: Marks) -> dict[str, Paired | None]:
     found: dict[str, Paired | None] = {n: Paired.of(before[n], after[n]) for n in before}
     for number in range(exam.run.runner.classes or 0):
         members = exam.labels == number

@@ -16,7 +16,7 @@ from neurogauge.models.run import Run
 from neurogauge.perturb.pixels import require_pixels
 from neurogauge.runtime.errors import InputError, warn
 
-_MOST_HELD_OUT = 5000
+_MOST_HELD_OUT, _ENOUGH = 5000, 200
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ def open_materials(
 
     def other(data: Data) -> Portion:
         run = Run(model, data, reading, training.run.class_names)
-        cure = "Give them one size with --resize."
+        cure = "Give them one size with --resize HxW, or with --resize N and --crop N."
         run.runner.setup.require_same(training.run.runner.setup, run.name, training.name, cure)
         return _portion(run)
 
@@ -105,7 +105,8 @@ def _refuse_leaks(seeds: dict[str, set[str]], test: Portion, train: Portion) -> 
 
 
 def _hold_out(train: Portion) -> tuple[Portion, Portion]:
-    if (count := min(_MOST_HELD_OUT, len(train.picks) // 10)) < 1:
+    size = len(train.picks)
+    if (count := min(_MOST_HELD_OUT, max(size // 10, min(size // 4, _ENOUGH)))) < 1:
         raise InputError(f"{train.name} has too few inputs to hold some out. Give --val.")
     warn(
         f"The guard uses {count:,} inputs held out of {train.name}. The model has seen them in "

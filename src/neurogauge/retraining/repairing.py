@@ -13,8 +13,8 @@ from neurogauge.coverage.criterion import State
 from neurogauge.data.opening import Data
 from neurogauge.data.stream import Batch, Reading
 from neurogauge.fuzzing.driver import fuzz
-from neurogauge.models.devices import dtype_of
-from neurogauge.models.fingerprint import hash_weights
+from neurogauge.models.devices import copied, dtype_of
+from neurogauge.models.fingerprint import describe_code, hash_weights
 from neurogauge.models.model import Model, as_model
 from neurogauge.models.run import Run
 from neurogauge.perturb.families import Mutations, without_flips
@@ -25,12 +25,12 @@ from neurogauge.results.paired import Paired
 from neurogauge.results.repair import HARMED, Refuzzed, Repair
 from neurogauge.retraining.examining import Exam, Marks
 from neurogauge.retraining.feed import Feed
-from neurogauge.retraining.guard import choose
+from neurogauge.retraining.guard import choose, compared, judge
 from neurogauge.retraining.materials import Materials, Portion, open_materials
 from neurogauge.retraining.recipes import Control, Recipe, Workshop, make_recipe
 from neurogauge.retraining.saving import check_out, name_for, under_own_keys, write_weights
 from neurogauge.retraining.trainer import Schedule, Trainer, state_of
-from neurogauge.runtime.errors import InputError, require_at_least, warn
+from neurogauge.runtime.errors import InputError, listing, require_at_least, warn
 from neurogauge.runtime.files import StrPath
 
 STEPS, LEARNING_RATE, SAMPLES = 1500, 0.04, 10_000
@@ -99,6 +99,13 @@ def repair(
     judged = data.test or data.val
     exam = Exam(judged.run, judged.picks, mutator, samples)
     before, after = exam.sit("Testing before", original), exam.sit("Testing after", repaired)
+    late = judge(compared(exam, before, after), max_drop / 100) if accepted and data.test else ()
+    if missed := tuple(check.name for check in late if check.status == HARMED):
+        warn(
+            f"On {judged.name}, {listing(missed, 5)} fell by more than --max-drop. The guard could "
+            f"not show that on {len(data.val.picks):,} inputs. Do not trust its verdict: give it a "
+            "larger --val."
+        )
     result = Repair(
         setup=run.runner.setup,
         method=recipe.name,
@@ -111,6 +118,7 @@ def repair(
         guard_data=data.val.name,
         checks=checks,
         test_data=judged.name,
+        harmed_on_test=missed,
         changes=_paired(before, after),
         over_control=_paired(exam.sit("Testing the control", plain), after) if plain else None,
         cases=_on_cases(data.cases, mutator, original, repaired),
@@ -130,7 +138,7 @@ def training_batch_size(run: Run) -> int:
 def _working_copy(model: Model) -> Model:
     """Its weights are replaced again and again, so it must not be the user's."""
     subject = copy.copy(model)
-    subject.net = subject.given = copy.deepcopy(model.net).to(model.device)
+    subject.net = subject.given = copied(model.net).to(model.device)
     subject.dtype = dtype_of(subject.net)
     return subject
 
@@ -159,8 +167,16 @@ class _Bench:
 
         key = digest(
             [part.run.fingerprint() for part in (self.data.train, *cases)],
-            [recipe.name, size, self.schedule, len(self.data.train.picks), self.chosen_by_user],
-            [*map(str, mutator.families), mutator.severity, mutator.fill, run.team.size],
+            [
+                recipe.name,
+                describe_code(type(recipe)),
+                size,
+                self.schedule,
+                len(self.data.train.picks),
+                self.chosen_by_user,
+            ],
+            [(str(family), describe_code(family.apply)) for family in mutator.families],
+            [mutator.severity, mutator.fill, run.team.size],
         )
         return trainer.train(f"Training ({recipe.name})", examples, self.saved, key)
 

@@ -1,6 +1,5 @@
 """Train a copy of the model, step by step, so that it can be resumed."""
 
-import copy
 import math
 import statistics
 from collections.abc import Callable, Iterator
@@ -13,6 +12,7 @@ from torch import Tensor, nn
 from neurogauge.coverage.criterion import State, to_arrays, to_state
 from neurogauge.data.keyed import keys
 from neurogauge.data.stream import Batch
+from neurogauge.models.devices import copied
 from neurogauge.models.run import Run
 from neurogauge.results.checkpoint import Checkpoints
 from neurogauge.runtime.errors import InputError, ModelError
@@ -53,7 +53,7 @@ class Trainer:
     def __init__(self, run: Run, schedule: Schedule, inputs_each_step: int) -> None:
         self.run, self.schedule = run, schedule
         self.dtype = torch.promote_types(run.runner.dtype, torch.float32)
-        self.net = copy.deepcopy(run.runner.net).to(self.dtype)
+        self.net = copied(run.runner.net).to(self.dtype)
         weights = [p for p in self.net.parameters() if p.is_floating_point()]
         # What the user froze stays frozen, unless that is everything.
         self.weights = [p for p in weights if p.requires_grad] or weights

@@ -33,6 +33,8 @@ def load_pt2(path: Path) -> nn.Module:
     examples = [node.meta["val"] for node in program.graph.nodes if node.name in wanted]
     if len(examples) != 1 or not isinstance(example := examples[0], Tensor):
         raise ModelError(f"{path} takes {len(examples)} inputs. It must take one tensor.")
+    if any(map(_is_training, program.graph.nodes)):
+        raise ModelError(f"{path} was exported in training mode. Call eval(), and export it again.")
     # The guards would refuse a batch of one, even where the batch is dynamic.
     net: Any = program.module(check_guards=False)
     net.validate_inputs, net.takes_indices = False, not example.is_floating_point()
@@ -43,6 +45,12 @@ def load_pt2(path: Path) -> nn.Module:
         noise = torch.rand(3, *single, generator=torch.Generator().manual_seed(0))
         _verify(net, program.module(), noise.to(example.device, example.dtype), size, path)
     return cast(nn.Module, net)
+
+
+def _is_training(node: fx.Node) -> bool:
+    arguments = getattr(getattr(node.target, "_schema", None), "arguments", ())
+    given = dict(zip((argument.name for argument in arguments), node.args, strict=False))
+    return given.get("training") is True or (given.get("train") is True and bool(given.get("p")))
 
 
 def _free_batch(net: fx.GraphModule, size: int) -> None:

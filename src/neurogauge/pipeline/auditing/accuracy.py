@@ -34,12 +34,18 @@ def measure_accuracy(subject: Subject, size: int) -> Findings:
         if batch.labels is not None:
             confusion.update(zip(batch.labels.tolist(), predicted.tolist(), strict=True))
     tally = run.tally()
+    names, tested = class_names(subject), {label for label, _ in confusion}
+    if len(answers) < 2 and len(tested) == 1:
+        # One answer is right for a suite of one class, so the training data must tell.
+        for batch in subject.runs["train"].batches("", subject.sample("train", 256)):
+            answers.update(task.predictions(run.runner.forward(batch.x)).tolist())
     return {
         **tally.to_dict(),
         **Share(tally.correct, tally.labelled).as_fields("accuracy"),
         "correct": tally.correct,
         "answers": len(answers),
-        "classes": _by_class(confusion, class_names(subject)),
+        "classes": _by_class(confusion, names),
+        "untested": [name for n, name in enumerate(names) if tested and n not in tested],
         "confusion": sorted([*pair, count] for pair, count in confusion.items()),
         "mean_error": sum(errors) / len(errors) if errors else None,
         "largest_error": max(errors, default=None),

@@ -18,7 +18,7 @@ from neurogauge.perturb.families import Mutations
 from neurogauge.perturb.mutating import Mutator
 from neurogauge.perturb.mutation import Fill
 from neurogauge.pipeline.auditing.gating import gated_steps
-from neurogauge.pipeline.auditing.reuse import carried_over, step_key
+from neurogauge.pipeline.auditing.reuse import carried_over, require_apart, step_key
 from neurogauge.pipeline.auditing.steps import Step, plan_steps
 from neurogauge.pipeline.auditing.subject import Subject, content_hash
 from neurogauge.pipeline.gates import Gate, Gates, parse_gates
@@ -51,6 +51,7 @@ def audit(
     severity: float = 1.0,
     fill: Fill = 0.0,
     model_options: str = "--model MODEL",
+    command: str = "neurogauge audit …",
     batch_size: int | None = None,
     limit: int | None = None,
     seed: int = 0,
@@ -61,7 +62,8 @@ def audit(
 
     Steps are sized to fit in `time`, unless they are gated by `fail_under`, or all are `fixed`.
     A step that fails is recorded and the others go on: see the result's `complete` and `passed`.
-    `model_options` is how the commands that the report suggests name the model.
+    The commands that the report suggests name the model by `model_options`, and this audit by
+    `command`.
     """
     deadline, gates = clock.monotonic() + (budget := parse_duration(time)), parse_gates(fail_under)
     require_at_least(1, fuzz_inputs, "--fuzz-inputs")
@@ -77,6 +79,7 @@ def audit(
     runs = _open(model, {"train": train, "test": test, "val": val, "pool": pool}, reading)
     subject = Subject(earlier.folder, runs, reading, chosen, mutations, mutator, fuzz_inputs)
     steps = plan_steps(subject, repair)
+    require_apart(subject, steps)
     gated = gated_steps(gates, subject, steps)
     steady = {step.name for step in steps} if fixed else gated
 
@@ -84,6 +87,8 @@ def audit(
         **runs["test"].runner.setup.to_dict(),
         "release": version("neurogauge"),
         "model_options": model_options,
+        "command": command,
+        "options": subject.settings,
         "data": {
             name: {"name": run.name, "size": subject.size(name)} for name, run in runs.items()
         },
@@ -123,7 +128,7 @@ def _open(
             classes = first.class_names if first else None
             run = runs[name] = Run(model, given, reading, classes, training=not first)
             if first:
-                cure = "Give them one size with --resize."
+                cure = "Give them one size with --resize HxW, or with --resize N and --crop N."
                 run.runner.setup.require_same(first.runner.setup, run.name, first.name, cure)
     return runs
 

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from itertools import islice, zip_longest
+from statistics import fmean
 
 from neurogauge.data.images import open_image, pixels
 from neurogauge.fuzzing.driver import fuzz
@@ -53,4 +54,6 @@ def find_failures(subject: Subject, size: int) -> Findings:
         }
         for case in shown
     ]
-    return own_part(found.to_dict()), {"gallery": gallery}
+    borders = (side for x in seeds.values() for side in (x[:, [0, -1]], x[:, :, [0, -1]]))
+    edge = fmean(float(side.float().mean()) for side in borders) if seeds else None
+    return own_part(found.to_dict()) | {"edge": edge}, {"gallery": gallery}

@@ -1,5 +1,7 @@
 """A repair, on cases that are fuzzed from training inputs."""
 
+import sys
+
 from neurogauge.pipeline.auditing.failures import fuzz_into
 from neurogauge.pipeline.auditing.subject import Findings, Subject, own_part
 from neurogauge.retraining.repairing import repair
@@ -29,7 +31,7 @@ def mend(subject: Subject, steps: int) -> Findings:
         mutations=subject.mutations,
         severity=mutator.severity,
         fill=mutator.fill,
-        limit=max(limit, judged),
+        limit=min(max(limit, judged), subject.reading.limit or sys.maxsize),
         **subject.options,
     )
     return own_part(done.to_dict()), {}

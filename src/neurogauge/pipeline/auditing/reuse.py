@@ -7,10 +7,13 @@ from pathlib import Path
 
 from neurogauge.models.fingerprint import describe_code
 from neurogauge.pipeline.auditing.growth import PROFILE
+from neurogauge.pipeline.auditing.mending import CASES, WEIGHTS
 from neurogauge.pipeline.auditing.steps import Step
 from neurogauge.pipeline.auditing.subject import Subject
 from neurogauge.results.audit import DONE, SKIPPED, UNFINISHED, Audit, StepRecord
 from neurogauge.results.checkpoint import digest
+from neurogauge.retraining.saving import check_out
+from neurogauge.runtime.errors import InputError
 
 
 def step_key(step: Step, subject: Subject, hashes: dict[str, str], budget: object) -> str:
@@ -30,7 +33,8 @@ def carried_over(earlier: Audit, steps: list[Step], keys: dict[str, str]) -> dic
     for step in steps:
         old, key = earlier.steps.get(step.name), keys[step.name]
         same = old is not None and old.key == key
-        whole = step.name != "profile" or (earlier.folder / PROFILE).exists()
+        made = [PROFILE] if step.name == "profile" else [f for f in step.files if f != CASES]
+        whole = not made or any((earlier.folder / name).exists() for name in made)
         if step.obstacle:
             records[step.name] = StepRecord(SKIPPED, cause=step.obstacle)
         elif (
@@ -46,6 +50,17 @@ def carried_over(earlier: Audit, steps: list[Step], keys: dict[str, str]) -> dic
             if not same:
                 _shelve(earlier.folder, step.files)
     return records
+
+
+def require_apart(subject: Subject, steps: list[Step]) -> None:
+    """What a step replaces must not be what is audited."""
+    for name in (name for step in steps for name in step.files):
+        path = (subject.folder / name).resolve()
+        for run in subject.runs.values():
+            if Path(run.source.name).resolve().is_relative_to(path):
+                raise InputError(f"{run.name} is among this audit's own results. Give another -o.")
+        if name == WEIGHTS:
+            check_out(path, subject.runs["test"].runner.setup.weights)
 
 
 def _shelve(folder: Path, names: tuple[str, ...]) -> None:

@@ -61,6 +61,21 @@ class Subject:
             progress=reading.progress,
         )
 
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The options that give the figures their meaning."""
+        model, mutator = self.runs["test"].runner.model, self.mutator
+        return {
+            "layers": ",".join(model.layers),
+            "neuron": model.neuron,
+            "tolerance": model.task.tolerance,
+            "mutations": None if self.mutations is None else list(map(str, mutator.families)),
+            "severity": mutator.severity,
+            "fill": mutator.fill,
+            "fuzz-inputs": self.fuzz_inputs,
+            "limit": self.reading.limit,
+        }
+
     @cached_property
     def model(self) -> Model:
         """With the training set's order of classes, for steps that see only other data."""
