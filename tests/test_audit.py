@@ -203,9 +203,9 @@ def test_audits_under_other_options_are_not_gated(files, cli):
 
 
 def test_lost_files_are_made_again_and_inputs_are_never_moved(files, cli):
-    assert cli(AUDIT).status == 0
+    assert cli(AUDIT, "--severity 4").status == 0
     shutil.rmtree("audit/corpus")
-    assert "fuzz" not in reused(cli(AUDIT, "--json -").json)
+    assert "fuzz" not in reused(cli(AUDIT, "--severity 4 --json -").json)
     assert "own results" in cli(AUDIT, "--pool audit/corpus --seed 1").err
     assert Path("audit/corpus/cases.csv").exists()
 

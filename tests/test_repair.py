@@ -221,6 +221,7 @@ def test_a_pruned_model_stays_pruned(toy):
     assert (net[0].weight == 0).sum() == 18
 
 
+@pytest.mark.filterwarnings("ignore:The model was not fuzzed", "ignore:Accuracy on")
 def test_harm_that_a_small_guard_misses_is_not_kept_quiet(toy):
     class Swap(ng.Recipe):
         name = "swap"

@@ -105,7 +105,7 @@ class Labelling:
             for i, n in enumerate(order)
             if n.casefold() in folded and folded[i : i + 1] != [n.casefold()]
         ]
-        if moved and self.used and not self.runner.model.classes:
+        if moved and len(order) == count and not self.runner.model.classes:
             raise InputError(
                 f"Only some classes of {self.source.name} have the model's names "
                 f"({listing(published, 12)}), and sorted order would misplace {listing(moved, 3)}. "

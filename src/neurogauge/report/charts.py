@@ -98,7 +98,8 @@ def shown_classes(result: dict[str, Any]) -> list[dict[str, Any]]:
     rows: list[dict[str, Any]] = result["classes"]
     if len(rows) <= MOST_CLASSES:
         return rows
-    return sorted(rows, key=lambda row: row["correct"] - row["recall_samples"])[:MOST_CLASSES]
+    missed = [row for row in rows if row["correct"] < row["recall_samples"]] or rows
+    return sorted(missed, key=lambda row: row["correct"] - row["recall_samples"])[:MOST_CLASSES]
 
 
 def confusion_grid(result: dict[str, Any]) -> dict[str, Any]:

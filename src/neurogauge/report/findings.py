@@ -89,8 +89,9 @@ class _Writer:
             yield Finding(
                 FAULT if result["inputs"] >= 10 * len(result["classes"]) else CAUTION,
                 "accuracy",
-                f"The tests have no input of {len(untested):,} of the model's classes",
-                f"Nothing is known about {listing(untested, 4)}, and accuracy leaves them out.",
+                f"{len(untested):,} of the model's classes went untested",
+                f"Nothing is known about {listing(untested, 4)}: none is among the "
+                f"{plural(result['inputs'], 'input')} that were tested.",
                 self.command("select", "-o picks.csv", train="train", pool="pool"),
             )
         judged = [row for row in result["classes"] if row["recall_samples"] >= 10]
