@@ -3,7 +3,7 @@
 python benchmarks/repair.py [--models lenet5] [--methods auto]
 
 `only` and `mostly` are `auto` with training confined to, or ten times as fast on, the filters
-of the ten most vulnerable maps. Finished runs are kept in .cache/repair.json.
+of the ten most vulnerable maps. Runs are kept in .cache, and go on after an interruption.
 """
 
 import argparse
@@ -11,15 +11,21 @@ import warnings
 
 import numpy as np
 import torch
-from common import MNIST, Journal, cifar, print_table, timed, trained
+from common import CACHE, MNIST, Journal, cifar, print_table, timed, trained
 from fashion import FASHION, fashion_lenet1
 
 import neurogauge as ng
 from neurogauge.maps.ranking import top_maps
 from neurogauge.retraining.recipes import Auto
 
-MODELS = ("lenet1", "lenet5", "fashion", "resnet20")
 METHODS = ("auto", "random", "deepfeature", "only", "mostly")
+MODELS = {
+    "lenet1": METHODS[:3],
+    "lenet5": METHODS,
+    "fashion": METHODS[:3],
+    "resnet20-short": METHODS[:3],
+    "resnet20": METHODS[:1],  # At full length, it takes an hour on two cores.
+}
 
 
 class Focused(Auto):
@@ -49,18 +55,18 @@ class Focused(Auto):
 def subject(name):
     if name == "fashion":
         return fashion_lenet1(), FASHION, {}
-    if name == "resnet20":
+    if name.startswith("resnet20"):
         data = {part: cifar(part) for part in ("train", "test")}
-        return trained(name), data, {"steps": 400, "batch_size": 64, "samples": 500}
+        length = {"steps": 400, "batch_size": 64} if name.endswith("short") else {}
+        return trained("resnet20"), data, {"samples": 500, **length}
     return trained(name), MNIST, {}
 
 
 def run(name, method):
     net, data, options = subject(name)
     recipe = {"only": Focused("only", 0), "mostly": Focused("mostly", 0.1)}.get(method, method)
-    done, seconds = timed(
-        lambda: ng.repair(net, **data, method=recipe, control=method == "auto", **options)
-    )
+    options |= {"control": method == "auto", "out": CACHE / f"repair/{name}-{method}.safetensors"}
+    done, seconds = timed(lambda: ng.repair(net, **data, method=recipe, **options))
     return done.to_dict() | {"seconds": seconds}
 
 
@@ -75,13 +81,13 @@ def row(name, method, accuracy, result, *more):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--models", nargs="+", default=MODELS)
+    parser.add_argument("--models", nargs="+", default=list(MODELS))
     parser.add_argument("--methods", nargs="+", default=METHODS)
     options, journal, rows = parser.parse_args(), Journal("repair"), []
     warnings.filterwarnings("ignore", "The guard uses")
     for name in options.models:
         for method in options.methods:
-            if method in ("only", "mostly") and name != "lenet5":
+            if method not in MODELS[name]:
                 continue
             result = journal(run, name, method)
             if result["control"]:
