@@ -3,7 +3,8 @@
 python benchmarks/speed.py [--models lenet5] [--device cuda --kernels fused --precision bf16]
 
 Each call is timed whole: finding the layers, checking the fingerprint, and scoring. Each figure
-is the median of interleaved rounds, with their range.
+is the median of interleaved rounds, with their range. Set-up is the share of `cover`'s time that
+a call on two inputs takes.
 """
 
 import argparse
@@ -68,6 +69,7 @@ def measure(name, options):
         "plain": loop(net, x, size, device),
         "layout": loop(copy.deepcopy(net).to(memory_format=last), x, size, device, last),
         "cover": lambda: ng.cover(model, x, profile=profile, batch_size=size),
+        "start": lambda: ng.cover(model, x[:2], profile=profile),
         "maps": lambda: ng.rank_maps(model, x, batch_size=size // 2),
     }
     if name == "resnet20":
@@ -87,6 +89,7 @@ def measure(name, options):
         f"{len(x) / statistics.median(times['plain']):,.0f}",
         ratio(times["cover"], times["plain"]),
         ratio(times["cover"], times["layout"]),
+        f"{statistics.median(times['start']) / statistics.median(times['cover']):.0%}",
         *(
             ratio(times[job], times["plain"]) if job in times else ""
             for job in ("maps", "elements")
@@ -104,7 +107,7 @@ def main():
     parser.add_argument("--precision")
     options = parser.parse_args()
     torch.backends.cudnn.conv.fp32_precision = "ieee"  # The plain loop is float32 too.
-    headings = ("Plain, inputs/s", "`cover` ÷ plain", "÷ same layout", "`maps` ÷ plain")
+    headings = ("Plain, inputs/s", "`cover` ÷ plain", "÷ same layout", "Set-up", "`maps` ÷ plain")
     rows = (measure(name, options) for name in options.models)
     print_table(("Model, inputs", *headings, "Elements ÷ plain", "`dnn-tip` ÷ plain"), rows)
 
