@@ -19,16 +19,16 @@ import neurogauge as ng
 HEADLINE = ("kmnc@1000", "nbc@0", "snac@0", "tknc@1", "tknp-ordered@1")
 
 
-def attacks(name, sample):
+def attacks(name, options):
     """The paper gives no settings. It used no JSMA on ImageNet."""
-    eps = 0.3 if name.startswith("lenet") else 8 / 255
+    eps, sample = 0.3 if name.startswith("lenet") else 8 / 255, options.sample
     found = {
         "fgsm": {"method": "fgsm", "eps": eps},
         "bim": {"method": "bim", "eps": eps, "steps": 10, "step_size": eps / 6},
         "jsma": {"method": "jsma", "gamma": 0.1, "limit": sample},
-        "cw": {"method": "cw-linf", "limit": sample},
+        "cw": {"method": "cw-linf", "limit": sample, "steps": options.cw_steps},
     }
-    return {key: options for key, options in found.items() if key != "jsma" or eps == 0.3}
+    return {key: settings for key, settings in found.items() if key != "jsma" or eps == 0.3}
 
 
 def control(x, attacked):
@@ -55,7 +55,7 @@ def subject(name, options):
 
 def study(name, published, options):
     net, train, test = subject(name, options)
-    model, sample = ng.Model(net, layers="deepgauge", device=options.device), options.sample
+    model = ng.Model(net, layers="deepgauge", device=options.device)
     profile = ng.profile(model, train, limit=options.train_limit, progress=True)
     x, y = (part.cpu() for part in tensors(model, test, options.test_limit))
     model.resize = model.crop = None  # The images are prepared now.
@@ -69,7 +69,7 @@ def study(name, published, options):
         c: [f"`{c}`", f"{spelled(c, alone[c])} / {row['test']}"] for c, row in published.items()
     }
     fooled = ["Predictions changed", ""]
-    for column, settings in attacks(name, sample).items():
+    for column, settings in attacks(name, options).items():
         attacked = ng.attack(model, (x, y), against="predicted", progress=True, **settings)
         noisy = control(x, attacked)
         ours, noise = cover(more=attacked.x), cover(more=noisy)
@@ -78,7 +78,7 @@ def study(name, published, options):
         kept = torch.cat([b.logits.argmax(1) for b in ng.activations(model, noisy)]).numpy()
         changed = (kept != attacked.before).mean()
         fooled.append(f"{100 * attacked.success_rate:.1f} / – / {100 * changed:.1f}")
-    columns = (f"+ {column.upper()}" for column in attacks(name, sample))
+    columns = (f"+ {column.upper()}" for column in attacks(name, options))
     print_table((name, "Test", *columns), [*rows.values(), fooled])
 
 
@@ -86,6 +86,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--all-criteria", action="store_true", help="every row of the paper")
     parser.add_argument("--sample", type=int, default=1000, help="images for JSMA and CW")
+    parser.add_argument("--cw-steps", type=int, default=20, help="in each of its rounds")
     parser.add_argument("--imagenet", nargs=2, metavar=("TRAIN", "VAL"), help="folders or lists")
     parser.add_argument("--models", nargs="+")
     parser.add_argument("--vgg19-weights", help="torchvision's, if they cannot be downloaded")
