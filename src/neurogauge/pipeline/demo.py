@@ -51,7 +51,7 @@ def run_demo(folder: Path, seed: int = 0, progress: bool = False) -> Audit:
         pool=inputs / "pool.npz",
         out=folder,
         repair=True,
-        time="55s",
+        time="45s",
         model_options=shlex.join(map(str, options)),
         command=shlex.join(["neurogauge", "demo", "-o", str(folder), "--seed", str(seed)]),
         seed=seed,
