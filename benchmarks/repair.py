@@ -24,7 +24,7 @@ MODELS = {
     "lenet5": METHODS,
     "fashion": METHODS[:3],
     "resnet20-short": METHODS[:3],
-    "resnet20": METHODS[:1],  # At full length, it takes an hour on two cores.
+    "resnet20": METHODS[:1],  # At full length, it takes over an hour.
 }
 
 
