@@ -16,6 +16,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import neurogauge as ng
 from neurogauge.models import finite
+from neurogauge.models.neurons import neuron_values
 
 
 def assert_same_states(net, train, test, criteria, neuron, batch_size):
@@ -154,3 +155,12 @@ def test_bf16_is_recorded_and_leaves_the_model_alone():
     assert ng.cover(model, x, profile=profile, batch_size=5)["nbc@0"] == 0
     with pytest.raises(ng.InputError, match="precision: float32 against bfloat16"):
         ng.cover(net, x, profile=profile)
+
+
+@pytest.mark.parametrize("channels", [1, 3, 7, 8])
+def test_channel_means_in_any_layout(channels):
+    grid = torch.rand(4, channels, 5, 9, generator=torch.Generator().manual_seed(0))
+    last = grid.contiguous(memory_format=torch.channels_last)
+    for view in (grid, last, last[:, :, 1:, ::2], last.transpose(2, 3)):
+        expected = view.double().numpy().mean((2, 3))
+        assert neuron_values(view, "channel").numpy() == pytest.approx(expected, rel=1e-6)

@@ -62,7 +62,9 @@ def neuron_values(grid: Tensor, neuron: str) -> Tensor:
     wide = torch.promote_types(grid.dtype, torch.float32)
     if grid.ndim == 4 and grid.stride(1) == 1 and grid.shape[1] < 8:
         # A few channels side by side do not fill a vector register, but a whole row does.
-        return grid.sum(2, dtype=wide).sum(2).div_(grid.shape[2] * grid.shape[3])
+        inputs, channels, height, width = grid.shape
+        columns = grid.movedim(1, -1).flatten(2).sum(1, dtype=wide)
+        return columns.view(inputs, width, channels).sum(1).div_(height * width)
     return grid.mean(tuple(range(2, grid.ndim)), dtype=wide)
 
 
