@@ -86,7 +86,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--all-criteria", action="store_true", help="every row of the paper")
     parser.add_argument("--sample", type=int, default=1000, help="images for JSMA and CW")
-    parser.add_argument("--cw-steps", type=int, default=20, help="in each of its rounds")
+    parser.add_argument("--cw-steps", type=int, help="in each of its rounds")
     parser.add_argument("--imagenet", nargs=2, metavar=("TRAIN", "VAL"), help="folders or lists")
     parser.add_argument("--models", nargs="+")
     parser.add_argument("--vgg19-weights", help="torchvision's, if they cannot be downloaded")
