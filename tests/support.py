@@ -105,9 +105,12 @@ def quadrant_net(outputs=4, target=None):
             *(nn.Conv2d(1, 4, 3, padding=1), nn.BatchNorm2d(4), nn.ReLU(), nn.AvgPool2d(3)),
             *(nn.Flatten(), nn.Dropout(0.02), nn.Linear(64, outputs)),
         )
-        (x, y), optimiser = quadrants(128, 99), torch.optim.Adam(net.parameters(), 0.02)
+        # BatchNorm cancels the bias before it, whose gradient is therefore only rounding error.
+        # Adam would scale that up to real steps, and each processor would train another model.
+        weights = [p for p in net.parameters() if p is not net[0].bias]
+        (x, y), optimiser = quadrants(128, 99), torch.optim.Adam(weights, 0.02)
         for _ in range(60):
-            optimiser.zero_grad()
+            net.zero_grad()
             if target is None:
                 nn.functional.cross_entropy(net(x), y).backward()
             else:

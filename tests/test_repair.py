@@ -47,9 +47,11 @@ class Mislabel(ng.Recipe):
 
 def test_a_sound_repair_passes_and_its_figures_are_true(lenet, tmp_path):
     net, data = lenet
-    done = ng.repair(net, **data, out=tmp_path / "w.safetensors", steps=150, samples=400)
+    weakness = "shift=3:4px"  # It was trained on centred digits, and gets most of these wrong.
+    options = {"steps": 100, "batch_size": 64, "samples": 400, "max_drop": 4}
+    done = ng.repair(net, **data, out=tmp_path / "w.safetensors", mutations=weakness, **options)
     assert done.accepted
-    assert done.after["mutated"] > max(done.before["mutated"], done.control["mutated"]) + 0.02
+    assert done.after["mutated"] > max(done.before["mutated"], done.control["mutated"]) + 0.15
     assert set(done.fuzzing) == {"before", "after"}
     assert [file.name for file in tmp_path.iterdir()] == ["w.safetensors"]
 
@@ -57,7 +59,7 @@ def test_a_sound_repair_passes_and_its_figures_are_true(lenet, tmp_path):
     repaired.load_state_dict(load_file(done.file))
     for name, images in (
         ("clean", x),
-        ("mutated", ng.mutate(x)),
+        ("mutated", ng.mutate(x, mutations=weakness)),
         ("jpeg", ng.mutate(x, mutations="jpeg")),
     ):
         before, after = (model(images).argmax(1) == y for model in (net, repaired))

@@ -1,5 +1,7 @@
 """Regressions, and classifiers with a single logit."""
 
+import copy
+
 import numpy as np
 import pytest
 import reread
@@ -24,6 +26,7 @@ def steering():
 
 def test_accuracy_is_the_share_within_the_tolerance_in_any_form_of_data(steering, tmp_path):
     model, x, y = steering
+    y = torch.cat([y[:76], y[76:] + 2])  # However good the model is, it misses these four.
     expected = float(((model.net(x) - y).abs() <= 0.25).float().mean())
     for n, image in enumerate(x):
         write_image(tmp_path / f"{n}.png", (255 * image[0]).round().byte().numpy())
@@ -55,24 +58,42 @@ def test_a_regressions_failures_are_off_by_more_than_the_tolerance(steering, tmp
         ng.replay(model.net, tmp_path)
 
 
+@pytest.mark.filterwarnings("ignore:The model was not fuzzed before")  # It may get none right.
 def test_a_regression_is_ranked_selected_and_repaired(steering):
     model, x, y = steering
-    wrong = ((model.net(mutated := ng.mutate(x)) - y).abs() > 0.25)[:, 0]
+
+    def wrong(images):
+        return ((model.net(images) - y).abs() > 0.25)[:, 0]
+
     ranking = ng.rank_maps(model, (x, y), heal=True, attack=True, top=4, samples=16, steps=2)
-    assert ranking.mutated_accuracy == pytest.approx(1 - float(wrong.float().mean()))
+    assert ranking.mutated_accuracy == pytest.approx(1 - float(wrong(ng.mutate(x)).float().mean()))
     assert ranking.healed == 1  # All four maps are restored.
-    chosen = ng.select(model, (mutated, y), method="flip", originals=x, budget=10)
-    assert chosen.evaluations["flip"].faults == wrong[chosen.selected].sum()
-    assert chosen.evaluations["flip"].fdr > 2 * wrong.float().mean()
+
+    pool = torch.cat([x[:64], x[64:].flip(2)])  # A fifth is upside down, so its angle is off by 1.
+    chosen = ng.select(model, (pool, y), method="flip", originals=x, budget=10)
+    assert chosen.evaluations["flip"].faults == wrong(pool)[chosen.selected].sum()
+    assert chosen.evaluations["flip"].fdr > 0.8 > 0.6 > wrong(pool).float().mean()
     with pytest.raises(ng.InputError, match="gini needs classes"):
         ng.select(model, x, method="gini")
+
+    pulling = copy.deepcopy(model.net)
+    pulling[-1].bias.data += 0.6  # It steers to one side, by over twice the tolerance.
     train, val = (
         (images, angle(classes)) for images, classes in (quadrants(512, 2), quadrants(99, 3))
     )
     done = ng.repair(
-        model, train, val=val, test=(x, y), steps=150, batch_size=32, samples=40, control=False
+        ng.Model(pulling, task="regression", tolerance=0.25),
+        train,
+        val=val,
+        test=(x, y),
+        steps=60,
+        learning_rate=0.02,
+        batch_size=32,
+        samples=80,
+        severity=0.5,
+        control=False,
     )
-    assert done.after["mutated"] > done.before["mutated"] + 0.1
+    assert done.after["mutated"] > done.before["mutated"] + 0.25
 
 
 @pytest.mark.parametrize("ending", [nn.Sigmoid(), nn.Flatten(0)])
