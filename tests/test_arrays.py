@@ -195,8 +195,8 @@ def test_a_header_that_claims_terabytes():
 
 
 def test_archives_with_other_contents():
-    np.savez("a.npz", images=BYTES)
-    with pytest.raises(ng.InputError, match="no array named x; it holds: images"):
+    np.savez("a.npz", x_train=BYTES)
+    with pytest.raises(ng.InputError, match="no array named x; it holds: x_train"):
         ng.profile(small_cnn(), "a.npz")
     np.save("a.npy", np.array([{}, {}]))
     with pytest.raises(ng.InputError, match="pickled"):

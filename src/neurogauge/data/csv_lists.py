@@ -1,84 +1,139 @@
 """CSV files of `path,label`, as people and spreadsheets save them."""
 
+import math
+from collections.abc import Sequence
 from pathlib import Path
 
+from neurogauge.data.column_names import (
+    HALVES_OF_PAIRS,
+    IDS,
+    LABELS,
+    PATHS,
+    ROW_NUMBERS,
+    TEXTS,
+    is_unnamed,
+    plain_name,
+)
 from neurogauge.data.csv_rows import Row, label_column, labels_of, read_rows
-from neurogauge.data.folders import ImageFiles
-from neurogauge.data.images import SUFFIXES
+from neurogauge.data.folders import ImageFiles, is_image
+from neurogauge.data.image_search import ImagesNear
+from neurogauge.data.labels import parse_number
 from neurogauge.data.source import Source
-from neurogauge.data.texts import TEXT_HEADERS, open_text_csv
+from neurogauge.data.texts import SAMPLE, open_text_csv, require_one_text
 from neurogauge.data.vectors import open_vectors
 from neurogauge.runtime.errors import InputError
-
-# Headers in order of preference, in lower case and with only their letters.
-_PATH_HEADERS = (
-    *("path", "filepath", "imagepath", "imgpath", "filename", "file"),
-    *("imagefile", "imagename", "image", "img"),
-)
 
 
 def open_csv(path: Path) -> Source:
     """A list of images, a list of texts, or a table of numbers: its header and cells tell."""
     rows = _rows(path)
-    has_text, has_path = (
-        any(row.find(headers) is not None for row in rows[:20])
-        for headers in (TEXT_HEADERS, _PATH_HEADERS)
-    )
-    has_images = any(_names_image(cell) for row in rows[:200] for cell in row.cells)
+    has_text, has_path = (_header_at(rows, names) is not None for names in (TEXTS, PATHS))
+    has_images = any(is_image(cell) for row in rows[:200] for cell in row.cells)
     if has_text and not (has_path and has_images):
         return open_text_csv(path)
-    if rows and not has_path and not has_images:
-        return open_vectors(path)
-    return _open_list(path, rows)
+    if has_path or has_images or not rows:
+        return _open_list(path, rows)
+    if (start := _header_at(rows, HALVES_OF_PAIRS)) is not None:
+        require_one_text([row.record(rows[start]) for row in rows[start + 1 :][:SAMPLE]], path)
+    if (start := _header_at(rows, IDS)) is not None and _lists_ids(path, rows[start:]):
+        return _below_header(path, rows[start:], IDS)
+    return open_vectors(path)
+
+
+def listed_images(path: Path, rows: Sequence[Row], own: int, label: int | None) -> ImageFiles:
+    """The images that the column `own` names, relative to the list's folder."""
+    if bare := next((row for row in rows if not row.cell(own)), None):
+        raise InputError(f"Line {bare.line} of {path} has no path. Fill it in or remove it.")
+    names = [row.cell(own).replace("\\", "/") for row in rows]
+    files = [path.parent / name for name in names]
+    if not any(file.is_file() for file in files):
+        found = ImagesNear(path).find(names)
+        files = [near or file for near, file in zip(found, files, strict=True)]
+    for row, file in zip(rows, files, strict=True):
+        if not is_image(file.name) and not file.is_file():
+            raise InputError(
+                f"Line {row.line} of {path} holds '{row.cell(own)}', which is not an image file "
+                "beside it or in a subfolder. Give the whole file name, or remove the line."
+            )
+    source = ImageFiles(str(path), list(map(str, files)), *labels_of(rows, label, path))
+    source.files = [path, *source.paths]
+    return source
+
+
+def _header_at(rows: list[Row], names: Sequence[str]) -> int | None:
+    return next((n for n, row in enumerate(rows[:20]) if row.find(names) is not None), None)
+
+
+def _lists_ids(path: Path, rows: list[Row]) -> bool:
+    """Whether a header with a column of ids heads a list of images, and not a table."""
+    header = rows[0]
+    own = header.find(IDS) or 0
+    others = [
+        name
+        for column, name in enumerate(header.cells)
+        if column != own and not is_unnamed(name) and plain_name(name) not in ROW_NUMBERS
+    ]
+    if all(plain_name(name) in LABELS for name in others):
+        return True
+    ids = [row.cell(own) for row in rows[1:SAMPLE]]
+    if len(others) > 1 and not any(math.isnan(parse_number(name)) for name in ids):
+        return False  # Numbered rows of features, whatever numbered images lie near.
+    return any(map(ImagesNear(path).matches, ids))
 
 
 def _open_list(path: Path, rows: list[Row]) -> ImageFiles:
-    """Paths are relative to the CSV's own folder. The label column may be absent."""
-    first = next((n for n, row in enumerate(rows) if any(map(_names_image, row.cells))), len(rows))
-    headed = [n for n, row in enumerate(rows[:first]) if row.find(_PATH_HEADERS) is not None]
-    if headed:
-        header, rows = rows[headed[-1]], rows[headed[-1] + 1 :]
-        path_column = header.find(_PATH_HEADERS) or 0
-        labels = label_column(header, path_column, path)
-        rows = [row for row in rows if row.cells != header.cells]  # Files joined end to end.
-    else:
-        header, rows = None, rows[first:]
-    if not rows:
-        raise InputError(f"{path} lists no images. It needs rows of path,label.")
-    if header is None:
-        path_column, labels = _guessed_columns(path, rows[0])
-
-    width = len((header or rows[0]).cells)
+    """The header may be absent, and so may the label column."""
+    first = next((n for n, row in enumerate(rows) if any(map(is_image, row.cells))), len(rows))
+    if headed := [n for n, row in enumerate(rows[:first]) if row.find(PATHS) is not None]:
+        return _below_header(path, rows[headed[-1] :], PATHS)
+    if first == len(rows):
+        raise _no_images(path)
+    if first and (own := rows[first - 1].find(IDS)) is not None:
+        labelled = rows[first - 1].find(LABELS) is not None
+        if labelled and is_image(rows[first].cell(own)):
+            return _below_header(path, rows[first - 1 :], IDS)
+    rows = rows[first:]
+    own, label = _guessed_columns(path, rows[0])
     for row in rows:
-        row.require_width(width, path)
-        if not row.cell(path_column):
-            raise InputError(f"Line {row.line} of {path} has no path. Fill it in or remove it.")
-    files = [_locate(path, row, path_column) for row in rows]
-    return ImageFiles(str(path), files, *labels_of(rows, labels, path))
+        row.require_width(len(rows[0].cells), path)
+    return listed_images(path, rows, own, label)
+
+
+def _below_header(path: Path, rows: list[Row], names: Sequence[str]) -> ImageFiles:
+    header = rows[0]
+    own = header.find(names) or 0
+    label = label_column(header, own, path)
+    rows = [row for row in rows if row.cells != header.cells]  # Files joined end to end repeat it.
+    if not rows:
+        raise _no_images(path)
+    for row in rows:
+        row.require_width(len(header.cells), path)
+    return listed_images(path, rows, own, label)
+
+
+def _no_images(path: Path) -> InputError:
+    return InputError(f"{path} lists no images. It needs rows of path,label.")
 
 
 def _rows(path: Path) -> list[Row]:
     """Split by the separator that leaves the most image names alone in their cells."""
 
-    def fit(rows: list[Row]) -> tuple[int, int, int]:
-        named = [row for row in rows if any(map(_names_image, row.cells))]
-        headed = any(row.find(_PATH_HEADERS) is not None for row in rows)
-        return headed, len(named), sum(len(row.cells) > 1 for row in named or rows)
+    def fit(rows: list[Row]) -> tuple[int, int, int, int]:
+        named = [row for row in rows if any(map(is_image, row.cells))]
+        headed = any(row.find(PATHS) is not None for row in rows)
+        has_ids = not named and any(len(r.cells) > 1 and r.find(IDS) is not None for r in rows)
+        return headed, len(named), has_ids, sum(len(row.cells) > 1 for row in named or rows)
 
     return _uncommented(read_rows(path, lambda rows: fit(_uncommented(rows))))
 
 
 def _uncommented(rows: list[Row]) -> list[Row]:
-    return [r for r in rows if not r.cells[0].startswith("# ") or r.find(_PATH_HEADERS) is not None]
-
-
-def _names_image(cell: str) -> bool:
-    return cell[cell.rfind(".") :].lower() in SUFFIXES
+    return [r for r in rows if not r.cells[0].startswith("# ") or r.find(PATHS) is not None]
 
 
 def _guessed_columns(path: Path, row: Row) -> tuple[int, int | None]:
     filled = [column for column, cell in enumerate(row.cells) if cell]
-    images = [column for column in filled if _names_image(row.cells[column])]
+    images = [column for column in filled if is_image(row.cells[column])]
     if len(images) > 1 or len(filled) > 2:
         raise InputError(
             f"{path} has {len(filled)} columns and no header that we know. "
@@ -86,13 +141,3 @@ def _guessed_columns(path: Path, row: Row) -> tuple[int, int | None]:
         )
     others = [column for column in range(len(row.cells)) if column != images[0]]
     return images[0], next((column for column in [*filled, *others] if column in others), None)
-
-
-def _locate(path: Path, row: Row, column: int) -> str:
-    file = path.parent / row.cell(column).replace("\\", "/")
-    if not _names_image(file.name) and not file.is_file():
-        raise InputError(
-            f"Line {row.line} of {path} holds '{row.cell(column)}', which is not an image file. "
-            "Give the whole file name, or remove the line."
-        )
-    return str(file)

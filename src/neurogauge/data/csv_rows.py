@@ -2,21 +2,15 @@
 
 import csv
 import io
-import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from neurogauge.data.column_names import LABELS, is_unnamed, plain_name
 from neurogauge.data.labels import index_names
 from neurogauge.data.source import Indices
 from neurogauge.runtime.errors import InputError, listing, reason, warn
 from neurogauge.runtime.files import read_text
-
-# In order of preference, in lower case and with only their letters.
-LABEL_HEADERS = (
-    *("label", "labels", "class", "target", "category", "y"),
-    *("classid", "classindex", "labelid", "classname", "labelname"),
-)
 
 
 class Row(NamedTuple):
@@ -28,8 +22,11 @@ class Row(NamedTuple):
 
     def find(self, headers: Sequence[str]) -> int | None:
         """The column of the first of `headers` that this row holds."""
-        plain = [plain_header(cell) for cell in self.cells]
+        plain = [plain_name(cell) for cell in self.cells]
         return next((plain.index(header) for header in headers if header in plain), None)
+
+    def record(self, header: "Row") -> dict[str, str]:
+        return dict(zip(header.cells, self.cells, strict=False))
 
     def require_width(self, width: int, path: Path) -> None:
         if any(self.cells[width:]):
@@ -39,7 +36,7 @@ class Row(NamedTuple):
             )
 
     def require_unique(self, columns: Sequence[int | None], path: Path) -> None:
-        names = [plain_header(cell) for cell in self.cells]
+        names = [plain_name(cell) for cell in self.cells]
         for column in columns:
             if column is not None and names.count(names[column]) > 1:
                 raise InputError(
@@ -47,8 +44,8 @@ class Row(NamedTuple):
                 )
 
 
-def plain_header(cell: str) -> str:
-    return re.sub(r"[\W_]", "", cell.lower())
+# `corpora` knows it by this name.
+plain_header = plain_name
 
 
 def read_rows(path: Path, fit: Callable[[list[Row]], Any], strict: bool = False) -> list[Row]:
@@ -94,9 +91,9 @@ def headed_rows(path: Path, headers: Sequence[str], wanted: str) -> tuple[Row, l
 
 def label_column(header: Row, own: int, path: Path) -> int | None:
     """The column of the labels, beside the inputs' `own`."""
-    found = header.find(LABEL_HEADERS)
+    found = header.find(LABELS)
     header.require_unique([own, found], path)
-    others = [cell for column, cell in enumerate(header.cells) if cell and column != own]
+    others = [cell for n, cell in enumerate(header.cells) if n != own and not is_unnamed(cell)]
     if found is None and others:
         warn(
             f"{path} is read without labels. If one of its columns ({listing(others)}) "

@@ -1,6 +1,8 @@
 """PyTorch's `Dataset` and `DataLoader`."""
 
+from abc import abstractmethod
 from collections.abc import Generator, Iterable, Mapping, Sequence, Sized
+from contextlib import closing
 from typing import Any, cast
 
 import numpy as np
@@ -9,13 +11,21 @@ from PIL.Image import Image
 from torch.utils import data as torch_data
 
 from neurogauge.data.arrays import as_tensor
+from neurogauge.data.column_names import (
+    ARRAY_INPUTS,
+    ARRAY_LABELS,
+    TEXTS,
+    USUAL_ARRAY_LABELS,
+    find_key,
+    plain_name,
+)
 from neurogauge.data.labels import as_labels
 from neurogauge.data.padding import masked
 from neurogauge.data.source import Chunk, Indices, Item, Labels, Source
+from neurogauge.data.texts import require_one_text
 from neurogauge.runtime.errors import InputError, listing
 
-_INPUT_KEYS = ("x", "image", "images", "pixel_values", "input", "inputs", "input_ids", "text")
-_LABEL_KEYS = ("y", "label", "labels", "target", "targets")
+_INPUTS = (*ARRAY_INPUTS, *TEXTS)
 _PLAIN_SAMPLERS = (
     torch_data.SequentialSampler,
     torch_data.RandomSampler,
@@ -39,15 +49,29 @@ def open_loader(loader: torch_data.DataLoader[Any]) -> Source:
     return DatasetSource(name, dataset, loader)
 
 
-class DatasetSource(Source):
+class _UsersData(Source):
+    """Data whose labels are known only as its inputs are read."""
+
+    @abstractmethod
+    def _chunks(self, picks: Indices | None, batch_size: int) -> Generator[Chunk]: ...
+
+    def read(self, picks: Indices | None, batch_size: int) -> Generator[Chunk]:
+        with closing(self._chunks(picks, batch_size)) as chunks:
+            for chunk in chunks:
+                self.latest_labels = chunk.labels
+                yield chunk
+
+
+class DatasetSource(_UsersData):
     """A data set with a length and random access."""
 
     def __init__(
         self, name: str, dataset: Any, loader: torch_data.DataLoader[Any] | None = None
     ) -> None:
         self.name, self.dataset, self.loader, self.size = name, dataset, loader, len(dataset)
+        self.stated_classes = _classes_of(dataset)
 
-    def read(self, picks: Indices | None, batch_size: int) -> Generator[Chunk]:
+    def _chunks(self, picks: Indices | None, batch_size: int) -> Generator[Chunk]:
         batches = list(self.batched(picks, batch_size))
         if self.loader is None:
             for index in batches:
@@ -78,13 +102,14 @@ class DatasetSource(Source):
         return super().strata()
 
 
-class IterableSource(Source):
+class IterableSource(_UsersData):
     """Items or batches that can only be read from the start."""
 
     def __init__(self, name: str, iterable: Iterable[Any], batched: bool) -> None:
         self.name, self.iterable, self.is_batched = name, iterable, batched
+        self.stated_classes = _classes_of(iterable)
 
-    def read(self, picks: Indices | None, batch_size: int) -> Generator[Chunk]:
+    def _chunks(self, picks: Indices | None, batch_size: int) -> Generator[Chunk]:
         read = self._batches if self.is_batched else self._items
         yield from read(picks, batch_size)
 
@@ -111,24 +136,52 @@ class IterableSource(Source):
             yield _from_items(list(held.values()), np.array(list(held)), self.name)
 
 
+def _classes_of(data: Any) -> tuple[str, ...] | None:
+    """The names that a data set gives its class numbers, as torchvision's do in `classes`."""
+    if getattr(data, "target_transform", None) is not None:  # Which may number them anew.
+        return None
+    names = getattr(data, "classes", None)
+    if isinstance(names, list | tuple | np.ndarray) and np.iterable(names):
+        numbers = {str(name): n for n, name in enumerate(names) if isinstance(name, str)}
+        stated = getattr(data, "class_to_idx", numbers)
+        trusted = len(numbers) == len(names) > 0 and stated == numbers
+        return tuple(numbers) if trusted else None
+    if isinstance(data, torch_data.Subset | torch_data.DataLoader):
+        return _classes_of(data.dataset)
+    if isinstance(data, torch_data.ConcatDataset):
+        orders = set(map(_classes_of, data.datasets))
+        return orders.pop() if len(orders) == 1 else None
+    return None
+
+
+def _from_mapping(item: Mapping[Any, Any], where: str) -> tuple[Any, Any]:
+    own, label = find_key(item, _INPUTS), find_key(item, ARRAY_LABELS)
+    x, y = item.get(own), item.get(label)
+    if x is None or isinstance(x, str):
+        require_one_text([item], where, warns=False)
+    if x is None:
+        raise InputError(
+            f"The items of {where} have the keys {listing(item)}. "
+            "Name the input one of: x, image, pixel_values, input, input_ids, text."
+        )
+    if "attention_mask" in item and own == "input_ids":
+        x = masked(torch.as_tensor(x), torch.as_tensor(item["attention_mask"]))
+    is_name = isinstance(y[0] if isinstance(y, list | tuple) and y else y, str)
+    if is_name and plain_name(str(label)) not in USUAL_ARRAY_LABELS:
+        y = None  # Such as a `category` that only describes the input.
+    return x, y
+
+
 def _split(item: Any, where: str) -> tuple[Any, Any]:
     """The input and the label, or None, of one item or one batch."""
     if isinstance(item, Mapping):
-        x, y = (
-            next((item[key] for key in keys if key in item), None)
-            for keys in (_INPUT_KEYS, _LABEL_KEYS)
-        )
-        if x is None:
-            raise InputError(
-                f"The items of {where} have the keys {listing(item)}. "
-                f"Name the input one of: {listing(_INPUT_KEYS)}."
-            )
-        if "attention_mask" in item and x is item.get("input_ids"):
-            x = masked(torch.as_tensor(x), torch.as_tensor(item["attention_mask"]))
+        x, y = _from_mapping(item, where)
     elif isinstance(item, tuple | list) and item:
         x, y = item[0], item[1] if len(item) > 1 else None
     else:
         x, y = item, None
+    if isinstance(x, Mapping) and "image" in x:  # All that an albumentations transform returns.
+        x = x["image"]
     if not isinstance(x, Image | str) and not getattr(x, "ndim", 0):
         raise InputError(
             f"An input of {where} is of type {type(x).__name__}, with no axes. "

@@ -50,9 +50,9 @@ def open_folder(folder: Path) -> ImageFiles:
     }
     loose = [entry.path for entry in entries if not entry.is_dir()]
     everything = [*loose, *(file for files in classes.values() for file in files)]
-    others = [file for file in everything if not _is_image(file)]
-    loose = list(filter(_is_image, loose))
-    classes = {name: list(filter(_is_image, files)) for name, files in classes.items()}
+    others = [file for file in everything if not is_image(file)]
+    loose = list(filter(is_image, loose))
+    classes = {name: list(filter(is_image, files)) for name, files in classes.items()}
     paths = [file for files in classes.values() for file in files]
 
     if not loose and not paths:
@@ -71,14 +71,18 @@ def open_folder(folder: Path) -> ImageFiles:
     return ImageFiles(str(folder), paths, labels, tuple(classes))
 
 
-def _is_image(file: str) -> bool:
+def is_image(file: str) -> bool:
     return file[file.rfind(".") :].lower() in SUFFIXES
+
+
+def is_litter(name: str) -> bool:
+    return name.startswith(".") or name.lower() in _LITTER
 
 
 def _entries(folder: str) -> list[os.DirEntry[str]]:
     try:
         with os.scandir(folder) as scan:
-            kept = [e for e in scan if not e.name.startswith(".") and e.name.lower() not in _LITTER]
+            kept = [e for e in scan if not is_litter(e.name)]
     except OSError as error:
         raise InputError(f"Cannot list {folder}: {error.strerror}.") from error
     return sorted(kept, key=lambda entry: entry.name)

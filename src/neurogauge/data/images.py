@@ -9,6 +9,7 @@ from PIL import Image, ImageOps
 from torch import Tensor
 
 from neurogauge.data.source import Encoded
+from neurogauge.data.tiff import black_and_white, unsupported_layout
 from neurogauge.runtime.errors import InputError, reason
 
 MAX_PIXELS = 150_000_000
@@ -34,6 +35,8 @@ def open_image(file: Path | Encoded) -> Image.Image:
         with Image.open(io.BytesIO(file.content) if isinstance(file, Encoded) else file) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise UnreadableImageError(path, too_large)
+            if why := unsupported_layout(image):
+                raise UnreadableImageError(path, why)
             image.load()
             ImageOps.exif_transpose(image, in_place=True)
     except UnreadableImageError:
@@ -49,10 +52,36 @@ def open_image(file: Path | Encoded) -> Image.Image:
 
 def pixels(image: Image.Image, channels: int) -> Tensor:
     """A (channels, H, W) tensor: bytes, or floats for images deeper than 8 bits."""
-    if image.mode == "F" or image.mode.startswith("I"):
-        depth = 1 if image.mode == "F" else 65535
-        grey = torch.from_numpy(np.array(image, np.float32) / depth)
-        return with_channels(grey[None, None], channels)[0]
+    if why := unsupported_layout(image):
+        raise InputError(f"An image {why}.")
+    try:
+        if image.mode == "F" or image.mode.startswith("I"):
+            return with_channels(_deep_grey(image)[None, None], channels)[0]
+        return _bytes(image, channels)
+    except InputError:
+        raise
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"An image of mode {image.mode} cannot be read ({reason(error)}). Save it as RGB."
+        ) from error
+
+
+def _deep_grey(image: Image.Image) -> Tensor:
+    grey = np.array(image, np.float32)
+    if image.mode == "F":
+        return torch.from_numpy(grey)
+    if grey.min() < 0 or grey.max() > 65535:
+        raise InputError(
+            f"An image holds integers from {grey.min():.0f} to {grey.max():.0f}, whose scale is "
+            "unknown. Convert it to unsigned 8 or 16 bits, or to floats."
+        )
+    black, white = black_and_white(image)
+    return torch.from_numpy(np.abs(grey - black) / abs(white - black))
+
+
+def _bytes(image: Image.Image, channels: int) -> Tensor:
+    if step := {"La": "LA", "LAB": "RGB"}.get(image.mode):  # Pillow converts these to little else.
+        image = image.convert(step)
     if image.has_transparency_data and channels != 4:
         page = Image.new("RGBA", image.size, "white")
         image = Image.alpha_composite(page, image.convert("RGBA"))

@@ -50,8 +50,9 @@ def require_classes(labels: Labels, where: str) -> Indices:
             f"Give one class number for each input, {other}."
         )
     if (bad := labels[~_are_classes(labels)]).size:
+        unlabelled = " It can mean no label only if every input has it." if bad[0] == -1 else ""
         raise InputError(
-            f"{where} has the label {bad[0]:g}. "
+            f"{where} has the label {bad[0]:g}.{unlabelled} "
             f"Labels are class numbers: 0, 1, 2 and so on; {other}."
         )
     return labels[:, 0].astype(np.int64)
@@ -84,6 +85,29 @@ def as_targets(names: Sequence[str], where: str) -> Labels:
     return np.array(rows)
 
 
+def one_hot_classes(names: Sequence[str], count: int, where: str) -> Indices | None:
+    """The classes of labels that are one-hot rows in text, such as `0 1 0` or `[0., 1., 0.]`.
+
+    None if they are not rows of numbers. A row of `count` other numbers is refused.
+    """
+    rows = []
+    for name in names:
+        if _NUMBER.fullmatch(name):
+            return None
+        cells = re.split(r"[\s,;]+", name.strip("[]() ").lower())
+        rows.append([parse_number({"true": "1", "false": "0"}.get(cell, cell)) for cell in cells])
+    if len(set(map(len, rows))) != 1 or len(rows[0]) < 2 or np.isnan(rows).any():
+        return None
+    labels = as_labels(rows, where)
+    if labels.ndim > 1 and labels.shape[1] == count:
+        odd = next(n for n, row in enumerate(rows) if as_labels([row], where).ndim > 1)
+        raise InputError(
+            f"{where} has the label '{names[odd]}', which is not one-hot. "
+            "Give one class for each input, or give --task regression."
+        )
+    return labels if labels.ndim == 1 else None
+
+
 def label_text(label: object) -> str:
     """A label from JSON or a typed table, as it would stand in a CSV."""
     if isinstance(label, list):
@@ -100,7 +124,7 @@ def index_names(labels: Sequence[str]) -> tuple[Indices, tuple[str, ...]]:
     return np.array([position[label] for label in labels], np.int64), names
 
 
-def _number(name: str) -> float:
+def name_as_number(name: str) -> float:
     """`3`, `3.0`, `3,0` and `3e0` are 3. A name is NaN."""
     return float(name.replace(",", ".")) if _NUMBER.fullmatch(name) else math.nan
 
@@ -115,7 +139,7 @@ def class_numbers(
     if order is not None and set(used) <= set(order):
         position = {name: number for number, name in enumerate(order)}
         return np.array([position.get(name, 0) for name in names], np.int64)
-    numbers = {name: _number(name) for name in used}
+    numbers = {name: name_as_number(name) for name in used}
     if all(number.is_integer() for number in numbers.values()):
         return require_classes(as_labels([numbers.get(name, 0) for name in names], where), where)
     if order is not None:

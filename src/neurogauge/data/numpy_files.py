@@ -10,6 +10,7 @@ from typing import IO
 from numpy.lib import format as npy
 
 from neurogauge.data.arrays import ArraySource, StoredArray, reading
+from neurogauge.data.column_names import ARRAY_INPUTS, ARRAY_LABELS, find_key, plain_name
 from neurogauge.results import adversarial
 from neurogauge.runtime.errors import InputError, listing, warn
 
@@ -22,10 +23,10 @@ def open_npz(path: Path) -> ArraySource:
     with reading(path), zipfile.ZipFile(path) as archive:
         members = {info.filename.removesuffix(".npy"): info for info in archive.infolist()}
 
-    def member(*names: str) -> StoredArray | None:
-        info = next((members[name] for name in names if name in members), None)
-        if info is None:
+    def member(name: str | None) -> StoredArray | None:
+        if name is None or name not in members:
             return None
+        info = members[name]
 
         @contextmanager
         def open_member() -> Iterator[IO[bytes]]:
@@ -34,14 +35,21 @@ def open_npz(path: Path) -> ArraySource:
 
         return _array(path, open_member, info.file_size)
 
-    x, y = member("x", "X"), member("y", "Y")
+    x, y_name = member(find_key(members, ARRAY_INPUTS)), find_key(members, ARRAY_LABELS)
     if x is None:
         raise InputError(
             f"{path} has no array named x; it holds: {listing(members) or 'nothing'}. "
             "Save it with numpy.savez(path, x=inputs, y=labels)."
         )
-    if y is None and (others := [name for name in members if "label" in name.lower()]):
-        warn(f"{path} is read without labels. To use {listing(others)}, save it under the name y.")
+    y = member(y_name)
+    if y is not None and plain_name(str(y_name)) != "y" and y.shape[:1] != x.shape[:1]:
+        y = None  # A list of the classes, perhaps.
+    others = [name for name in members if name == y_name or "label" in name.lower()]
+    if y is None and others:
+        warn(
+            f"{path} is read without labels. To use {listing(others)}, save it under the name y, "
+            "with one label for each input."
+        )
     source = ArraySource(str(path), x, None if y is None else y.whole())
     if (header := member(adversarial.HEADER)) is not None:
         source.made_with = adversarial.read_setup(str(header.whole()), path)

@@ -1,7 +1,6 @@
 """Choose the reader for whatever the user gave as data."""
 
 import os
-import re
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -18,13 +17,14 @@ from neurogauge.data.csv_lists import open_csv
 from neurogauge.data.datasets import DatasetSource, IterableSource, open_loader
 from neurogauge.data.folders import ImageFiles, open_folder
 from neurogauge.data.idx import is_idx, open_idx
+from neurogauge.data.json_lines import open_json_lines
 from neurogauge.data.numpy_files import open_npy, open_npz
-from neurogauge.data.parquet import Parquet
+from neurogauge.data.parquet import open_parquet
 from neurogauge.data.patterns import expand
+from neurogauge.data.shard_folders import shards_in
 from neurogauge.data.source import Source
 from neurogauge.data.svhn import open_mat
 from neurogauge.data.tar_shards import TarShards
-from neurogauge.data.texts import open_json_lines
 from neurogauge.results.adversarial import Adversarial
 from neurogauge.results.ledger import is_corpus
 from neurogauge.runtime.errors import InputError
@@ -48,10 +48,9 @@ _READERS: dict[str, Callable[[Path], Source]] = {
     **dict.fromkeys(images.SUFFIXES, lambda path: ImageFiles(str(path), [str(path)])),
 }
 _SHARDED: dict[tuple[str, ...], Callable[[str, list[Path]], Source]] = {
-    (".parquet",): Parquet,
+    (".parquet",): open_parquet,
     (".tar", ".tar.gz", ".tgz"): TarShards,
 }
-_SPLIT = re.compile("train|test|val")
 
 
 def open_data(data: Data) -> Source:
@@ -135,14 +134,11 @@ def _open_shards(name: str, files: list[Path]) -> Source | None:
 
 
 def _open_folder(folder: Path) -> Source:
-    files = sorted(f for f in folder.glob("[!.]*") if f.name.lower().endswith(sum(_SHARDED, ())))
-    has_images = (f.suffix.lower() in images.SUFFIXES for f in folder.rglob("[!.]*"))
-    if not files or any(has_images):
+    if not (files := shards_in(folder, sum(_SHARDED, ()))):
         return open_folder(folder)
-    splits = {match[0] for file in files if (match := _SPLIT.search(file.name))}
-    if len(splits) > 1 or not (shards := _open_shards(str(folder), files)):
+    if not (shards := _open_shards(str(folder), files)):
         raise InputError(
-            f"{folder} holds several data sets. Name one with a pattern, in quotes, "
-            f"such as '{folder}/{min(splits, default='')}*{files[0].suffix}'."
+            f"{folder} holds both Parquet and tar files. Name one kind with a pattern, in quotes, "
+            f"such as '{files[0].parent}/*{files[0].suffix}'."
         )
     return shards

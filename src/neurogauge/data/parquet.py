@@ -1,6 +1,7 @@
-"""Parquet files of images or texts, as the model hub's data sets store them."""
+"""Parquet files of images, texts or numbers, as the model hub's data sets store them."""
 
 import json
+import os
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
@@ -8,51 +9,63 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from neurogauge.data.column_names import (
+    IMAGES,
+    LABELS,
+    PATHS,
+    ROW_NUMBERS,
+    TEXTS,
+    find_key,
+    is_unnamed,
+    plain_name,
+)
 from neurogauge.data.csv_rows import Row, label_column
 from neurogauge.data.labels import index_names, label_text
 from neurogauge.data.source import Chunk, Encoded, Indices, Item, Source
-from neurogauge.data.texts import TEXT_HEADERS
-from neurogauge.runtime.errors import InputError, listing, reason
+from neurogauge.data.tables import Table
+from neurogauge.data.texts import SAMPLE, require_one_text
+from neurogauge.runtime.errors import InputError, listing, reason, warn
 from neurogauge.runtime.extras import require_extra
+from neurogauge.runtime.memory import require_memory
 
-_INPUTS = ("image", "img", "jpg", "png", *TEXT_HEADERS)
+_INPUTS = (*IMAGES, *TEXTS, *PATHS)
+
+
+def open_parquet(name: str, files: Sequence[Path]) -> Source:
+    with _opened(files[0]) as file:
+        own = find_key(file.schema_arrow.names, _INPUTS)
+        if own is None or plain_name(own) in TEXTS:
+            first = next(file.iter_batches(SAMPLE, use_threads=False), None)
+            require_one_text([] if first is None else first.to_pylist(), files[0])
+    source = _open_table(name, files) if own is None else Parquet(name, files)
+    _read_labels(source, files)
+    return source
 
 
 class Parquet(Source):
-    """Labels are read at once, and inputs a few rows at a time."""
+    """Images or texts, read a few rows at a time."""
 
     def __init__(self, name: str, files: Sequence[Path]) -> None:
-        self.name, self.files = name, files
+        self.name = name
         self._columns: dict[Path, str] = {}
         self._groups: list[tuple[Path, int, int]] = []  # File, row group, rows.
-        labels: list[str] = []
-        orders = set()
+        linked: list[Path] = []
         for path in files:
             with _opened(path) as file:
                 header = Row(0, file.schema_arrow.names)
                 if (own := header.find(_INPUTS)) is None:
-                    raise InputError(
-                        f"{path} has no column image or text. It has: {listing(header.cells)}."
-                    )
+                    raise _no_inputs(path, header.cells)
+                label_column(header, own, path)  # For its warning.
                 self._columns[path] = header.cells[own]
-                self.decodes = header.cells[own].lower() not in TEXT_HEADERS
+                self.decodes = plain_name(header.cells[own]) not in TEXTS
                 sizes = [file.metadata.row_group(n).num_rows for n in range(file.num_row_groups)]
                 self._groups += [(path, number, size) for number, size in enumerate(sizes)]
-                if (label := label_column(header, own, path)) is not None:
-                    column = header.cells[label]
-                    labels += map(
-                        label_text, file.read([column], use_threads=False)[column].to_pylist()
-                    )
-                    orders.add(_class_names(file.schema_arrow.metadata, column))
+                if self.decodes:
+                    linked += _linked_images(file, header.cells[own], path.parent)
         self.size = sum(size for _, _, size in self._groups)
-        if len(orders) > 1:
-            raise InputError(f"The files of {name} number their classes differently.")
-        if set(labels) not in (set(), {""}, {"-1"}):  # −1 is the hub's mark for no label.
-            if "" in labels or len(labels) != self.size:
-                raise InputError(f"Some rows of {name} have no label. Label every row, or none.")
-            self.labels, self.class_names = index_names(labels)
-            self.stated_classes = orders.pop()
+        self.files = [*files, *linked]
 
     def read(self, picks: Indices | None, batch_size: int) -> Generator[Chunk]:
         items = self._items(np.arange(self.size or 0) if picks is None else picks)
@@ -86,6 +99,85 @@ class Parquet(Source):
         return Encoded(self.describe(index), cell if isinstance(cell, bytes) else b"")
 
 
+def _linked_images(file: Any, column: str, folder: Path) -> list[Path]:
+    """The image files that a column names, where it does not hold their bytes."""
+    for number in range(len(file.schema)):
+        leaf = file.schema.column(number)
+        if leaf.path in (column, f"{column}.path") and leaf.logical_type.type == "STRING":
+            names = file.read([leaf.path], use_threads=False).flatten().column(0).to_pylist()
+            # The hub keeps an image's old name beside its bytes, and that file is not there.
+            return [folder / name for name in names if name and os.path.isfile(folder / name)]  # noqa: PTH113
+    return []
+
+
+def _open_table(name: str, files: Sequence[Path]) -> Table:
+    """A table of numbers, loaded whole."""
+    parts: list[NDArray[np.float32]] = []
+    columns: list[str] = []
+    for path in files:
+        with _opened(path) as file:
+            own = _features(file.schema_arrow, path)
+            columns = columns or own
+            if sorted(own) != sorted(columns):
+                raise InputError(f"{path} has other columns than {files[0]}: {listing(own)}.")
+            cure = "Save its numbers as .npz, which is read in batches."
+            require_memory(16 * file.metadata.num_rows * len(columns), f"Reading {path}", cure)
+            table = file.read(columns, use_threads=False)
+            parts.append(np.stack([table[c].to_numpy().astype(np.float32) for c in columns], 1))
+            if (bad := np.argwhere(~np.isfinite(parts[-1]))).size:
+                raise InputError(
+                    f"Row {bad[0, 0] + 1} of {path} has no number in the column "
+                    f"{columns[bad[0, 1]]}. Fill it in or remove the row."
+                )
+    return Table(name, files, np.concatenate(parts), columns)
+
+
+def _features(schema: Any, path: Path) -> list[str]:
+    """The columns other than the labels and pandas's index, which must all be numbers."""
+    types = require_extra("pyarrow", "parquet", "Parquet").types
+    label = find_key(schema.names, LABELS)
+    if label is not None and plain_name(label) == "y":
+        warn(f"The column y of {path} is read as its labels. If it is a feature, rename it.")
+    index = _metadata(schema, b"pandas", "index_columns") or []
+    fields = [f for f in schema if f.name not in (label, *index) and not is_unnamed(f.name)]
+    while fields and plain_name(fields[0].name) in ROW_NUMBERS:
+        if types.is_floating(fields[0].type):
+            break
+        del fields[0]
+    numeric = (types.is_integer, types.is_floating, types.is_boolean)
+    if not fields or not all(any(test(field.type) for test in numeric) for field in fields):
+        raise _no_inputs(path, schema.names)
+    Row(0, schema.names).require_unique([schema.names.index(f.name) for f in fields], path)
+    return [field.name for field in fields]
+
+
+def _no_inputs(path: Path, columns: Sequence[str]) -> InputError:
+    return InputError(
+        f"{path} has no column image or text, and is no table of numbers. "
+        f"It has: {listing(columns)}."
+    )
+
+
+def _read_labels(source: Source, files: Sequence[Path]) -> None:
+    labels: list[str] = []
+    orders = set()
+    for path in files:
+        with _opened(path) as file:
+            if (column := find_key(file.schema_arrow.names, LABELS)) is not None:
+                cells = file.read([column], use_threads=False).column(0).to_pylist()
+                labels += map(label_text, cells)
+                keys = ("info", "features", column, "names")
+                names = _metadata(file.schema_arrow, b"huggingface", *keys)
+                orders.add(None if names is None else tuple(map(str, names)))
+    if len(orders) > 1:
+        raise InputError(f"The files of {source.name} number their classes differently.")
+    if set(labels) not in (set(), {""}, {"-1"}):  # −1 is the hub's mark for no label.
+        if "" in labels or len(labels) != source.size:
+            raise InputError(f"Some rows of {source.name} have no label. Label every row, or none.")
+        source.labels, source.class_names = index_names(labels)
+        source.stated_classes = orders.pop()
+
+
 @contextmanager
 def _opened(path: Path) -> Iterator[Any]:
     arrow = require_extra("pyarrow", "parquet", "Parquet")
@@ -99,9 +191,12 @@ def _opened(path: Path) -> Iterator[Any]:
         ) from error
 
 
-def _class_names(metadata: dict[bytes, bytes] | None, column: str) -> tuple[str, ...] | None:
+def _metadata(schema: Any, writer: bytes, *keys: str) -> list[Any] | None:
+    """A list from the JSON that the library `writer` left in a file."""
     try:
-        features = json.loads((metadata or {})[b"huggingface"])["info"]["features"]
-        return tuple(map(str, features[column]["names"]))
+        found = json.loads((schema.metadata or {})[writer])
+        for key in keys:
+            found = found[key]
+        return list(found)
     except (KeyError, TypeError, ValueError):
         return None

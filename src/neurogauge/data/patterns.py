@@ -8,6 +8,7 @@ from neurogauge.runtime.errors import InputError
 from neurogauge.runtime.files import existing_file
 
 _RANGE = re.compile(r"\{(\d{1,6})\.\.(\d{1,6})\}")
+_INDEXES = (".index", ".idx")  # Of offsets, which loaders keep beside tar shards.
 
 
 def expand(pattern: str) -> list[Path]:
@@ -20,4 +21,5 @@ def expand(pattern: str) -> list[Path]:
         return []
     if not (files := sorted(glob.glob(pattern))):  # noqa: PTH207
         raise InputError(f"No file matches {pattern}. Check the path.")
-    return list(map(existing_file, files))
+    shards = [file for file in files if not file.endswith(_INDEXES)]
+    return list(map(existing_file, shards or files))

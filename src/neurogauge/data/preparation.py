@@ -12,9 +12,10 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from neurogauge.data.arrays import as_tensor
+from neurogauge.data.column_names import ARRAY_INPUTS, find_key
 from neurogauge.data.images import MAX_PIXELS, open_image, pixels, to_image, with_channels
 from neurogauge.data.source import Encoded, Item
-from neurogauge.runtime.errors import InputError, reason
+from neurogauge.runtime.errors import InputError, listing, reason
 
 Size = int | str | Sequence[int]
 
@@ -30,6 +31,7 @@ class Preparation:
     transform: Callable[[Any], Any] | None = None
     transform_takes_pil: bool = False
     interpolation: str = "bilinear"
+    turns_result: bool = True  # Put the channels first in a transform's (H, W, C) or (H, W).
 
     def batch(self, x: Tensor) -> Tensor:
         if self.axes == "plain":
@@ -72,20 +74,60 @@ class Preparation:
     def _transformed(self, x: Tensor) -> Tensor:
         if self.transform is None:
             return _scaled(x)
-        try:
-            given = map(to_image, x) if self.transform_takes_pil else _scaled(x).clone()
-            results = [self.transform(item) for item in given]
-        except Exception as error:
-            raise InputError(f"--transform failed with {reason(error)}.") from error
-        tensors = [
-            pixels(result, 1 if result.mode == "L" else 3)
-            if isinstance(result, Image)
-            else as_tensor(result, "The result of --transform")
-            for result in results
-        ]
+        if self.transform_takes_pil:
+            results = [_call_on_picture(self.transform, picture) for picture in x]
+        else:
+            try:
+                results = [self.transform(item) for item in _scaled(x).clone()]
+            except Exception as error:
+                raise InputError(f"--transform failed with {reason(error)}.") from error
+        tensors = list(map(_result_as_tensor, results))
+        if self.turns_result and self.axes != "plain":
+            tensors = [_channels_first(tensor, x.shape[1:]) for tensor in tensors]
         if len({tensor.shape for tensor in tensors}) > 1:
             raise InputError("--transform gives inputs of different sizes. Make it resize them.")
         return _scaled(torch.stack(tensors))
+
+
+def _call_on_picture(transform: Callable[..., Any], picture: Tensor) -> Any:
+    """Call it as torchvision would or, failing that, as albumentations asks: `image=array`."""
+    try:
+        return transform(to_image(picture))
+    except Exception as error:
+        failure = f"--transform failed with {reason(error)}"
+        array = picture.permute(1, 2, 0).squeeze(2).cpu()
+        array = array if array.dtype == torch.uint8 else _scaled(array).float()
+        try:
+            result = transform(image=array.numpy().copy())
+        except Exception as other:
+            if "keyword argument" not in str(other):
+                failure += f", and when called with image=array, with {reason(other)}"
+        else:
+            if isinstance(result, Mapping):
+                return result
+        raise InputError(f"{failure}.") from error
+
+
+def _result_as_tensor(result: Any) -> Tensor:
+    if isinstance(result, Mapping):
+        if (key := find_key(result, ARRAY_INPUTS)) is None:
+            raise InputError(f"--transform returns the keys {listing(result)}, and no 'image'.")
+        result = result[key]
+    if isinstance(result, Image):
+        return pixels(result, 1 if result.mode == "L" else 3)
+    return as_tensor(result, "The result of --transform")
+
+
+def _channels_first(result: Tensor, given: torch.Size) -> Tensor:
+    """A transform's result as (C, H, W), if it is an image. `given` is its input's shape."""
+    if result.ndim == 2:
+        return result[None]
+    if result.ndim != 3 or result.shape == given:
+        return result
+    counts = (1, 3, 4, given[0])
+    only_last = result.shape[2] in counts and result.shape[0] not in counts
+    turned = result.permute(2, 0, 1)
+    return turned if only_last or turned.shape == given else result
 
 
 def parse_size(size: Size | None, option: str) -> tuple[int, ...] | None:

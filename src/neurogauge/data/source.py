@@ -47,11 +47,15 @@ class Source(ABC):
     made_with: Setup | None = None  # For inputs that we made, and so are prepared already.
     as_fed: bool = False  # For tensors that a network is known to take as they are.
     decodes: bool = False  # Whether items are image files, worth decoding ahead of the model.
-    files: Sequence[str | Path] = ()  # Those that the inputs are read from.
+    files: Sequence[str | Path] = ()  # All that the inputs and labels are read from.
+    latest_labels: Labels | None = None  # Of the last chunk read, where they come with the inputs.
 
     @abstractmethod
     def read(self, picks: Indices | None, batch_size: int) -> Generator[Chunk]:
         """Yield the inputs at `picks`, which ascend, or all of them."""
+
+    def arrange(self, columns: Sequence[str]) -> None:  # noqa: B027
+        """Put the features in this order, if this is a table with just these columns."""
 
     def strata(self) -> Indices:
         """Each input's class, or zeros, for stratified sampling. This may read all the data."""

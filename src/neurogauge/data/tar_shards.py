@@ -10,14 +10,15 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 
 from neurogauge.data.arrays import reading
-from neurogauge.data.csv_rows import LABEL_HEADERS, Row
+from neurogauge.data.column_names import LABELS, find_key, plain_name
 from neurogauge.data.images import MAX_FILE_BYTES, SUFFIXES
 from neurogauge.data.labels import index_names, label_text
 from neurogauge.data.source import Chunk, Encoded, Indices, Source
 from neurogauge.runtime.errors import InputError, warn
 from neurogauge.runtime.memory import in_units
 
-_LABEL_SUFFIXES = (".cls", ".class", ".label", ".json")
+# WebDataset decodes `.index` as a class number, as it does `.cls`.
+_LABEL_SUFFIXES = ("cls", "class", "label", "json", *LABELS, "index")
 _MOST_LABEL_BYTES = 2**24
 
 
@@ -78,16 +79,15 @@ def _samples(path: Path) -> list[tuple[tarfile.TarInfo, str]]:
             file = PurePosixPath(member.name)
             if member.size < 0 or member.issparse():
                 raise ValueError(f"{member.name} is not a plain file")
-            if (member.islnk() or member.issym()) and file.suffix.lower() in (
-                *SUFFIXES,
-                *_LABEL_SUFFIXES,
-            ):
+            suffix, kind = file.suffix.lower(), plain_name(file.suffix)
+            is_link = member.islnk() or member.issym()
+            if is_link and (suffix in SUFFIXES or kind in _LABEL_SUFFIXES):
                 raise InputError(
                     f"{file} in {path} is a link. Pack with tar -h --hard-dereference."
                 )
             if not member.isfile() or file.name.startswith("."):
                 continue
-            key, suffix = str(file.parent / file.name.partition(".")[0]), file.suffix.lower()
+            key = str(file.parent / file.name.partition(".")[0])
             if suffix in SUFFIXES:
                 if member.size > MAX_FILE_BYTES:
                     raise InputError(
@@ -95,10 +95,10 @@ def _samples(path: Path) -> list[tuple[tarfile.TarInfo, str]]:
                     )
                 if images.setdefault(key, member) is not member:
                     raise InputError(f"{path} has two images for {key}. A sample may have one.")
-            elif suffix in _LABEL_SUFFIXES and member.size <= _MOST_LABEL_BYTES:
+            elif kind in _LABEL_SUFFIXES and member.size <= _MOST_LABEL_BYTES:
                 archive.fileobj.seek(member.offset_data)
                 text = archive.fileobj.read(member.size)
-                labels.setdefault(key, {})[suffix] = _label(text.decode("utf-8-sig"), suffix)
+                labels.setdefault(key, {})[kind] = _label(text.decode("utf-8-sig"), kind)
         # At a damaged or missing header, tarfile stops as if the archive had ended there.
         archive.fileobj.seek(archive.offset)
         if archive.fileobj.read(512) != bytes(512):
@@ -110,10 +110,8 @@ def _samples(path: Path) -> list[tuple[tarfile.TarInfo, str]]:
     return list(zip(images.values(), chosen, strict=True))
 
 
-def _label(text: str, suffix: str) -> str:
-    if suffix != ".json":
+def _label(text: str, kind: str) -> str:
+    if kind != "json":
         return text.strip()
     record = json.loads(text)
-    keys = list(record) if isinstance(record, dict) else []
-    column = Row(0, keys).find((*LABEL_HEADERS, "cls"))
-    return "" if column is None else label_text(record[keys[column]])
+    return label_text(record.get(find_key(record, LABELS))) if isinstance(record, dict) else ""

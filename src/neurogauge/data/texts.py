@@ -1,16 +1,17 @@
-"""Texts to classify, from a CSV or JSON Lines file of `text,label`."""
+"""Texts to classify, from a table of `text,label`."""
 
-import json
-from collections.abc import Generator, Sequence
+import math
+from collections.abc import Generator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
-from neurogauge.data.csv_rows import LABEL_HEADERS, Row, headed_rows, label_column, labels_of
-from neurogauge.data.labels import label_text
+from neurogauge.data.column_names import HALVES_OF_PAIRS, TEXTS, find_key, plain_name
+from neurogauge.data.csv_rows import Row, headed_rows, label_column, labels_of
+from neurogauge.data.labels import parse_number
 from neurogauge.data.source import Chunk, Indices, Source
-from neurogauge.runtime.errors import InputError, listing
-from neurogauge.runtime.files import read_text
+from neurogauge.runtime.errors import InputError, listing, warn
 
-TEXT_HEADERS = ("text", "sentence", "content", "review", "document", "message", "comment")
+SAMPLE = 50  # Rows enough to tell what a column holds.
 
 
 class Texts(Source):
@@ -30,34 +31,36 @@ class Texts(Source):
 
 
 def open_text_csv(path: Path) -> Texts:
-    header, rows = headed_rows(path, TEXT_HEADERS, "the columns text,label")
-    column = header.find(TEXT_HEADERS)
+    header, rows = headed_rows(path, TEXTS, "the columns text,label")
+    column = header.find(TEXTS)
     assert column is not None
+    require_one_text([row.record(header) for row in rows[:SAMPLE]], path)
     return Texts(path, rows, column, label_column(header, column, path))
 
 
-def open_json_lines(path: Path) -> Texts:
-    rows: list[Row] = []
-    # Not `splitlines`, which also breaks at characters that a JSON string may hold.
-    for number, line in enumerate(
-        read_text(path).replace("\r\n", "\n").replace("\r", "\n").split("\n"), 1
-    ):
-        if not line.strip():
-            continue
-        try:
-            record = json.loads(line)
-            header = Row(number, list(record.keys()))
-        except (AttributeError, RecursionError, ValueError) as error:
-            raise InputError(
-                f'Line {number} of {path} is no JSON object such as {{"text": "…", "label": 1}}.'
-            ) from error
-        text, label = (
-            None if (column := header.find(names)) is None else record[header.cells[column]]
-            for names in (TEXT_HEADERS, LABEL_HEADERS)
+def require_one_text(
+    records: Sequence[Mapping[Any, Any]], where: Path | str, warns: bool = True
+) -> None:
+    """Refuse pairs of texts, and warn of any other column of sentences that goes unread."""
+    words: dict[str, int] = {}
+    for record in records:
+        for key, cell in record.items():
+            if isinstance(cell, str) and cell and math.isnan(parse_number(cell)):
+                words[str(key)] = words.get(str(key), 0) + len(cell.split())
+    fed = find_key(words, TEXTS)
+    halves = [key for key in words if key == fed or plain_name(key) in HALVES_OF_PAIRS]
+    if len(halves) > 1:
+        raise InputError(
+            f"{where} has texts in the columns {listing(halves)}, and pairs of texts are not "
+            "supported. Keep one of them, or join them in one column named 'text'."
         )
-        if not isinstance(text, str):
-            raise InputError(f'Line {number} of {path} has no "text". It has: {listing(record)}.')
-        if not rows:
-            label_column(header, header.find(TEXT_HEADERS) or 0, path)  # For its warning.
-        rows.append(Row(number, [text.strip(), label_text(label)]))
-    return Texts(path, rows, 0, 1)
+    unread = [
+        key
+        for key, count in words.items()
+        if key != fed and count >= 3 * len(records) and "label" not in plain_name(key)
+    ]
+    if warns and fed is not None and unread:
+        warn(
+            f"Only the column {fed} of {where} is given to the model. "
+            f"If it needs {listing(unread)} too, join them in one column."
+        )

@@ -5,13 +5,14 @@ from pathlib import Path
 
 import numpy as np
 
-from neurogauge.data.arrays import ArraySource
-from neurogauge.data.csv_rows import LABEL_HEADERS, Row, labels_of, plain_header, read_rows
+from neurogauge.data.column_names import LABELS, ROW_NUMBERS, is_unnamed, plain_name
+from neurogauge.data.csv_rows import Row, labels_of, read_rows
 from neurogauge.data.labels import parse_number
+from neurogauge.data.tables import Table
 from neurogauge.runtime.errors import InputError, warn
 
 
-def open_vectors(path: Path) -> ArraySource:
+def open_vectors(path: Path) -> Table:
     """Every column but the label's is a feature, in the order in which they stand."""
 
     def numbers(row: Row) -> int:
@@ -29,17 +30,18 @@ def open_vectors(path: Path) -> ArraySource:
     header = rows[first - 1] if first and any(rows[first - 1].cells[width - 1 :]) else None
     label, columns = None, list(range(width))
     if header is not None:
-        header.require_unique([label := header.find(LABEL_HEADERS)], path)
+        header.require_unique([label := header.find(LABELS)], path)
         width = len(header.cells)
         if first > 1 and sum(map(bool, rows[first - 2].cells)) >= max(2, width - 1):
             raise InputError(f"Line {header.line} of {path} is neither numbers nor its one header.")
-        if label is not None and plain_header(header.cells[label]) == "y":
+        if label is not None and plain_name(header.cells[label]) == "y":
             warn(f"The column y of {path} is read as its labels. If it is a feature, rename it.")
-        # A column with no name is pandas's index, or a spreadsheet's margin.
-        columns = [n for n, name in enumerate(header.cells) if name and n != label]
-    elif first and any(row.find(LABEL_HEADERS) is not None for row in rows[:first]):
+        columns = [n for n, name in enumerate(header.cells) if not is_unnamed(name) and n != label]
+    elif first and any(row.find(LABELS) is not None for row in rows[:first]):
         raise InputError(f"Line {rows[first].line} of {path} has more columns than its header.")
     rows = [row for row in rows[first:] if header is None or row.cells != header.cells]
+    while header is not None and columns and _numbers_rows(header, rows, columns[0]):
+        del columns[0]
     features = np.empty((len(rows), len(columns)), np.float32)
     for number, row in enumerate(rows):
         row.require_width(width, path)
@@ -50,14 +52,23 @@ def open_vectors(path: Path) -> ArraySource:
                 "a number such as -1234.5 is needed. A column of labels must be named 'label'."
             )
         features[number] = values
-    source = ArraySource(str(path), features)
+    names = None if header is None else [header.cells[column] for column in columns]
+    source = Table(str(path), [path], features, names)
     source.labels, source.class_names = labels_of(rows, label, path)
-    source.columns = tuple(plain_header(header.cells[n]) for n in columns) if header else None
     return source
+
+
+def _numbers_rows(header: Row, rows: list[Row], column: int) -> bool:
+    """Whether a column is an index that has a name. One with fractions is a measurement."""
+    if plain_name(header.cells[column]) not in ROW_NUMBERS:
+        return False
+    return not any(parse_number(row.cell(column)) % 1 > 0 for row in rows)
 
 
 def _is_data(row: Row, numbers: int, place: int) -> bool:
     """A header may be numbers too: pandas writes 0, 1, 2 for columns without names."""
     filled = [cell for cell in row.cells if cell]
+    if is_unnamed(filled[0]) or plain_name(filled[0]) in ROW_NUMBERS:
+        return False
     counting = not place and len(filled) > 1 and filled == [str(n) for n in range(len(filled))]
-    return 2 * numbers >= len(filled) and not counting and row.find(LABEL_HEADERS[:5]) is None
+    return 2 * numbers >= len(filled) and not counting and row.find(LABELS[:5]) is None

@@ -1,10 +1,14 @@
 """Load the user's own objects from `file.py:name` or `package.module:name`."""
 
+import atexit
 import hashlib
 import importlib
 import importlib.util
 import re
 import sys
+import tempfile
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -64,19 +68,41 @@ def _run_file(where: str) -> ModuleType:
     file = existing_file(where).resolve()
     # The content is part of the name: a file runs once, and again only after an edit.
     source = file.read_bytes()
-    name = f"{file.stem}_{hashlib.sha256(bytes(file) + source).hexdigest()[:8]}"
+    stem = file.stem.replace(".", "_")
+    name = f"{stem}_{hashlib.sha256(bytes(file) + source).hexdigest()[:8]}"
     if name not in sys.modules:
         spec = importlib.util.spec_from_file_location(name, file)
         assert spec is not None
         module = sys.modules[name] = importlib.util.module_from_spec(spec)
         _search(Path.cwd())
         _search(file.parent)
+        _offer_to_workers(name, file, source)
         try:
             exec(compile(source, file, "exec"), module.__dict__)
         except BaseException:
             del sys.modules[name]
             raise
     return sys.modules[name]
+
+
+def _offer_to_workers(name: str, file: Path, source: bytes) -> None:
+    """Make the module importable by `name`, which is how a spawned process finds its classes.
+
+    A DataLoader's workers are spawned on macOS and Windows, and inherit only `sys.path`.
+    """
+    with suppress(OSError):  # Without a temporary folder, all else still works.
+        folder = _modules_folder().name
+        code = f"__file__ = {str(file)!a}\nexec(compile({source!r}, __file__, 'exec'))\n"
+        Path(folder, f"{name}.py").write_text(code)
+        if folder not in sys.path:
+            sys.path.append(folder)
+
+
+@cache
+def _modules_folder() -> tempfile.TemporaryDirectory[str]:
+    folder = tempfile.TemporaryDirectory(prefix="neurogauge-", ignore_cleanup_errors=True)
+    atexit.register(folder.cleanup)
+    return folder
 
 
 def _search(folder: Path) -> None:

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -14,11 +15,38 @@ def free_memory() -> int | None:
     with suppress(OSError):
         if match := re.search(r"MemAvailable:\s+(\d+)", Path("/proc/meminfo").read_text()):
             limits.append(int(match[1]) * 1024)
-    with suppress(OSError, ValueError):  # A container's limit; "max" where there is none.
-        limits.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    limits += _room_in_cgroups()
     with suppress(AttributeError, OSError, ValueError):
         limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
     return min(limits, default=None)
+
+
+def _room_in_cgroups() -> Iterator[int]:
+    """What is left under the limit of this process's control group, and of each above it."""
+    own = {}
+    with suppress(OSError, ValueError):
+        for line in Path("/proc/self/cgroup").read_text().splitlines():
+            _, controllers, path = line.split(":", 2)
+            own.update(dict.fromkeys(controllers.split(","), path))
+    for controller, limit, usage, prefix in (
+        ("", "memory.max", "memory.current", ""),  # Version 2, whose limit may be "max".
+        ("memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),  # Version 1.
+    ):
+        group = Path(own.get(controller, "").lstrip("/"))
+        for level in (group, *group.parents):  # A container sees its own group as the root.
+            folder = Path("/sys/fs/cgroup", controller, level)
+            with suppress(OSError, ValueError):
+                yield max(0, int((folder / limit).read_text()) - _used(folder, usage, prefix))
+
+
+def _used(folder: Path, usage: str, prefix: str) -> int:
+    """A group's memory, less the cache of files, which the kernel gives up when asked."""
+    try:
+        stat = (folder / "memory.stat").read_text()
+        cache = re.findall(rf"^{prefix}(?:in)?active_file (\d+)$", stat, re.MULTILINE)
+        return max(0, int((folder / usage).read_text()) - sum(map(int, cache)))
+    except (OSError, ValueError):
+        return 0
 
 
 def require_memory(needed: int, what: str, cure: str, free: int | None = None) -> None:

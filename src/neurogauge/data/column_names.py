@@ -1,0 +1,57 @@
+"""What people call the columns and keys of their data. Every reader looks them up here.
+
+Names are plain (see `plain_name`), and each list is in order of preference.
+"""
+
+import re
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from typing import TypeVar
+
+T = TypeVar("T")
+
+IMAGES = ("image", "img", "jpg", "png", "jpeg", "webp")
+PATHS = (
+    *("path", "filepath", "imagepath", "imgpath", "filename", "file", "imagefile", "imagename"),
+    *("image", "img"),
+)
+IDS = ("imageid", "imgid", "fileid", "idcode", "id", "name")  # A file's name, less its extension.
+TEXTS = ("text", "sentence", "content", "review", "document", "message", "comment")
+HALVES_OF_PAIRS = (
+    *("question", "query", "premise", "hypothesis", "passage", "context", "answer", "claim"),
+    *("evidence", "prompt", "response", "textpair", "texta", "textb", "text1", "text2"),
+    *("sentencea", "sentenceb", "sentence1", "sentence2", "question1", "question2"),
+)
+LABELS = (
+    *("label", "labels", "class", "target", "category", "y"),
+    *("classid", "classindex", "labelid", "classname", "labelname", "cls", "finelabel", "targets"),
+)
+
+# Among named arrays x and y come first. In a table they may as well be coordinates.
+ARRAY_INPUTS = ("x", "image", "images", "pixelvalues", "input", "inputs", "inputids", *IMAGES[1:])
+USUAL_ARRAY_LABELS = ("y", "label", "labels", "target", "targets")
+ARRAY_LABELS = (*USUAL_ARRAY_LABELS, *LABELS)
+
+ROW_NUMBERS = ("index", "level0", "idx", "id")  # Which a feature might be called, too.
+_ADDED_BY_PANDAS = re.compile(r"unnamed\d+|indexlevel\d+")
+
+
+@lru_cache(maxsize=4096)
+def plain_name(name: str) -> str:
+    """In lower case, and with only its letters and digits."""
+    return re.sub(r"[\W_]", "", name.lower())
+
+
+def find_key(keys: Iterable[T], names: Sequence[str]) -> T | None:
+    """The key that has the first of `names`, however it is spelled."""
+    spelled: dict[str, T] = {}
+    for key in keys:
+        plain = plain_name(str(key))
+        if plain not in spelled or key == plain:
+            spelled[plain] = key
+    return next((spelled[name] for name in names if name in spelled), None)
+
+
+def is_unnamed(name: str) -> bool:
+    """A spreadsheet's margin, or pandas's index: blank, `Unnamed: 0` or `__index_level_0__`."""
+    return not name or _ADDED_BY_PANDAS.fullmatch(plain_name(name)) is not None

@@ -1,0 +1,30 @@
+"""A table of numbers, with a feature vector in each row."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from neurogauge.data.arrays import ArraySource
+from neurogauge.data.column_names import plain_name
+
+
+class Table(ArraySource):
+    def __init__(
+        self,
+        name: str,
+        files: Sequence[Path],
+        features: NDArray[np.float32],
+        columns: Sequence[str] | None,
+    ) -> None:
+        super().__init__(name, features)
+        self.files = files
+        self.columns = None if columns is None else tuple(map(plain_name, columns))
+
+    def arrange(self, columns: Sequence[str]) -> None:
+        own, wanted = self.columns or (), tuple(map(plain_name, columns))
+        if own != wanted and sorted(own) == sorted(wanted) and len(set(own)) == len(own):
+            position = {name: number for number, name in enumerate(own)}
+            self.x = np.asarray(self.x)[:, [position[name] for name in wanted]]
+            self.columns = wanted

@@ -1,0 +1,43 @@
+"""The TIFF layouts whose values Pillow hands over unscaled, or decodes wrongly."""
+
+from PIL.Image import Image
+from PIL.TiffImagePlugin import (
+    BITSPERSAMPLE,
+    COMPRESSION,
+    MM,
+    PHOTOMETRIC_INTERPRETATION,
+    PLANAR_CONFIGURATION,
+    SAMPLEFORMAT,
+    TiffImageFile,
+)
+
+_SIGNED, _FLOAT = 2, 3
+
+
+def black_and_white(image: Image) -> tuple[int, int]:
+    """The values that mean those, in a grey image of integers deeper than 8 bits."""
+    if not isinstance(image, TiffImageFile):
+        return 0, 65535
+    top = 2 ** image.tag_v2[BITSPERSAMPLE][0] - 1
+    return (top, 0) if image.tag_v2.get(PHOTOMETRIC_INTERPRETATION) == 0 else (0, top)
+
+
+def unsupported_layout(image: Image) -> str | None:
+    """Why this image cannot be read rightly, if it is such a TIFF."""
+    if not isinstance(image, TiffImageFile):
+        return None
+    tags = image.tag_v2
+    bits, kind = tags.get(BITSPERSAMPLE, (1,))[0], tags.get(SAMPLEFORMAT, (1,))[0]
+    compressed = tags.get(COMPRESSION, 1) != 1
+    cure = "save it with unsigned 8 or 16 bits"
+    if kind == _SIGNED or (bits == 32 and kind != _FLOAT):
+        signed = "signed " if kind == _SIGNED else ""
+        return f"is a TIFF of {signed}{bits}-bit integers, whose scale is unknown ({cure})"
+    swapped_floats = kind == _FLOAT and tags.prefix == MM
+    if swapped_floats and compressed:
+        return "is a compressed big-endian TIFF of floats (save it little-endian)"
+    if tags.get(PLANAR_CONFIGURATION) == 2 and not compressed:
+        inverted = tags.get(PHOTOMETRIC_INTERPRETATION) == 0
+        if bits not in (1, 8, 32) or inverted or swapped_floats:
+            return f"is a {bits}-bit TIFF stored plane by plane (save it interleaved, or as PNG)"
+    return None
