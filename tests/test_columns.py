@@ -145,6 +145,13 @@ def test_rows_that_are_not_one_hot_are_refused(write):
         labels(small_cnn(), write("image", "label", rows))
 
 
+@pytest.mark.parametrize("damaged", [[None, 1, 0], ["n/a", 1, 0], [0, 1], 1])
+def test_one_damaged_row_does_not_turn_the_others_into_names(damaged):
+    rows = [damaged, [1, 0, 0], [0, 0, 1], [0, 0, 1]]
+    with pytest.raises(ng.InputError, match="not one-hot for 3 classes"):
+        labels(small_cnn(), as_json_lines("image", "label", rows))
+
+
 def test_one_hot_rows_stay_rows_for_a_regression():
     rows = np.eye(3)[Y].tolist()
     model = ng.Model(small_cnn(), task="regression", tolerance=0.1)
@@ -315,6 +322,12 @@ def test_a_list_of_ids(folder, header, stems, ids):
     path = written("list.csv", f"{header}\n" + "".join(rows))
     assert labels(small_cnn(), path) == Y
     assert_close(pixels_seen(path), X)
+
+
+def test_a_list_of_ids_with_notes():
+    pictures()
+    source = open_data(written("a.csv", "id,label,state\n3,0,checked\n1,1,\n"))
+    assert [source.path(0), source.path(1)] == ["3.png", "1.png"]
 
 
 def test_ids_that_several_folders_hold():

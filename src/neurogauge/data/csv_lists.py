@@ -69,16 +69,18 @@ def _lists_ids(path: Path, rows: list[Row]) -> bool:
     header = rows[0]
     own = header.find(IDS) or 0
     others = [
-        name
+        column
         for column, name in enumerate(header.cells)
         if column != own and not is_unnamed(name) and plain_name(name) not in ROW_NUMBERS
     ]
-    if all(plain_name(name) in LABELS for name in others):
+    features = [column for column in others if plain_name(header.cells[column]) not in LABELS]
+    if not features:
         return True
-    ids = [row.cell(own) for row in rows[1:SAMPLE]]
-    if len(others) > 1 and not any(math.isnan(parse_number(name)) for name in ids):
+    first = [row.cell(column) for row in rows[1:2] for column in (own, *features)]
+    if len(others) > 1 and not any(math.isnan(parse_number(cell)) for cell in first):
         return False  # Numbered rows of features, whatever numbered images lie near.
-    return any(map(ImagesNear(path).matches, ids))
+    near = ImagesNear(path)
+    return any(near.matches(row.cell(own)) for row in rows[1:SAMPLE])
 
 
 def _open_list(path: Path, rows: list[Row]) -> ImageFiles:

@@ -88,24 +88,27 @@ def as_targets(names: Sequence[str], where: str) -> Labels:
 def one_hot_classes(names: Sequence[str], count: int, where: str) -> Indices | None:
     """The classes of labels that are one-hot rows in text, such as `0 1 0` or `[0., 1., 0.]`.
 
-    None if they are not rows of numbers. A row of `count` other numbers is refused.
+    None if they are names. Rows of `count` numbers that are not all one-hot are refused.
     """
-    rows = []
-    for name in names:
-        if _NUMBER.fullmatch(name):
-            return None
-        cells = re.split(r"[\s,;]+", name.strip("[]() ").lower())
-        rows.append([parse_number({"true": "1", "false": "0"}.get(cell, cell)) for cell in cells])
-    if len(set(map(len, rows))) != 1 or len(rows[0]) < 2 or np.isnan(rows).any():
-        return None
-    labels = as_labels(rows, where)
-    if labels.ndim > 1 and labels.shape[1] == count:
-        odd = next(n for n, row in enumerate(rows) if as_labels([row], where).ndim > 1)
+    rows = list(map(_row_of_numbers, names))
+    hot = [len(row) > 1 and sorted(row) == [0] * (len(row) - 1) + [1] for row in rows]
+    usual = count if count in map(len, rows) else len(rows[0])
+    odd = [n for n, row in enumerate(rows) if not hot[n] or len(row) != usual]
+    if not odd:
+        return np.asarray(np.argmax(rows, 1))
+    if usual == count and (any(hot) or all(len(row) == count for row in rows)):
         raise InputError(
-            f"{where} has the label '{names[odd]}', which is not one-hot. "
+            f"{where} has the label '{names[odd[0]]}', which is not one-hot for {count} classes. "
             "Give one class for each input, or give --task regression."
         )
-    return labels if labels.ndim == 1 else None
+    return None
+
+
+def _row_of_numbers(text: str) -> list[float]:
+    """Empty for any other text, and for one number with a decimal comma."""
+    cells = re.split(r"[\s,;]+", text.strip("[]() ").lower())
+    row = [parse_number({"true": "1", "false": "0"}.get(cell, cell)) for cell in cells]
+    return [] if _NUMBER.fullmatch(text) or any(map(math.isnan, row)) else row
 
 
 def label_text(label: object) -> str:
