@@ -7,7 +7,7 @@ import pytest
 import timm
 import torch
 from onnx import TensorProto, helper, save
-from support import Net, digits, small_cnn
+from support import Net, digits, quadrant_net, quadrants, small_cnn
 from torch import nn
 
 import neurogauge as ng
@@ -15,12 +15,12 @@ import neurogauge as ng
 os.environ["KERAS_BACKEND"] = "torch"
 
 
-def export(net, single, form, folder):
+def export(net, single, form, folder, dtype=torch.float32):
     """`pt2`, `onnx` or `old-onnx`; then a fixed batch size, or nothing for a dynamic one."""
     kind, _, fixed = form.partition(" ")
     file, example = (
         folder / f"net.{kind.removeprefix('old-')}",
-        (torch.rand(int(fixed or 2), *single),),
+        (torch.rand(int(fixed or 2), *single).to(dtype),),
     )
     dynamic = {} if fixed else {"dynamic_shapes": ({0: torch.export.Dim.DYNAMIC},)}
     with warnings.catch_warnings(action="ignore"):
@@ -81,6 +81,45 @@ def test_larger_networks_keep_their_outputs(name, form, tmp_path):
         return
     loaded = ng.load_network(file)
     torch.testing.assert_close(next(ng.activations(loaded, x)).logits, net(x), atol=1e-4, rtol=1e-3)
+
+
+@pytest.mark.parametrize("form", ["onnx", "old-onnx", "old-onnx 2"])
+@pytest.mark.parametrize("dtype", [torch.int32, torch.int64])
+def test_onnx_takes_token_ids(form, dtype, tmp_path):
+    net = Net(
+        lambda m, x: m.out(m.table(x).mean(1).relu()),
+        table=nn.Embedding(20, 6),
+        out=nn.Linear(6, 3),
+    )
+    loaded, ids = (
+        ng.load_network(export(net, (5,), form, tmp_path, dtype)),
+        torch.randint(20, (7, 5)),
+    )
+    torch.testing.assert_close(next(ng.activations(loaded, ids)).logits, net(ids))
+    assert ng.layers(loaded).layout.neurons == ng.layers(net, ids).layout.neurons
+
+
+@pytest.mark.parametrize("form", ["onnx", "old-onnx 2"])
+def test_onnx_takes_bytes(form, tmp_path):
+    body, images = quadrant_net(), (255 * quadrants(16)[0]).round().byte()
+    net = Net(lambda m, x: m.body(x.permute(0, 3, 1, 2).float() / 255), body=body)
+    loaded = ng.load_network(export(net, (12, 12, 1), form, tmp_path, torch.uint8))
+    logits = next(ng.activations(loaded, images)).logits
+    torch.testing.assert_close(logits, body(images / 255), atol=1e-4, rtol=1e-4)
+    data = images, logits.argmax(1)
+    assert ng.attack(loaded, data, method="fgsm", eps=0.3).success_rate == 1
+    with pytest.raises(ng.InputError, match=r"takes bytes.*Leave out --mean"):
+        ng.profile(ng.Model(loaded, mean=0.5), data)
+
+
+def test_onnx_runtime_blames_the_size_only_if_it_is_wrong(tmp_path):
+    loaded = ng.load_network(export(small_cnn(), (1, 8, 8), "old-onnx", tmp_path))
+    with pytest.raises(ng.ModelError, match=r"takes images of 8x8.*--resize"):
+        ng.profile(loaded, torch.rand(4, 1, 12, 12))
+    (tmp_path / "net.onnx").unlink()
+    with pytest.raises(ng.ModelError, match="ONNX Runtime cannot run") as caught:
+        ng.profile(loaded, torch.rand(4, 1, 8, 8))
+    assert "--resize" not in str(caught.value)
 
 
 def test_a_keras_object_serves_as_it_is(trained):

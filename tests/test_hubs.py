@@ -45,6 +45,7 @@ def published_steps(spec):
     "spec",
     [
         "hf:microsoft/resnet-50",
+        "hf:timm/resnet18.a1_in1k",
         "hf:google/vit-base-patch16-224",
         "timm:resnet50.a1_in1k",
         "torchvision:resnet18",

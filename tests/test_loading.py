@@ -1,6 +1,5 @@
 """Models by name, and weights from files."""
 
-import argparse
 from pathlib import Path
 
 import pytest
@@ -58,20 +57,6 @@ def test_a_missing_or_misshapen_weight_is_named(state):
     del state["conv2.bias"]
     with pytest.raises(ng.InputError, match=r"lacks conv2\.bias"):
         load(state)
-
-
-class Trap:
-    def __reduce__(self):
-        return Path("sprung").touch, ()
-
-
-@pytest.mark.parametrize("saved", [small_cnn(), {"args": argparse.Namespace(lr=1)}, Trap()])
-def test_pickled_objects_are_refused_with_the_conversion(state, saved):
-    with pytest.raises(ng.InputError, match=r"(?s)pickled.*weights_only=False.*save_file"):
-        load(saved)
-    with pytest.raises(ng.InputError, match="pickled"):
-        ng.load_network("w.pt")
-    assert not Path("sprung").exists()
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit")

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 
 _ATTRIBUTE = "neurogauge_defaults"
 
@@ -21,6 +21,10 @@ class Defaults:
     interpolation: str = "bilinear"
     transform: Callable[[Any], Any] | None = None
     class_names: tuple[str, ...] | None = None
+    # "classification", "multilabel", "regression" or "embedding". None where it is not stated.
+    task: str | None = None
+    # The publisher's own preprocessing, from a PIL image to a normalised tensor, to check ours by.
+    publisher: Callable[[Any], Tensor] | None = None
 
     def attach(self, net: nn.Module) -> nn.Module:
         setattr(net, _ATTRIBUTE, self)

@@ -1,7 +1,7 @@
 """Find the reading of the data that the model takes, by trying the few that could be meant."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor, nn
@@ -9,11 +9,21 @@ from torch import Tensor, nn
 from neurogauge.data.padding import by_length
 from neurogauge.data.preparation import Preparation
 from neurogauge.data.source import Item, Source
+from neurogauge.models.defaults import defaults_of
+from neurogauge.models.failures import located, stated_size_advice, tried_size_advice
 from neurogauge.models.fingerprint import describe_code
 from neurogauge.models.model import Model
-from neurogauge.runtime.errors import InputError, ModelError, reason, warn
+from neurogauge.models.publishers import check_first_inputs
+from neurogauge.runtime.errors import InputError, ModelError, warn
 
 _COLOURS = (1, 3, 4)
+
+
+@dataclass(frozen=True)
+class _Failure:
+    error: Exception
+    preparation: Preparation
+    pair: Tensor | None = None  # The inputs, if they could be made.
 
 
 def fit(
@@ -21,7 +31,7 @@ def fit(
 ) -> tuple[Preparation, Tensor]:
     """Return the first preparation under which `attempt` succeeds, and two inputs made by it."""
     wanted = _first_convolution_channels(model.net)
-    failures: list[tuple[bool, InputError]] = []
+    failures: list[_Failure] = []
     where = source.name
     if source.as_fed:
         candidates = [Preparation("nchw" if getattr(items[0], "ndim", 0) == 3 else "plain")]
@@ -31,25 +41,31 @@ def fit(
         try:
             one, other = preparation.one(items[0]), preparation.one(items[-1])
         except InputError as error:
-            failures.append((False, error))
+            failures.append(_Failure(error, preparation))
             continue
         if one.ndim == 2 and not one.is_floating_point():
             one, other = (by_length(tokens)[0][1] for tokens in (one, other))
         pair = torch.cat([one, other if other.shape == one.shape else one])
         try:
             attempt(pair, preparation.axes != "plain")
-        except InputError as error:
-            failures.append((pair.shape[1] == wanted, error))
         except Exception as error:
-            failure = ModelError(
-                f"The model fails on the inputs of {where}, of shape {tuple(pair.shape[1:])}, "
-                f"with {reason(error)}. If it needs another size, give --resize or --crop."
-            )
-            failure.__cause__ = error
-            failures.append((pair.shape[1] == wanted, failure))
+            failures.append(_Failure(error, preparation, pair))
         else:
+            check_first_inputs(defaults_of(model.net), preparation, items, where)
             return preparation, pair
-    raise max(failures, key=lambda failure: failure[0])[1]
+    # The likeliest reading is the first that has the channels which the model wants.
+    failure = max(failures, key=lambda f: f.pair is not None and f.pair.shape[1:2] == (wanted,))
+    if isinstance(failure.error, InputError) or failure.pair is None:
+        raise failure.error
+    advice = ""
+    if failure.preparation.axes != "plain" and failure.pair.ndim == 4:
+        if isinstance(stated := getattr(model.net, "input_shape", None), tuple | list):
+            advice = stated_size_advice(stated, failure.pair)
+        advice = advice or tried_size_advice(lambda x: attempt(x, True), failure.pair)
+    raise ModelError(
+        f"The model fails on the inputs of {where}, of shape {tuple(failure.pair.shape[1:])}, "
+        f"with {located(failure.error)}.{advice}"
+    ) from failure.error
 
 
 def _first_convolution_channels(net: nn.Module) -> int | None:

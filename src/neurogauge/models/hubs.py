@@ -1,19 +1,20 @@
 """Published models: timm's, torchvision's and the model hub's, with their own preprocessing."""
 
-import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 
 from torch import nn
 
+from neurogauge.models.checkpoints import Checkpoint
 from neurogauge.models.defaults import Defaults
-from neurogauge.runtime.errors import InputError, listing, reason, unknown, warn
+from neurogauge.models.hugging_face import load_transformer
+from neurogauge.models.publishers import Publisher, matched, timm_defaults
+from neurogauge.runtime.errors import InputError, reason, unknown
 from neurogauge.runtime.extras import require_extra
 
 Published = tuple[nn.Module, Defaults]
-_UNSUPPORTED = ("do_flip_channel_order", "include_top", "rescale_offset", "do_pad")
 
 
 @contextmanager
@@ -26,30 +27,42 @@ def _fetching(spec: str, cure: str) -> Iterator[None]:
         raise InputError(f"{spec} cannot be loaded ({reason(error)[:300]}). {cure}") from error
 
 
-def _timm(name: str, pretrained: bool) -> Published:
+def _timm(name: str, own: Checkpoint | None) -> Published:
     timm = require_extra("timm", "timm", f"timm:{name}")
     if ":" not in name and not timm.is_model(name):
         raise unknown("timm model", name, timm.list_models(f"{name[:4]}*") or ["resnet50"])
     with _fetching(f"timm:{name}", "Check the name and the network, or give --weights."):
-        net = timm.create_model(name, pretrained=pretrained)
+        net = timm.create_model(name, pretrained=own is None)
+        if own is not None and not net.num_classes and (classes := _classes_in(own, net)):
+            net = timm.create_model(name, num_classes=classes)
     config = timm.data.resolve_model_data_config(net)
-    size, names = tuple(config["input_size"][1:]), net.pretrained_cfg.get("label_names")
-    sides = tuple(math.floor(side / config["crop_pct"]) for side in size)
+    usual = timm_defaults(config, timm.data.create_transform(**config))
+    names = net.pretrained_cfg.get("label_names")
     if not names and (subset := timm.data.infer_imagenet_subset(net)):
         info = timm.data.ImageNetInfo(subset)
         names = [info.index_to_description(n).split(",")[0] for n in range(info.num_classes())]
-    keeps_shape = config.get("crop_mode") != "squash" and size[0] == size[1]
-    return net, Defaults(
-        mean=tuple(config["mean"]),
-        std=tuple(config["std"]),
-        resize=sides[:1] if keeps_shape else sides,
-        crop=size,
-        interpolation="bicubic" if config["interpolation"] == "bicubic" else "bilinear",
-        class_names=names and tuple(names),
-    )
+    if not net.num_classes or (not names and _projects(timm, net)):
+        return net, replace(usual, task="embedding")
+    return net, replace(usual, task="classification", class_names=names and tuple(names))
 
 
-def _torchvision(name: str, pretrained: bool) -> Published:
+def _classes_in(own: Checkpoint, net: Any) -> int:
+    """The width of the head that a file holds for one of timm's models, or 0."""
+    heads = net.pretrained_cfg.get("classifier") or "head"
+    weight = own.find(f"{heads if isinstance(heads, str) else heads[0]}.weight")
+    return 0 if weight is None else len(weight)
+
+
+def _projects(timm: Any, net: Any) -> bool:
+    """Whether the head is an image tower's projection, whose width timm counts as classes."""
+    name = f"{net.pretrained_cfg.get('architecture')}.{net.pretrained_cfg.get('tag')}"
+    if name not in timm.list_pretrained(["*clip*", "vit_pe_core*"]):
+        return False
+    return bool(net.num_classes == timm.models.get_pretrained_cfg(name).num_classes)
+
+
+def _torchvision(name: str, own: Checkpoint | None) -> Published:
+    pretrained = own is None
     models = require_extra("torchvision.models", "torchvision", f"torchvision:{name}")
     family, _, version = name.partition(".")
     if family not in models.list_models(models):
@@ -65,110 +78,25 @@ def _torchvision(name: str, pretrained: bool) -> Published:
             options["aux_logits"] = False
         net = models.get_model(family, weights=weights if pretrained else None, **options)
     steps = weights.transforms()
-    return net, Defaults(
+    guess = Defaults(
         mean=tuple(steps.mean),
         std=tuple(steps.std),
         resize=tuple(steps.resize_size),
         crop=tuple(steps.crop_size),
         interpolation=steps.interpolation.value,
-        class_names=tuple(weights.meta["categories"]),
     )
+    usual = matched(guess, Publisher(str(weights), 3, steps))
+    return net, replace(usual, task="classification", class_names=tuple(weights.meta["categories"]))
 
 
-@dataclass(frozen=True)
-class Tokenizer:
-    """From one text to its token numbers. The fields are its fingerprint."""
-
-    vocabulary: int
-    longest: int
-    sample: tuple[int, ...]
-    _encode: Callable[..., Any] = field(repr=False)
-
-    def __call__(self, text: str) -> Any:
-        return self._encode(text, truncation=True, max_length=self.longest)
-
-
-def _hub(name: str, pretrained: bool) -> Published:
+def _hub(name: str, own: Checkpoint | None) -> Published:
     hub = require_extra("transformers", "hf", f"hf:{name}")
-    with _fetching(f"hf:{name}", "Check the name and the network."), _quiet(hub):
-        config = hub.AutoConfig.from_pretrained(name, trust_remote_code=False)
-        sees = type(config) in hub.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING
-        if not sees and type(config) not in hub.MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING:
-            raise InputError(
-                f"hf:{name} is a {config.model_type}, which classifies no image or text."
-            )
-        maker = (
-            hub.AutoModelForImageClassification if sees else hub.AutoModelForSequenceClassification
-        )
-        if pretrained:
-            net, info = maker.from_pretrained(name, output_loading_info=True, dtype="float32")
-            if lacking := [key for key in info["missing_keys"] if "num_batches" not in key]:
-                warn(f"hf:{name} has no trained {min(lacking)}. Give fine-tuned --weights.")
-        else:
-            net = maker.from_config(config, dtype="float32")
-        if sees:
-            usual = _image_defaults(hub.AutoImageProcessor.from_pretrained(name).to_dict())
-        else:
-            usual = Defaults(transform=_tokenizer(hub.AutoTokenizer.from_pretrained(name), net))
-    names = tuple(config.id2label[n].split(",")[0] for n in range(config.num_labels))
-    return net, replace(usual, class_names=None if names[0] == "LABEL_0" else names)
+    with _fetching(f"hf:{name}", "Check the name and the network."):
+        return load_transformer(hub, name, own)
 
 
-@contextmanager
-def _quiet(hub: Any) -> Iterator[None]:
-    """The library prints nothing unless asked."""
-    shown, level = hub.logging.is_progress_bar_enabled(), hub.logging.get_verbosity()
-    hub.logging.disable_progress_bar()
-    hub.logging.set_verbosity_error()
-    try:
-        yield
-    finally:
-        hub.logging.set_verbosity(level)
-        if shown:
-            hub.logging.enable_progress_bar()
-
-
-def _tokenizer(encode: Any, net: Any) -> Tokenizer:
-    if getattr(net.config, "pad_token_id", 0) is None:  # A decoder asks for one, to batch at all.
-        net.config.pad_token_id = -1
-    longest = min(encode.model_max_length, getattr(net.config, "max_position_embeddings", 512))
-    return Tokenizer(len(encode), longest, tuple(encode("A naïve Test, 42!")["input_ids"]), encode)
-
-
-def _image_defaults(steps: dict[str, Any]) -> Defaults:
-    def sides(size: dict[str, int] | None) -> tuple[int, ...] | None:
-        found = ((size or {}).get(key) for key in ("shortest_edge", "height", "width"))
-        return tuple(side for side in found if side) or None
-
-    unusual = [key for key in _UNSUPPORTED if steps.get(key)]
-    unusual += ["crop_pct"] * bool(steps.get("crop_pct") and steps.get("do_center_crop"))
-    if unusual:
-        warn(
-            f"The published preprocessing has {listing(unusual)}, which is left out. "
-            "Add it with --transform."
-        )
-    resize = sides(steps.get("size")) if steps.get("do_resize") else None
-    crop = sides(steps.get("crop_size")) if steps.get("do_center_crop") else None
-    if resize and len(resize) == 1 and not crop and (share := steps.get("crop_pct")):
-        # ConvNeXt's rule, which ResNet shares: large sizes are warped, and the others cropped.
-        resize, crop = (
-            (resize * 2, None) if resize[0] >= 384 else ((int(resize[0] / share),), resize)
-        )
-    unit = 255 * steps["rescale_factor"] if steps.get("do_rescale") else 255
-    mean, std = (
-        (steps["image_mean"], steps["image_std"]) if steps.get("do_normalize") else ([0], [1])
-    )
-    return Defaults(
-        mean=tuple(number / unit for number in mean),
-        std=tuple(number / unit for number in std),
-        resize=resize,
-        crop=crop,
-        interpolation="bicubic" if steps.get("resample") == 3 else "bilinear",
-    )
-
-
-# Each takes a name, and whether to fetch the published weights.
-HUBS: dict[str, Callable[[str, bool], Published]] = {
+# Each takes a name, and the weights that are to be loaded in place of the published ones, if any.
+HUBS: dict[str, Callable[[str, Checkpoint | None], Published]] = {
     "timm": _timm,
     "torchvision": _torchvision,
     "hf": _hub,

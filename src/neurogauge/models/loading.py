@@ -6,8 +6,9 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from neurogauge.models.checkpoints import read_tensors
+from neurogauge.models.checkpoints import Checkpoint, pickled_model_error, read_checkpoint
 from neurogauge.models.devices import copied
+from neurogauge.models.embeddings import Embedder
 from neurogauge.models.exported.keras_models import load_keras
 from neurogauge.models.exported.onnx_files import load_onnx
 from neurogauge.models.exported.pt2 import load_pt2
@@ -33,18 +34,27 @@ def load_network(
     """
     if weights is None and weights_key is not None:
         raise InputError("--weights-key chooses within a checkpoint, so it needs --weights.")
+    own = None if weights is None else read_checkpoint(weights)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed % 2**63)
-        hub, colon, name = model.partition(":")
+        hub, colon, _ = model.partition(":")
         if colon and hub in HUBS:
-            net, usual = HUBS[hub](name, weights is None)
-            if weights is not None and load_weights(net, weights, weights_key, any_head=True):
-                usual = replace(usual, class_names=None)
-            return replace(usual, name=model).attach(net.eval())
-        net = _build(model, fresh=weights is not None)
-    if weights is not None:
-        load_weights(net, weights, weights_key)
+            return _published(model, own, weights_key)
+        net = _build(model, fresh=own is not None)
+    if own is not None:
+        load_weights(net, own, weights_key)
     return net
+
+
+def _published(model: str, own: Checkpoint | None, key: str | None) -> nn.Module:
+    hub, _, name = model.partition(":")
+    net, usual = HUBS[hub](name, own)
+    if own is not None and isinstance(net, Embedder):
+        load_weights(net.body, own, key)
+    elif own is not None and load_weights(net, own, key, any_head=True):
+        task = "classification" if usual.task == "embedding" else usual.task
+        usual = replace(usual, class_names=None, task=task)
+    return replace(usual, name=model).attach(net.eval())
 
 
 def _build(model: str, fresh: bool) -> nn.Module:
@@ -64,6 +74,7 @@ def _build(model: str, fresh: bool) -> nn.Module:
         f"a .pt2, .onnx or .keras file, or one of {listing(f'zoo:{n}' for n in ZOO)}"
     )
     if (file := Path(model)).is_file() and file.suffix in {".pt", ".pth", ".ckpt", ".safetensors"}:
-        read_tensors(file)  # Explains how to convert a pickled model or TorchScript.
+        if (checkpoint := read_checkpoint(file)).models:
+            raise pickled_model_error(checkpoint)
         raise InputError(f"{file} holds only weights. Give it as --weights, with --model {forms}.")
     raise InputError(f"--model '{model}' is not of a known form. Give {forms}.")

@@ -2,20 +2,25 @@
 
 from collections import Counter
 
+import torch
 from torch import Tensor, nn
 
-from neurogauge.models.checkpoints import read_tensors
+from neurogauge.models.checkpoints import Checkpoint, pickled_model_error
+from neurogauge.models.renamings import in_own_names
+from neurogauge.models.unused import unused_in_evaluation
 from neurogauge.runtime.errors import InputError, listing, warn
-from neurogauge.runtime.files import StrPath, existing_file
 
 
-def load_weights(net: nn.Module, path: StrPath, key: str | None, any_head: bool = False) -> bool:
+def load_weights(
+    net: nn.Module, checkpoint: Checkpoint, key: str | None, any_head: bool = False
+) -> bool:
     """Fill every weight of `net` from the file, under whatever common prefix they have there.
 
     With `any_head`, the file decides the number of classes. Returns whether that changed.
     """
-    file = existing_file(path)
-    stored = {name.replace("_orig_mod.", ""): tensor for name, tensor in read_tensors(file).items()}
+    file = checkpoint.path
+    stored = {name.replace("_orig_mod.", ""): t for name, t in checkpoint.tensors.items()}
+    stored = in_own_names(net, stored)
     state = net.state_dict(keep_vars=True)
     own = {name: tensor for name, tensor in state.items() if isinstance(tensor, Tensor)}
     prefix = _prefix(own, stored, key, str(file))
@@ -38,18 +43,33 @@ def load_weights(net: nn.Module, path: StrPath, key: str | None, any_head: bool 
     ignored = [
         name for name in stored if not name.startswith(prefix) or name[len(prefix) :] not in found
     ]
-    if missing or misshapen:
-        faults = [f"it lacks {listing(missing)}"] * bool(missing) + misshapen[:4]
+    if checkpoint.models and not found:
+        raise pickled_model_error(checkpoint)
+    if misshapen or (missing and not (found and unused_in_evaluation(net, missing))):
+        faults = [f"it lacks {listing(missing)}"] if missing else []
         spare = f" It also holds {listing(ignored, 4)}." if ignored and missing else ""
         raise InputError(
-            f"{file} does not fit the model: {'; '.join(faults)}.{spare} "
+            f"{file} does not fit the model: {'; '.join(faults + misshapen[:4])}.{spare} "
             "Check that --model is the architecture that these weights were trained in."
+            + _advice_on_absent_parts(missing, found)
         )
-    net.load_state_dict(found, strict=False)
+    # Zeros, where the file has nothing, so that the model's fingerprint does not rest on a seed.
+    net.load_state_dict(found | {n: torch.zeros_like(own[n]) for n in missing}, strict=False)
+    if missing:
+        warn(f"{file} lacks {listing(missing, 4)}, which evaluation does not use.")
+    ignored += [f"a pickled model at {route}" for route in checkpoint.models]
     if ignored:
         under = f" from under '{prefix.rstrip('.')}'" if prefix else ""
         warn(f"Loaded {file}{under}, and ignored {listing(ignored, 4)}.")
     return resized
+
+
+def _advice_on_absent_parts(missing: list[str], found: dict[str, Tensor]) -> str:
+    present = {name.partition(".")[0] for name in found}
+    absent = sorted({name.partition(".")[0] for name in missing} - present)
+    if not found or not absent:
+        return ""
+    return f" If only training uses {listing(absent)}, build the model without that."
 
 
 def _resize_heads(net: nn.Module, found: dict[str, Tensor]) -> bool:
@@ -60,9 +80,9 @@ def _resize_heads(net: nn.Module, found: dict[str, Tensor]) -> bool:
         stored = found.get(f"{name}.weight", layer.weight)
         fits = stored.shape[1:] == layer.weight.shape[1:]
         if fits and len(layer.weight) == classes != len(stored):
-            layer.weight = nn.Parameter(layer.weight.new_empty(stored.shape))
+            layer.weight = nn.Parameter(layer.weight.new_zeros(stored.shape))
             if layer.bias is not None:
-                layer.bias = nn.Parameter(layer.bias.new_empty(len(stored)))
+                layer.bias = nn.Parameter(layer.bias.new_zeros(len(stored)))
             width = "out_features" if isinstance(layer, nn.Linear) else "out_channels"
             setattr(layer, width, len(stored))
             resized = True

@@ -19,6 +19,7 @@ class Foreign(nn.Module):
         self.inner, self.takes_indices = inner, takes_indices
         self.channels_last = len(single) == 3 and single[2] in (1, 3, 4) and single[0] not in (1, 3)
         ordered = (single[2], *single[:2]) if self.channels_last else tuple(single)
+        self.stated_shape = ordered
         self.input_channels = ordered[0] if len(single) == 3 else None
         self.input_shape = ordered if all(ordered) else None
 

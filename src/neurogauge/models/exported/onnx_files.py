@@ -11,20 +11,33 @@ from torch import Tensor, nn
 
 from neurogauge.models.devices import dtype_of
 from neurogauge.models.exported.adapting import Foreign, Shape, in_batches, regrown, require_match
+from neurogauge.models.failures import stated_size_advice
 from neurogauge.models.fingerprint import hash_weights
 from neurogauge.models.operations import tensors_in
 from neurogauge.runtime.errors import InputError, ModelError, reason
 from neurogauge.runtime.extras import require_extra
 
 _CURE = "Give the model that it was exported from, or a .pt2 of that."
+_INTEGERS = {"INT64": torch.int64, "INT32": torch.int32, "UINT8": torch.uint8}
 
 
 class Converted(Foreign):
-    def __init__(self, inner: nn.Module, shape: Shape, takes_indices: bool, path: Path) -> None:
-        super().__init__(inner, shape[1:], takes_indices)
-        self.path, self.fixed = path, shape[0]
+    def __init__(
+        self, inner: nn.Module, shape: Shape, takes: torch.dtype | None, path: Path
+    ) -> None:
+        """`takes` is the type of the graph's input, if that is an integer."""
+        super().__init__(inner, shape[1:], takes in (torch.int32, torch.int64))
+        self.path, self.fixed, self.takes = path, shape[0], takes
         self.batch = [0]  # The size of the present one, shared with the modules that need it.
         self._unproven: str | None = hash_weights(self)
+
+    def arranged(self, x: Tensor) -> Tensor:
+        x = super().arranged(x)
+        if self.takes != torch.uint8:
+            return x if self.takes is None else x.to(self.takes)
+        # Whole numbers up to 255, but still floats, so that gradients pass.
+        levels = 255 * x
+        return levels + (levels.round().clamp(0, 255) - levels).detach()
 
     def forward(self, x: Tensor) -> object:
         self.batch[0] = len(x)
@@ -33,6 +46,12 @@ class Converted(Foreign):
 
     def verify(self, x: Tensor) -> None:
         """Called with the first inputs. Other weights than the file's cannot be checked."""
+        if self.takes == torch.uint8 and not 0 <= x.min() <= x.max() <= 1:
+            raise InputError(
+                f"{self.path} takes bytes, which are made from pixels in [0, 1], but the inputs "
+                f"range from {x.min():.3g} to {x.max():.3g}. Leave out --mean and --std, and any "
+                "normalisation in the data."
+            )
         if self._unproven != hash_weights(self):
             return
         runtime = require_extra("onnxruntime", "onnx", "An ONNX model")
@@ -40,6 +59,7 @@ class Converted(Foreign):
             session = runtime.InferenceSession(self.path, providers=["CPUExecutionProvider"])
 
             def run(part: Tensor) -> list[Tensor]:
+                part = part.to(self.takes or part.dtype)
                 given = {session.get_inputs()[0].name: part.cpu().contiguous().numpy()}
                 return list(map(torch.from_numpy, session.run(None, given)))
 
@@ -47,7 +67,7 @@ class Converted(Foreign):
         except Exception as error:
             raise ModelError(
                 f"ONNX Runtime cannot run {self.path} on inputs of shape {tuple(x.shape[1:])} "
-                f"({reason(error)[:200]}). If it needs another size, give --resize or --crop."
+                f"({reason(error)[:200]}).{stated_size_advice(self.stated_shape, x)}"
             ) from error
         fault = f"Converted to PyTorch, {self.path} differs from ONNX Runtime"
         require_match(list(tensors_in(self(x))), theirs, fault, _CURE)
@@ -78,7 +98,9 @@ def load_onnx(path: Path) -> nn.Module:
         raise ModelError(f"{path} cannot be converted to PyTorch: {cause}. {_CURE}") from error
     kind = inputs[0].type.tensor_type
     shape = [max(0, size.dim_value) or None for size in kind.shape.dim] or [None]
-    net = Converted(inner, shape, kind.elem_type == onnx.TensorProto.INT64, path)
+    net = Converted(
+        inner, shape, _INTEGERS.get(onnx.TensorProto.DataType.Name(kind.elem_type)), path
+    )
     if net.fixed and net.input_shape:
         _free_batch(net, model.graph, net.fixed, net.input_shape)
     return net.eval()
