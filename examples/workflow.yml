@@ -1,5 +1,6 @@
 # A GitHub Actions workflow for a repository that holds a model. It expects a clone of neurogauge
 # in tools/, a corpus and its baseline in tests/, and the released model's audit in audits/.
+# The figures suit a model that gets 98% right. Set yours a little under what it reaches today.
 name: model
 on: pull_request
 
@@ -16,7 +17,7 @@ jobs:
         run: |
           neurogauge audit --model model.py:build --weights weights.pt -o audit --fixed \
             --train images/train --test images/test \
-            --fail-under accuracy=90% --fail-under recall:crack=95% --fail-under survival=70%
+            --fail-under accuracy=95% --fail-under recall=80% --fail-under robust=70%
       - name: Saved failures
         if: ${{ !cancelled() }}
         run: |
@@ -24,7 +25,9 @@ jobs:
             --baseline tests/baseline.json
       - name: Against the released model
         if: ${{ !cancelled() }}
-        run: neurogauge report audit --against audits/released --max-drop 1
+        run: |
+          neurogauge report audit --against audits/released \
+            --max-drop accuracy=1 --max-drop recall=5 --max-drop robust=3
       - name: Summary
         if: ${{ !cancelled() }}
         run: cat audit/summary.md >> "$GITHUB_STEP_SUMMARY"

@@ -33,7 +33,8 @@ def corpus(whole, tmp_path):
 
 
 def contents(folder):
-    return {file.name: file.read_bytes() for file in folder.iterdir() if file.suffix != ".json"}
+    files = (file for file in folder.rglob("*") if file.suffix in (".csv", ".png", ".tmp"))
+    return {str(file.relative_to(folder)): file.read_bytes() for file in files}
 
 
 def lenet(real, number):

@@ -21,7 +21,7 @@ class Assertions:
         """Fail unless every gate holds, such as "kmnc@1000=60%". `options` go to `cover`."""
         from neurogauge import cover
         from neurogauge.coverage.table import is_built_in
-        from neurogauge.pipeline.gates import parse_gates
+        from neurogauge.pipeline.gates import judge_coverage, parse_gates
         from neurogauge.report.words import verdict_in_words
 
         __tracebackhide__ = True
@@ -29,21 +29,29 @@ class Assertions:
         named = [one.measure for one in parsed if is_built_in(one.measure)]
         options.setdefault("criteria", named or "tknc")
         coverage = cover(model, test, **options)
-        verdicts = [one.judge(coverage) for one in parsed]
+        verdicts = judge_coverage(parsed, coverage)
         if failed := [verdict for verdict in verdicts if not verdict.passed]:
             raise AssertionError("\n".join(map(verdict_in_words, failed)))
         return coverage
 
     def assert_replay(
-        self, model: "Model | nn.Module", corpus: "StrPath", baseline: "StrPath | None" = None
+        self,
+        model: "Model | nn.Module",
+        corpus: "StrPath",
+        baseline: "StrPath | None" = None,
+        max_lost: float | str = "10%",
     ) -> "Replay":
-        """Fail if a case of `corpus` still fails; with a `baseline`, only if it does so newly."""
+        """Fail if a case of `corpus` still fails; with a `baseline`, only if it does so newly.
+
+        Fail too if more than `max_lost` of the cases' unchanged seeds are wrong.
+        """
         from neurogauge import replay
+        from neurogauge.report.fuzzing import seeds_in_words
         from neurogauge.report.words import change_in_words
         from neurogauge.results.cases import spell
 
         __tracebackhide__ = True
-        result = replay(model, corpus, baseline=baseline)
+        result = replay(model, corpus, baseline=baseline, max_lost=max_lost)
         lines = [
             f"{one.case.path}: {spell(one.case.label, result.classes)} is taken for "
             f"{spell(one.predicted, result.classes)} when {change_in_words(one.case.change)}"
@@ -53,6 +61,8 @@ class Assertions:
         if lines:
             heading = f"{len(lines)} of {result.cases} cases in {result.folder} fail:"
             raise AssertionError("\n  ".join([heading, *lines[:_SHOWN]]))
+        if not result.seeds_hold:
+            raise AssertionError(seeds_in_words(result))
         return result
 
 

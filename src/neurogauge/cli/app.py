@@ -65,4 +65,5 @@ def _start(
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    app(arguments, prog_name="neurogauge")
+    # Patterns such as 'conv*' are ours to read, and must not be matched against files.
+    app(arguments, prog_name="neurogauge", windows_expand_args=False)

@@ -45,7 +45,7 @@ def audit(
     fixed: Annotated[bool, switch("--fixed", "Size no step by the clock.")] = False,
     fail_under: Annotated[
         list[str] | None,
-        option("GATE", "Exit 1 below accuracy=95%, recall:NAME=90%, kmnc=60% or survival=80%."),
+        option("GATE", "Exit 1 below accuracy=95%, recall=90%, robust=80% or kmnc=60%."),
     ] = None,
     criteria: Criteria = None,
     fuzz_inputs: Annotated[int, option("N", "Test inputs to fuzz, at most.")] = 500,

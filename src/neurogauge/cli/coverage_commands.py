@@ -21,6 +21,7 @@ from neurogauge.cli.options import (
 from neurogauge.cli.output import Outcome, keep
 from neurogauge.report.coverage import show_coverage, show_layers, show_profile
 from neurogauge.results import stored
+from neurogauge.results.changes import READABLE
 from neurogauge.results.checkpoint import beside
 from neurogauge.runtime.errors import InputError, warn
 
@@ -98,7 +99,7 @@ def cover(
 ) -> Outcome:
     """Measure how much of the network the tests exercise."""
     from neurogauge.coverage.table import DEFAULT_CRITERIA, parse_criteria
-    from neurogauge.pipeline.gates import parse_gates, require_measured
+    from neurogauge.pipeline.gates import judge_coverage, parse_gates, require_measured
 
     if train is not None and profile is not None:
         # The command line wins over pyproject.toml, where a saved profile wins over the data.
@@ -108,7 +109,7 @@ def cover(
             profile = None
     chosen = parse_criteria(DEFAULT_CRITERIA if criteria is None else criteria)
     gates = parse_gates(fail_under or ())
-    require_measured(gates, [*(criterion.name for criterion in chosen), "accuracy"])
+    require_measured(gates, [*(criterion.name for criterion in chosen), "accuracy", READABLE])
     if out is not None:
         stored.check_writable(out, "coverage")
     result = ng.cover(
@@ -122,7 +123,7 @@ def cover(
         **reading.arguments,
     )
     keep(result.save, out)
-    verdicts = [gate.judge(result) for gate in gates]
+    verdicts = judge_coverage(gates, result)
     return Outcome(result.to_dict(), partial(show_coverage, coverage=result), out, verdicts)
 
 
@@ -133,14 +134,19 @@ def combine(
     fail_under: FailUnder = None,
 ) -> Outcome:
     """Merge the profiles or coverages of shards and suites."""
-    from neurogauge.pipeline.gates import parse_gates
+    from neurogauge.data.patterns import expand
+    from neurogauge.pipeline.gates import judge_coverage, parse_gates
 
     gates = parse_gates(fail_under or ())
-    result = ng.combine(files, criteria=criteria)
+    # A shell on Windows leaves patterns as they are.
+    found = [
+        match for file in files for match in (not file.exists() and expand(str(file))) or [file]
+    ]
+    result = ng.combine(found, criteria=criteria)
     if isinstance(result, ng.Profile) and gates:
         raise InputError("--fail-under judges a coverage, but these files are profiles.")
     keep(result.save, out)
     if isinstance(result, ng.Profile):
         return Outcome(result.to_dict(), partial(show_profile, profile=result), out)
-    verdicts = [gate.judge(result) for gate in gates]
+    verdicts = judge_coverage(gates, result)
     return Outcome(result.to_dict(), partial(show_coverage, coverage=result), out, verdicts)

@@ -79,10 +79,18 @@ def replay(
     baseline: Annotated[
         Path | None, option("FILE", "An earlier replay's JSON. Only new failures count.")
     ] = None,
+    max_lost: Annotated[
+        str, option("SHARE", "Of the cases' unchanged seeds, how many may be wrong.")
+    ] = "10%",
     batch_size: BatchSize = None,
 ) -> Outcome:
-    """Run saved failures against a model, and exit 1 if any still fails."""
+    """Run saved failures and their seeds against a model, and exit 1 if it fails them."""
     result = ng.replay(
-        model.build(), corpus, baseline=baseline, batch_size=batch_size, progress=True
+        model.build(),
+        corpus,
+        baseline=baseline,
+        max_lost=max_lost,
+        batch_size=batch_size,
+        progress=True,
     )
     return Outcome(result.to_dict(), partial(show_replay, replay=result), failed=not result.passed)

@@ -70,6 +70,10 @@ class ModelOptions:
     logits: Annotated[
         str | None, option("KEY", "Which of the model's outputs is the logits.", "Model")
     ] = None
+    output: Annotated[
+        str | None,
+        option("FORM", "logits, probabilities or log-probabilities, if we cannot tell.", "Model"),
+    ] = None
     layers: Annotated[
         str, option("A,B", "default, deepgauge, all, globs, and !glob to leave out.", "Model")
     ] = "default"
@@ -133,6 +137,7 @@ class ModelOptions:
             tolerance=self.tolerance,
             interpolation=self.interpolation,
             logits=self.logits,
+            output=self.output,
             axes=self.axes,
             name=self.model,
         )

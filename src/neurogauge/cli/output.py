@@ -5,6 +5,7 @@ import json
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,6 +14,7 @@ from rich.console import Console
 
 from neurogauge.report.coverage import show_verdicts
 from neurogauge.report.elements import make_console, text
+from neurogauge.results import audit, ledger
 from neurogauge.results.gates import Verdict
 from neurogauge.runtime.files import atomic, check_target
 from neurogauge.runtime.ranks import is_follower
@@ -45,7 +47,11 @@ class Output:
 
     def __post_init__(self) -> None:
         if self.json not in (None, "-"):
-            check_target(self.json, "a JSON file", _is_json)
+            self._check(audit.FORMAT)
+
+    def _check(self, form: str | None) -> None:
+        assert self.json is not None
+        check_target(self.json, "an earlier result", partial(_is_result, form=form))
 
     def deliver(self, outcome: Outcome) -> None:
         if is_follower():
@@ -59,9 +65,9 @@ class Output:
             show_verdicts(make_console(stderr=True), outcome.verdicts)
             return
         if self.json is not None:
-            Output(self.json)  # The command itself may have written there since.
+            self._check(result.get("format"))  # The command itself may have written there since.
             with atomic(self.json) as draft:
-                draft.write_text(content, encoding="utf-8")
+                draft.write_text(content, encoding="utf-8", newline="\n")
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="replace")  # Not every terminal has every character.
         console = make_console()
@@ -77,6 +83,12 @@ def keep(save: Callable[[Path], None], out: Path | None) -> None:
         save(out)
 
 
-def _is_json(file: Path) -> bool:
-    with file.open("rb") as stream:
-        return file.suffix == ".json" or stream.read(2) == b"{\n"
+def _is_result(file: Path, form: str | None) -> bool:
+    """Whether a file is an earlier command's JSON, and not a store of another `form` of ours."""
+    try:
+        stored = json.loads(file.read_bytes())
+        ours = stored["schema"] >= 1 and ("weights" in stored.get("setup", {}) or "cases" in stored)
+        is_store = file.name in (audit.NAME, ledger.NAME) and stored.get("format", form) != form
+    except (AttributeError, LookupError, RecursionError, TypeError, ValueError):
+        return False
+    return bool(ours) and not is_store

@@ -3,8 +3,6 @@
 from functools import reduce
 from typing import Protocol
 
-import numpy as np
-
 from neurogauge.coverage.criterion import Criterion, to_arrays, to_state
 from neurogauge.coverage.scoring import States
 from neurogauge.data.stream import Batch
@@ -38,18 +36,26 @@ def accumulate(
     picks, key = run.divided(), ""
     if saved.folder is not None:
         criteria = [(c.name, describe_code(type(c))) for c in sink.criteria]
-        key = digest(run.fingerprint(), run.team, criteria, basis)
+        key = digest(run.conditions(), run.identity(), run.team, criteria, basis)
+        run.stream.running_hash = 0  # Hashing the data first would read all of it twice.
     if found := saved.load(key):
         header, groups = found
-        sink.restore(on_device(groups))
-        run.resume(Tally.from_stored(header["tally"]), header["skipped"])
         picks = run.stream.positions() if picks is None else picks
-        picks = np.extract(picks > header["last"], picks)
+        done = picks <= header["last"]
+        hashed = sum(run.stream.hashes(run.runner.preparation, run.batch_size, picks[done]))
+        if hashed == header.get("content"):
+            sink.restore(on_device(groups))
+            run.resume(Tally.from_stored(header["tally"]), header["skipped"])
+            run.stream.running_hash, picks = hashed, picks[~done]
     with run.sentinel.deferred(run.runner.device):
         for batch in run.batches(activity, picks):
             sink.add(batch)
             if saved.due:
-                place = {"last": int(batch.index[-1]), "skipped": sorted(run.stream.skipped)}
+                place = {
+                    "last": run.stream.last,
+                    "content": run.stream.running_hash,
+                    "skipped": sorted(run.stream.skipped),
+                }
                 saved.save(key, {**place, "tally": run.tally_so_far().to_stored()}, exported())
     tally = run.tally()
     if run.team.size == 1:

@@ -61,13 +61,14 @@ def cover(
         setup, classes, origin = profile.setup, profile.classes, "the profile"
     else:
         setup, classes, origin = None, None, ""
+    like = training if train is not None else setup
     runs: list[Run] = []
     for name, data in named_data(test, "--test"):
-        runs.append(run := Run(model, data, reading, classes))
+        runs.append(run := Run(model, data, reading, classes, like=like))
         run.name = name or run.name
         if setup is None:
             setup, origin = run.runner.setup, run.name
-        classes = classes or run.class_names
+        classes, like = classes or run.class_names, like or run
         cure = "Use the same options for both, or make the profile again."
         run.runner.setup.require_same(setup, f"The run on {run.name}", origin, cure)
     require_room(chosen, runs)

@@ -120,7 +120,8 @@ def surprise(
     profile = as_profile(profile)
     if BANK not in profile.learned:
         raise InputError("The profile holds no training features. Make it with surprise=True.")
-    run = Run(model, data, Reading(batch_size, progress=progress), profile.classes)
+    reading = Reading(batch_size, progress=progress)
+    run = Run(model, data, reading, profile.classes, like=profile.setup)
     run.runner.setup.require_same(profile.setup, "This run", "the profile", "Make it again.")
     bank = to_state(profile.learned[BANK], run.runner.device)
     score = MEASURES[measure](bank["features"], bank["class"])

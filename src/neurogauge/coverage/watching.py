@@ -17,7 +17,7 @@ from neurogauge.coverage.table import DEFAULT_CRITERIA, Criteria, parse_criteria
 from neurogauge.data.arrays import ArraySource
 from neurogauge.data.padding import masked
 from neurogauge.data.stream import Batch, Reading
-from neurogauge.models.devices import full_precision
+from neurogauge.models.evaluation import full_precision
 from neurogauge.models.model import Model, as_model
 from neurogauge.models.observer import Callback, observe_call
 from neurogauge.models.plan import Layer

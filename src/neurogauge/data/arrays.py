@@ -20,7 +20,6 @@ from torch import Tensor
 from neurogauge.data.labels import as_labels, index_names
 from neurogauge.data.source import Chunk, Indices, Source
 from neurogauge.runtime.errors import InputError, reason
-from neurogauge.runtime.files import stamp_files
 from neurogauge.runtime.memory import in_units, require_memory
 
 MAX_DEFLATE_RATIO = 1040  # No deflate stream, in gzip or zip, expands further.
@@ -140,15 +139,6 @@ class ArraySource(Source):
 
     def strata(self) -> Indices:
         return np.zeros(len(self.x), np.int64) if self.labels is None else super().strata()
-
-    def stamp(self) -> str:
-        if isinstance(self.x, StoredArray):
-            return stamp_files([self.x.path])
-        total = 0
-        for chunk in self.read(None, 256):
-            assert isinstance(chunk.items, Tensor)
-            total = zlib.crc32(chunk.items.cpu().reshape(-1).view(torch.uint8).numpy().data, total)
-        return f"{total:08x}"
 
 
 def _run(index: Indices) -> Indices | slice:

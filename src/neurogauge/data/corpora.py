@@ -1,20 +1,31 @@
 """A fuzzing corpus, whose `cases.csv` a user may have edited in a spreadsheet."""
 
 import math
+from collections.abc import Generator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from neurogauge.data.csv_rows import Row, headed_rows, plain_header
+from neurogauge.data.depth import load_array
 from neurogauge.data.folders import ImageFiles
+from neurogauge.data.source import Chunk, Indices, Source
 from neurogauge.results.cases import COLUMNS, Answer, Case
 from neurogauge.results.ledger import Ledger
 from neurogauge.runtime.errors import InputError, listing
 
-TABLE = "cases.csv"
+TABLE, SEEDS = "cases.csv", "seeds"
 
 
-class CorpusSource(ImageFiles):
+class _SavedImages(ImageFiles):
+    def read(self, picks: Indices | None, batch_size: int) -> Generator[Chunk]:
+        for chunk in super().read(picks, batch_size):
+            files = (Path(self.paths[position]) for position in chunk.index)
+            yield replace(chunk, items=[load_array(f) if f.suffix == ".npy" else f for f in files])
+
+
+class CorpusSource(_SavedImages):
     """The cases that have a row. Their images are resized and cropped already."""
 
     def __init__(self, folder: Path) -> None:
@@ -22,7 +33,26 @@ class CorpusSource(ImageFiles):
         self.cases = read_cases(folder, self.ledger.regression)
         paths = [str(folder / case.path) for case in self.cases]
         super().__init__(str(folder), paths, np.array([case.label for case in self.cases]))
-        self.made_with = self.ledger.setup
+        self.made_with, self.normalisation = self.ledger.setup, self.ledger.normalisation
+
+    def seeds(self) -> tuple[list[Case], Source]:
+        """A case of each seed, and the seeds' own images."""
+        folder, cases = Path(self.name), list({case.seed: case for case in self.cases}.values())
+        files = [seed_file(folder, case.seed) for case in cases]
+        if None in files:
+            raise InputError(
+                f"{folder / SEEDS} lacks the image of seed {cases[files.index(None)].seed}. "
+                "Restore it, or run the fuzz command again, which puts it back."
+            )
+        labels = np.array([case.label for case in cases])
+        source = _SavedImages(str(folder / SEEDS), list(map(str, files)), labels)
+        source.made_with, source.normalisation = self.made_with, self.normalisation
+        return cases, source
+
+
+def seed_file(folder: Path, seed: int) -> Path | None:
+    files = (folder / SEEDS / f"{seed:06}{suffix}" for suffix in (".png", ".npy"))
+    return next((file for file in files if file.is_file()), None)
 
 
 def read_cases(folder: Path, regression: bool) -> list[Case]:

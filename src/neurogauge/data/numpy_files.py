@@ -52,7 +52,7 @@ def open_npz(path: Path) -> ArraySource:
         )
     source = ArraySource(str(path), x, None if y is None else y.whole())
     if (header := member(adversarial.HEADER)) is not None:
-        source.made_with = adversarial.read_setup(str(header.whole()), path)
+        source.made_with, source.normalisation = adversarial.read_setup(str(header.whole()), path)
     return source
 
 

@@ -80,7 +80,7 @@ def _open_object(data: Any) -> Source:
         return ArraySource("the array", data[0], data[1])
     if isinstance(data, Adversarial):
         source = ArraySource(f"the {data.method} suite", data.x, data.y)
-        source.made_with = data.setup
+        source.made_with, source.normalisation = data.setup, data.normalisation
         return source
     if isinstance(data, DataLoader):
         return open_loader(data)

@@ -11,8 +11,7 @@ from numpy.typing import NDArray
 from PIL.Image import Image
 from torch import Tensor
 
-from neurogauge.results.setup import Setup
-from neurogauge.runtime.files import stamp_files
+from neurogauge.results.setup import Scaling, Setup
 
 Indices = NDArray[np.int64]
 Labels = NDArray[Any]  # Class numbers (N,), or other numbers (N, K).
@@ -45,6 +44,7 @@ class Source(ABC):
     stated_classes: tuple[str, ...] | None = None  # The names of numbered classes, to show.
     columns: tuple[str, ...] | None = None  # The names of a table's features.
     made_with: Setup | None = None  # For inputs that we made, and so are prepared already.
+    normalisation: Scaling | None = None  # What its pixels need, unless the model has its own.
     as_fed: bool = False  # For tensors that a network is known to take as they are.
     decodes: bool = False  # Whether items are image files, worth decoding ahead of the model.
     files: Sequence[str | Path] = ()  # All that the inputs and labels are read from.
@@ -67,10 +67,6 @@ class Source(ABC):
         if not found or any(labels.ndim > 1 for labels in found):
             return np.zeros(sum(map(len, found)), np.int64)
         return np.concatenate(found)
-
-    def stamp(self) -> str | None:
-        """Text that changes whenever the content does; None where that cannot be known."""
-        return stamp_files(self.files) if self.files else None
 
     def path(self, index: int) -> str | None:
         """The input's own file, if it has one."""

@@ -3,13 +3,13 @@
 from collections.abc import Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from neurogauge.data.content import hash_chunk
 from neurogauge.data.images import UnreadableImageError, open_image
 from neurogauge.data.padding import padded
 from neurogauge.data.preparation import Preparation
@@ -68,10 +68,26 @@ class Batch:
         )
 
 
+# A chunk, its readable rows, their tensors, and the positions of the others.
+_Prepared = tuple[Chunk, Indices, list[Tensor], set[int]]
+
+
+def _hash(prepared: _Prepared, preparation: Preparation) -> int:
+    """A transform is code, which may have been edited, so what it makes counts too."""
+    chunk, kept, pieces, _ = prepared
+    if preparation.transform is None:
+        return hash_chunk(chunk)
+    made: list[Item] = [row for piece in pieces for row in piece]
+    return hash_chunk(chunk) + hash_chunk(Chunk(made, None, chunk.index[kept]))
+
+
 class Stream:
     def __init__(self, source: Source, reading: Reading) -> None:
         self.source, self.reading = source, reading
         self.skipped: set[int] = set()
+        # Once this is a number, each input that `batches` goes past adds its hash to it.
+        self.running_hash: int | None = None
+        self.last = -1  # The position of the latest of those inputs.
         self.sample: Indices | None = None  # Before sharding; None for everything.
         if reading.limit is not None:
             self.sample = stratified_sample(self.strata(), reading.limit, reading.seed)
@@ -140,10 +156,18 @@ class Stream:
         chunks = self.source.read(self.picks if picks is None else picks, batch_size)
         # The user's own code stays on the user's thread, in order: it may draw random numbers.
         ahead = self.source.decodes and preparation.transform is None
-        for chunk, kept, pieces, skipped in prefetched(
-            partial(self._prepare, preparation), chunks, workers if ahead else 0
+
+        def work(chunk: Chunk) -> tuple[_Prepared, int]:
+            prepared = self._prepare(preparation, chunk)
+            return prepared, 0 if self.running_hash is None else _hash(prepared, preparation)
+
+        for (chunk, kept, pieces, skipped), hashed in prefetched(
+            work, chunks, workers if ahead else 0
         ):
             self.skipped |= skipped
+            self.last = int(chunk.index[-1])
+            if self.running_hash is not None:
+                self.running_hash += hashed
             if not pieces:
                 continue
             if len(pieces) > 1 and pieces[0].ndim == 2 and not pieces[0].is_floating_point():
@@ -160,10 +184,20 @@ class Stream:
                 torch.from_numpy(index),
             )
 
-    def _prepare(
-        self, preparation: Preparation, chunk: Chunk
-    ) -> tuple[Chunk, Indices, list[Tensor], set[int]]:
-        """The chunk, its readable rows, their tensors, and the positions of the others."""
+    def hashes(
+        self, preparation: Preparation | None, batch_size: int, picks: Indices | None = None
+    ) -> Generator[int]:
+        """Of the inputs and labels, chunk by chunk. Their sum is what `running_hash` would be.
+
+        Without a `preparation`, they are of the data as it is stored, whatever the transform.
+        """
+        for chunk in self.source.read(self.picks if picks is None else picks, batch_size):
+            if preparation is None or preparation.transform is None:
+                yield hash_chunk(chunk)
+            else:
+                yield _hash(self._prepare(preparation, chunk), preparation)
+
+    def _prepare(self, preparation: Preparation, chunk: Chunk) -> _Prepared:
         if isinstance(chunk.items, Tensor):
             return chunk, np.arange(len(chunk.index)), [preparation.batch(chunk.items)], set()
         kept, pieces, skipped = [], [], set()

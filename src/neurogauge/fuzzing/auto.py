@@ -8,6 +8,7 @@ from torch import Tensor
 
 from neurogauge.fuzzing.arena import Arena, Objective, leads
 from neurogauge.fuzzing.space import Ball
+from neurogauge.fuzzing.squares import flip_squares
 from neurogauge.fuzzing.strategy import Strategy
 from neurogauge.fuzzing.surrogate import Surrogate
 from neurogauge.perturb.attacks.base import by_row, others
@@ -25,13 +26,15 @@ _SHARPNESS = 2.0  # Of the soft maximum over a target's rivals.
 
 
 class Auto(Strategy):
-    name = "auto"
+    name, follows_gradients = "auto", True
 
     def search(self, arena: Arena) -> None:
-        if isinstance(arena.space, Ball):
+        if not isinstance(arena.space, Ball):
+            _follow_surrogate(arena)
+        elif arena.run.runner.has_gradient:
             _follow_gradients(arena, arena.space.eps)
         else:
-            _follow_surrogate(arena)
+            flip_squares(arena)
 
 
 def towards(targets: Tensor) -> Objective:

@@ -18,7 +18,7 @@ _RANKING_INPUTS = 1000
 class DeepFeature(Strategy):
     """In the ball it restarts three steps of PGD. Among mutations it climbs at random."""
 
-    name = "deepfeature"
+    name, follows_gradients = "deepfeature", True
 
     def prepare(self, run: Run) -> None:
         mutator = Mutator.of("deepfeature", 1, 0, run.reading.seed)

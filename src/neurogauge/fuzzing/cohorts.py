@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
+from neurogauge.data.depth import suffix_for
 from neurogauge.data.keyed import keys
 from neurogauge.data.source import Indices
 from neurogauge.data.stream import Batch
@@ -104,16 +105,17 @@ class Search:
             self._save(arena, shrink(arena, wanted[start : start + size]), shrunk=True)
 
     def _save(self, arena: Arena, failures: list[Failure], shrunk: bool) -> None:
+        white = self.space.white
         for failure in failures:
             seed, position = arena.seeds.x[failure.row], int(arena.seeds.index[failure.row])
             case = Case(
-                image_name(position, failure.outcome, shrunk),
+                image_name(position, failure.outcome, shrunk) + suffix_for(failure.image, white),
                 as_answer(arena.labels[failure.row].tolist()),
                 as_answer(arena.task.predictions(failure.output[None])[0].tolist()),
                 position,
-                hash_image(seed),
+                hash_image(seed, white),
                 *self.space.describe(seed, failure.point, failure.image),
                 shrunk,
             )
-            self.sink.add(case, failure.image)
+            self.sink.add(case, failure.image, seed)
         self.sink.flush_if_due()

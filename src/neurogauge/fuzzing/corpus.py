@@ -1,7 +1,7 @@
 """Write a corpus so that it is whole at every moment.
 
-An image is written first, then the table that names it, then the ledger. A shrunk image gets a
-name of its own, and the one that it replaces is removed last.
+An image and its seed are written first, then the table that names it, then the ledger. A shrunk
+image gets a name of its own, and the one that it replaces is removed last.
 """
 
 import os
@@ -12,15 +12,14 @@ from pathlib import Path
 
 from torch import Tensor
 
-from neurogauge.data.corpora import TABLE, read_cases
-from neurogauge.data.images import to_image
+from neurogauge.data.corpora import SEEDS, TABLE, read_cases, seed_file
+from neurogauge.data.depth import save_image, suffix_for
 from neurogauge.results.cases import COLUMNS, Case
 from neurogauge.results.ledger import Ledger, is_corpus
-from neurogauge.runtime.errors import InputError
-from neurogauge.runtime.files import atomic, check_folder
+from neurogauge.runtime.files import check_folder
 from neurogauge.runtime.tables import write_table
 
-_OUR_IMAGE = re.compile(r"\d{6,}-\d+(-shrunk)?\.png")
+_OUR_IMAGE = re.compile(r"\d{6,}-\d+(-shrunk)?\.(png|npy)")
 _OUR_DRAFT = re.compile(r"\..+\.[0-9a-f]{8}\.tmp")
 
 
@@ -29,20 +28,23 @@ def check_corpus(folder: Path) -> None:
 
 
 def image_name(seed: int, outcome: int, shrunk: bool) -> str:
-    return f"{seed:06}-{outcome}{'-shrunk' * shrunk}.png"
+    """Without its suffix."""
+    return f"{seed:06}-{outcome}-shrunk" if shrunk else f"{seed:06}-{outcome}"
+
+
+def keep_seed(folder: Path, position: int, image: Tensor, white: int) -> None:
+    if seed_file(folder, position) is None:
+        save_image(folder / SEEDS / f"{position:06}{suffix_for(image, white)}", image, white)
 
 
 class Corpus:
     def __init__(self, folder: Path, ledger: Ledger) -> None:
-        """Begin the corpus that `ledger` describes, or go on with it."""
-        check_corpus(folder)
+        """Begin the corpus that `ledger` describes, or go on with the one that it is from."""
         self.folder, self.ledger = folder, ledger
         self.cases: dict[tuple[int, int], Case] = {}
         self._replaced: list[str] = []
         self._due = 0.0
         if is_corpus(folder):
-            self.ledger = Ledger.load(folder)
-            self._require_same(ledger)
             if self.ledger.listed or (folder / TABLE).exists():
                 self.cases = {case.key: case for case in read_cases(folder, ledger.regression)}
             self._sweep()
@@ -60,11 +62,11 @@ class Corpus:
             return shrunk and not self.cases[key].shrunk
         return key not in self.ledger.listed
 
-    def add(self, case: Case, image: Tensor) -> None:
+    def add(self, case: Case, image: Tensor, seed: Tensor) -> None:
         if not self.wants(case.key, case.shrunk):
             return
-        with atomic(self.folder / case.path, durable=False) as draft:
-            to_image(image).save(draft, "PNG", compress_level=3)
+        keep_seed(self.folder, case.seed, seed, self.ledger.white)
+        save_image(self.folder / case.path, image, self.ledger.white)
         if earlier := self.cases.get(case.key):
             case = replace(case, label=earlier.label, notes=earlier.notes)
             self._replaced.append(earlier.path)
@@ -91,23 +93,16 @@ class Corpus:
         # The table is written whole, so a long one is written less often.
         self._due = time.monotonic() + max(0.5, 30 * (time.monotonic() - started))
 
-    def _require_same(self, asked: Ledger) -> None:
-        cure = "Give the same options to go on with it, or another folder for a new search."
-        asked.setup.require_same(
-            self.ledger.setup, "This run", f"the corpus in {self.folder}", cure
-        )
-        ours, theirs = asked.settings, self.ledger.settings
-        if differing := [key for key in ours | theirs if ours.get(key) != theirs.get(key)]:
-            lines = "".join(f"\n  {k}: {ours.get(k)} against {theirs.get(k)}" for k in differing)
-            raise InputError(f"This run does not match the corpus in {self.folder}:{lines}\n{cure}")
-
     def _sweep(self) -> None:
         """Remove what a kill left half done. The image of a deleted row is left to its user."""
         named = {case.path for case in self.cases.values()}
         deleted = self.ledger.listed - self.cases.keys()
-        named |= {image_name(*key, shrunk) for key in deleted for shrunk in (False, True)}
+        left = {image_name(*key, shrunk) for key in deleted for shrunk in (False, True)}
+        for draft in filter(lambda f: _OUR_DRAFT.fullmatch(f.name), self.folder.glob(f"{SEEDS}/*")):
+            draft.unlink()
         for name in os.listdir(self.folder):  # noqa: PTH208
-            if name not in named and (_OUR_IMAGE.fullmatch(name) or _OUR_DRAFT.fullmatch(name)):
+            kept = name in named or name.rpartition(".")[0] in left
+            if not kept and (_OUR_IMAGE.fullmatch(name) or _OUR_DRAFT.fullmatch(name)):
                 (self.folder / name).unlink()
 
 
@@ -116,15 +111,15 @@ class Outbox:
 
     def __init__(self, corpus: Corpus) -> None:
         self.wants = corpus.wants
-        self._held: dict[tuple[int, int], tuple[Case, Tensor]] = {}
+        self._held: dict[tuple[int, int], tuple[Case, Tensor, Tensor]] = {}
 
-    def add(self, case: Case, image: Tensor) -> None:
-        self._held[case.key] = case, (255 * image).round().byte().cpu()
+    def add(self, case: Case, image: Tensor, seed: Tensor) -> None:
+        self._held[case.key] = case, image.cpu(), seed.to("cpu", copy=True)
 
     def flush_if_due(self) -> None:
         pass
 
-    def take(self) -> list[tuple[Case, Tensor]]:
+    def take(self) -> list[tuple[Case, Tensor, Tensor]]:
         held, self._held = self._held, {}
         return list(held.values())
 

@@ -2,32 +2,38 @@
 
 import math
 import tempfile
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 import torch
 from torch import nn
 
 from neurogauge.coverage.table import Criteria
+from neurogauge.data.depth import DEEP
 from neurogauge.data.opening import Data
 from neurogauge.data.source import Indices
 from neurogauge.data.stream import Reading
 from neurogauge.fuzzing.cohorts import Search, split_cohorts
 from neurogauge.fuzzing.corpus import Corpus, Outbox, check_corpus
+from neurogauge.fuzzing.resuming import resumed
 from neurogauge.fuzzing.strategy import Strategy
 from neurogauge.fuzzing.table import USUAL_PASSES, make_space, make_strategy
 from neurogauge.models.model import Model
 from neurogauge.models.run import Run
+from neurogauge.perturb.attacks.base import MASKED_GRADIENT
 from neurogauge.perturb.attacks.table import Amount
 from neurogauge.perturb.families import Mutations
 from neurogauge.perturb.mutation import Fill
 from neurogauge.perturb.pixels import require_pixels
 from neurogauge.results.fuzzing import Fuzzing
-from neurogauge.results.ledger import Ledger
+from neurogauge.results.ledger import Ledger, is_corpus
 from neurogauge.results.profile import Profile
 from neurogauge.results.tally import Tally
 from neurogauge.runtime.durations import Duration, parse_duration
-from neurogauge.runtime.errors import InputError, require_at_least
+from neurogauge.runtime.errors import InputError, require_at_least, warn
 from neurogauge.runtime.files import StrPath
+from neurogauge.runtime.locks import locked
 from neurogauge.runtime.progress import progress_bar
 from neurogauge.runtime.ranks import Team, alone
 
@@ -63,33 +69,56 @@ def fuzz(
     """
     require_at_least(1, passes, "--passes")
     seconds = math.inf if time is None else parse_duration(time)
-    searched = make_space(space, mutations, severity, fill, eps, seed)
-    chosen = make_strategy(strategy, searched, criteria, profile)
+    space_at = partial(make_space, space, mutations, severity, fill, eps, seed)
+    chosen = make_strategy(strategy, space_at(DEEP), criteria, profile)
     keeper = tempfile.TemporaryDirectory(prefix="neurogauge-") if out is None else None
     folder = Path(keeper.name if keeper else out or "").expanduser()
     check_corpus(folder)
+
     run = Run(model, data, Reading(batch_size, limit, seed, skip_unreadable, progress))
     _require_fuzzable(run)
-    team = run.join_team()
+    team, runner = run.join_team(), run.runner
     cohorts = split_cohorts(run, team.size)
-    settings = {**searched.settings(), "strategy": chosen.name, "seed": seed}
-    if run.runner.regression:
-        settings["tolerance"] = run.runner.task.tolerance
-    identity = {"data": run.identity(), "cohorts": len(cohorts)}
-    before = run.runner.passes
+    settings = {**space_at(runner.white).settings(), "strategy": chosen.name, "seed": seed}
+    if runner.regression:
+        settings["tolerance"] = runner.task.tolerance
+    if space == "linf" and chosen.follows_gradients and not runner.has_gradient:
+        instead = (
+            "The search goes on without it" if chosen.name == "auto" else "Use --strategy auto"
+        )
+        warn(f"{MASKED_GRADIENT} {instead}.")
+    before = runner.passes
     with alone():
         chosen.prepare(run)
-    guide_passes = run.runner.passes - before
-    ledger = Ledger(run.runner.setup, settings | identity, run.class_names, run.runner.regression)
-    corpus = team.by_leader(lambda: Corpus(folder, ledger))
+    guide_passes = runner.passes - before
 
-    sink = corpus if team.leads else Outbox(corpus)
-    search = Search(run, searched, chosen, passes or USUAL_PASSES[space], shrink, sink, seconds)
-    try:
-        _search(search, corpus, cohorts, team)
-    finally:
-        if team.leads:
-            corpus.flush()
+    def open_corpus() -> Corpus:
+        held.enter_context(locked(folder))
+        ledger = Ledger(
+            runner.setup,
+            settings | {"data": run.identity(), "cohorts": len(cohorts)},
+            run.class_names,
+            runner.regression,
+            white=runner.white,
+            normalisation=runner.normalisation,
+            content=None if keeper else run.content(),
+            computation=None if keeper else runner.computation,
+        )
+        return Corpus(
+            folder, resumed(folder, ledger, run, cohorts) if is_corpus(folder) else ledger
+        )
+
+    with ExitStack() as held:
+        corpus = team.by_leader(open_corpus)
+        sink = corpus if team.leads else Outbox(corpus)
+        searched, allowed = space_at(corpus.ledger.white), passes or USUAL_PASSES[space]
+        search = Search(run, searched, chosen, allowed, shrink, sink, seconds)
+        try:
+            _search(search, corpus, cohorts, team)
+        finally:
+            if team.leads:
+                corpus.flush()
+
     corpus = team.leaders(corpus)
     efforts = [corpus.ledger.efforts[number] for number in sorted(corpus.ledger.efforts)]
     tally = run.checked(Tally.of_pieces([effort.tally for effort in efforts]))
@@ -123,8 +152,6 @@ def _require_fuzzable(run: Run) -> None:
     run.runner.require_images("Fuzzing", run.name)
     require_pixels(run.runner.pair, run.name)
     run.runner.require_answers("Fuzzing")
-    if (channels := run.runner.pair.shape[1]) not in (1, 3, 4):
-        raise InputError(f"Failures are saved as PNG, which cannot hold {channels} channels.")
 
 
 def _search(search: Search, corpus: Corpus, cohorts: list[Indices], team: Team) -> None:
@@ -150,8 +177,8 @@ def _search(search: Search, corpus: Corpus, cohorts: list[Indices], team: Team) 
             shares = team.gather((done, found, search.left))
             if team.leads:
                 for done, found, _ in shares:
-                    for case, image in found:
-                        corpus.add(case, image)
+                    for case, image, seed in found:
+                        corpus.add(case, image, seed)
                     efforts.update(done)
                 corpus.flush()
             if min(left for _, _, left in shares) <= 0:

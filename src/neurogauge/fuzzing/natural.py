@@ -23,8 +23,8 @@ class Natural(Space):
 
     name = "natural"
 
-    def __init__(self, mutator: Mutator) -> None:
-        self.mutator = mutator
+    def __init__(self, mutator: Mutator, white: int) -> None:
+        self.mutator, self.white = mutator, white
         order = {name: n for n, name in enumerate(dict.fromkeys([*_ORDER, *FAMILIES]))}
         families = sorted(mutator.families, key=lambda family: order.get(family.name, len(order)))
         self.columns: dict[Mutation, slice] = {}
@@ -63,7 +63,7 @@ class Natural(Space):
         for family, draw in draws.items():
             moves = (draw.amount != family.identity).any(1, keepdim=True)
             x = torch.where(moves, checked(family.apply(x, draw), x.shape, family).to(x), x)
-        return (255 * x).round() / 255
+        return (self.white * x).round() / self.white
 
     def describe(self, seed: Tensor, point: Tensor, image: Tensor) -> tuple[str, float]:
         amounts, parts = self.amounts(point).tolist(), []

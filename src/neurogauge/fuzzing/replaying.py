@@ -1,6 +1,7 @@
 """Run a corpus against any weights."""
 
 import json
+from collections.abc import Iterator
 from pathlib import Path
 
 from torch import nn
@@ -9,9 +10,10 @@ from neurogauge.data.corpora import TABLE, CorpusSource
 from neurogauge.data.stream import Reading
 from neurogauge.models.model import Model, as_model
 from neurogauge.models.run import Run
-from neurogauge.results.cases import as_answer
-from neurogauge.results.fuzzing import Replay, Replayed
+from neurogauge.results.cases import Answer, as_answer
+from neurogauge.results.fuzzing import MAX_LOST, Replay, Replayed, ReplayedSeed
 from neurogauge.results.ledger import NAME, is_corpus
+from neurogauge.results.shares import parse_share
 from neurogauge.runtime.errors import InputError, warn
 from neurogauge.runtime.files import StrPath, read_text
 
@@ -23,10 +25,13 @@ def replay(
     baseline: Replay | StrPath | None = None,
     batch_size: int | None = None,
     progress: bool = False,
+    max_lost: float | str = MAX_LOST,
 ) -> Replay:
     """Show which cases of `corpus` the model still gets wrong, in any way.
 
     `baseline` is an earlier replay, or its JSON. Cases that failed there are not counted as new.
+    The cases' unchanged seeds are run too, since a model that fails everything has no new failure.
+    `max_lost` is the share of them that may be wrong, as in 0.05 or "5%".
     """
     folder = Path(corpus).expanduser()
     folder = folder.parent if folder.name == TABLE and folder.is_file() else folder
@@ -34,6 +39,7 @@ def replay(
         fault = f"has no {NAME}" if folder.is_dir() else "is not a folder"
         raise InputError(f"{folder} {fault}, so it is no corpus. Give the -o of a fuzzing run.")
     known = set() if baseline is None else _known_failures(baseline)
+    allowed = parse_share(max_lost, "--max-lost")
     source, model = CorpusSource(folder), as_model(model)
     ledger = source.ledger
     if not source.cases:
@@ -46,28 +52,49 @@ def replay(
     if ledger.regression != (model.task.tolerance is not None):
         task_name = "regression --tolerance T" if ledger.regression else "classification"
         raise InputError(f"{folder} was fuzzed for another task. Give --task {task_name}.")
-    run = Run(model, source, Reading(batch_size, progress=progress))
+    reading = Reading(batch_size, progress=progress)
+    run = Run(model, source, reading)
     run.runner.require_answers("A replay")
-    task, results = run.runner.task, []
+    results = tuple(
+        Replayed(case, now, failing, failing and case.id not in known)
+        for case, (now, failing) in zip(source.cases, _answers(run), strict=True)
+    )
+    seeds: tuple[ReplayedSeed, ...] = ()
+    if ledger.version > 1:
+        cases, images = source.seeds()
+        seeds = tuple(
+            ReplayedSeed(
+                c.seed, c.seed_hash, c.label, now, wrong, wrong and c.seed_hash not in known
+            )
+            for c, (now, wrong) in zip(cases, _answers(Run(model, images, reading)), strict=True)
+        )
+    elif all(case.id in known for case in source.cases):
+        warn(
+            f"No model can fail this replay: every case fails in the baseline, and {folder} is "
+            "from a release that kept no seeds. Run its fuzz command again, which adds them."
+        )
+    has_baseline = baseline is not None
+    return Replay(run.runner.setup, folder, ledger.classes, results, has_baseline, seeds, allowed)
+
+
+def _answers(run: Run) -> Iterator[tuple[Answer, bool]]:
+    """The model's answer to each input, and whether that is wrong."""
+    task = run.runner.task
     for batch in run.batches("Replaying"):
         outputs = run.runner.forward(batch.x)
         run.require_finite(outputs, batch)
         assert batch.labels is not None
-        columns = batch.index, task.predictions(outputs), ~task.right(outputs, batch.labels)
-        for position, now, failing in zip(*(column.tolist() for column in columns), strict=True):
-            case = source.cases[position]
-            results.append(
-                Replayed(case, as_answer(now), failing, failing and case.id not in known)
-            )
-    return Replay(run.runner.setup, folder, ledger.classes, tuple(results), baseline is not None)
+        answers = map(as_answer, task.predictions(outputs).tolist())
+        yield from zip(answers, (~task.right(outputs, batch.labels)).tolist(), strict=True)
 
 
 def _known_failures(baseline: Replay | StrPath) -> set[str]:
     text = None if isinstance(baseline, Replay) else read_text(Path(baseline))
     try:
         stored = baseline.to_dict() if isinstance(baseline, Replay) else json.loads(text or "")
-        return {row["id"] for row in stored["results"] if row["failing"]}
-    except (KeyError, TypeError, ValueError) as error:
+        rows = [*stored["results"], *stored.get("seed_results", [])]
+        return {row["id"] for row in rows if row["failing"]}
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise InputError(
             f"{baseline} is not the JSON of a replay. Make one with replay --json FILE."
         ) from error

@@ -113,7 +113,7 @@ def _shrink_radius(arena: Arena, found: list[Failure], levels: int) -> None:
     """Bisect the radius. At each, cut the change down, and attack again if that undid it."""
     passing = [0] * len(found)
     failing = [levels] * len(found)
-    has_gradient = True
+    has_gradient = arena.run.runner.has_gradient
     for _ in range(levels.bit_length()):
         numbers = [n for n in range(len(found)) if failing[n] - passing[n] > 1]
         if not numbers:

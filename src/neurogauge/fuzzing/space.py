@@ -9,13 +9,12 @@ from torch import Tensor
 
 from neurogauge.runtime.errors import InputError
 
-_SLACK = 1e-3  # Of a grey level, so that 8/255 in floating point is eight of them.
-
 
 class Space(ABC):
     """A point is a tensor between `low` and 1, and zero is the seed itself."""
 
     name: str
+    white: int  # The grey level of white: 255, or 65,535 for deep images.
 
     @abstractmethod
     def low(self, image: torch.Size) -> Tensor:
@@ -23,7 +22,7 @@ class Space(ABC):
 
     @abstractmethod
     def render(self, seeds: Tensor, index: Tensor, points: Tensor) -> Tensor:
-        """The 8-bit images, as floats, at `points` around the `seeds` at positions `index`."""
+        """The images at `points` around the `seeds` at positions `index`, on whole grey levels."""
 
     @abstractmethod
     def describe(self, seed: Tensor, point: Tensor, image: Tensor) -> tuple[str, float]:
@@ -38,28 +37,34 @@ class Ball(Space):
 
     name = "linf"
 
-    def __init__(self, eps: float) -> None:
-        self.eps, self.levels = eps, math.floor(255 * eps + _SLACK)
+    def __init__(self, eps: float, white: int) -> None:
+        # A share of a grey level, so that 8/255 in floating point is eight of them.
+        self.eps, self.white, self._slack = eps, white, max(1e-3, white * 4e-7)
+        self.levels = math.floor(white * eps + self._slack)
         if eps > 1:
             raise InputError(
                 f"--eps is in pixel units from 0 to 1, not {eps:g}. "
                 f"For {eps:g} grey levels, write {eps:g}/255."
             )
         if not self.levels:
-            raise InputError(f"No other 8-bit image lies within --eps {eps:g}. Give 1/255 or more.")
+            raise InputError(
+                f"No other {white.bit_length()}-bit image lies within --eps {eps:g}. "
+                f"Give 1/{white} or more."
+            )
 
     def low(self, image: torch.Size) -> Tensor:
         return -torch.ones(image)
 
     def render(self, seeds: Tensor, index: Tensor, points: Tensor) -> Tensor:
-        # Seeds need not be 8-bit themselves, so the bounds are rounded inwards.
-        centre, reach = 255 * seeds, self.levels + _SLACK
+        # Seeds need not be on whole levels themselves, so the bounds are rounded inwards.
+        centre, reach = self.white * seeds, self.levels + self._slack
         moved = (centre + self.levels * points).round()
-        return moved.clamp((centre - reach).ceil(), (centre + reach).floor()).clamp(0, 255) / 255
+        moved = moved.clamp((centre - reach).ceil(), (centre + reach).floor())
+        return moved.clamp(0, self.white) / self.white
 
     def describe(self, seed: Tensor, point: Tensor, image: Tensor) -> tuple[str, float]:
-        levels = math.ceil(255 * float((image - seed).abs().max()) - 2 * _SLACK)
-        return f"eps={levels}/255", levels / self.levels
+        levels = math.ceil(self.white * float((image - seed).abs().max()) - 2 * self._slack)
+        return f"eps={levels}/{self.white}", levels / self.levels
 
     def settings(self) -> dict[str, Any]:
         return {"space": self.name, "eps": self.eps}

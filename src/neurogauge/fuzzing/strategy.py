@@ -16,6 +16,7 @@ class Strategy(ABC):
     name: str
     spaces: tuple[str, ...] = ("natural", "linf")
     notes: tuple[str, ...] = ()  # What the reader of a result should know.
+    follows_gradients: bool = False  # In the ball. The user is warned if they are masked.
 
     def prepare(self, run: Run) -> None:  # noqa: B027
         """Study the model and the data, before the first search."""
@@ -57,7 +58,7 @@ class Random(Strategy):
 class PGD(Strategy):
     """Restarts of PGD on cross-entropy, as many for each seed."""
 
-    name, spaces = "pgd", ("linf",)
+    name, spaces, follows_gradients = "pgd", ("linf",), True
     steps, size = 10, 0.25  # Far stronger, for the same passes, than three steps of a half.
 
     def search(self, arena: Arena) -> None:

@@ -10,6 +10,14 @@ _CURVATURE = 0.3  # How large a second-order term is expected to be, likewise.
 _SLOTS = 4096
 
 
+def _add_rows(total: Tensor, rows: Tensor, terms: Tensor) -> None:
+    """Each device has one way that adds in a fixed order, which a seeded search needs."""
+    if total.is_cuda:
+        total.index_put_((rows,), terms, accumulate=True)
+    else:
+        total.index_add_(0, rows, terms)
+
+
 class Surrogate:
     """Bayesian linear regression, one for each seed, from a point to its change in scores."""
 
@@ -32,10 +40,10 @@ class Surrogate:
 
     def update(self, rows: Tensor, points: Tensor, scores: Tensor) -> None:
         features, change = self._features(points), scores - self.clean[rows]
-        self.precision.index_add_(0, rows, features[:, :, None] * features[:, None])
-        self.moments.index_add_(0, rows, features[:, :, None] * change[:, None])
-        self.squares.index_add_(0, rows, change.var(1))
-        self.count.index_add_(0, rows, torch.ones_like(change[:, 0]))
+        _add_rows(self.precision, rows, features[:, :, None] * features[:, None])
+        _add_rows(self.moments, rows, features[:, :, None] * change[:, None])
+        _add_rows(self.squares, rows, change.var(1))
+        _add_rows(self.count, rows, torch.ones_like(change[:, 0]))
         hashes = self._hashes(points)
         self.seen[rows, hashes % _SLOTS] = hashes
 

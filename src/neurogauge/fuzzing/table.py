@@ -38,21 +38,21 @@ def make_space(
     fill: Fill,
     eps: Amount | None,
     seed: int,
+    white: int,
 ) -> Space:
     bound = parse_amount(eps, "--eps")
     if name == "linf":
         if severity is not None:
             raise InputError("--severity sizes the natural space. Size --space linf with --eps.")
-        return Ball(USUAL_EPS if bound is None else bound)
+        return Ball(USUAL_EPS if bound is None else bound, white)
     if name != "natural":
         raise unknown("space", name, USUAL_PASSES)
     if bound is not None:
         raise InputError(
             "--eps sizes the ball. Add --space linf, or size this one with --severity."
         )
-    return Natural(
-        Mutator.of(mutations, USUAL_SEVERITY if severity is None else severity, fill, seed)
-    )
+    mutator = Mutator.of(mutations, USUAL_SEVERITY if severity is None else severity, fill, seed)
+    return Natural(mutator, white)
 
 
 def make_strategy(

@@ -13,6 +13,7 @@ from neurogauge.maps.attacking import MapAttack
 from neurogauge.maps.distance import Map
 from neurogauge.maps.halving import SAVING, attacks_in, halve, schedule
 from neurogauge.models.run import Run
+from neurogauge.perturb.attacks.base import MASKED_GRADIENT
 from neurogauge.results.maps import MapSearch
 from neurogauge.results.shares import Share
 from neurogauge.runtime.errors import InputError, warn
@@ -55,7 +56,9 @@ def search(
             return attack.breaks([maps[n] for n in field], start, stop, advance).sum(1).tolist()
 
         ranked = halve(rounds, count)
-    if eps and not any(share.count for _, share in ranked):
+    if not run.runner.has_gradient:
+        warn(f"{MASKED_GRADIENT} FAS needs the gradient; --heal does not.")
+    elif eps and not any(share.count for _, share in ranked):
         warn(f"No attack on a map changed a prediction at --eps {eps:.4g}. Try a larger bound.")
     settings = (eps, attack.steps, attack.step_size, len(inputs), len(rounds) == 1)
     return ranked, MapSearch(*settings, attack.passes, exhaustive_passes)

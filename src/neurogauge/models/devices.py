@@ -1,17 +1,12 @@
-"""Where a model runs, and the state that it is held in while it does."""
+"""Where a model runs, and in which type."""
 
 import copy
 import os
-import sys
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
 from itertools import chain
-from typing import Any
 
 import torch
 from torch import nn
 
-from neurogauge.models.intercept import Network
 from neurogauge.runtime.errors import InputError, reason
 from neurogauge.runtime.memory import require_memory
 from neurogauge.runtime.ranks import under_torchrun
@@ -29,6 +24,8 @@ def choose_device(name: str | torch.device) -> torch.device:
         raise InputError(
             f"--device {name} cannot be used here ({reason(error)}). Try cpu, cuda or auto."
         ) from error
+    if probe.is_cuda and under_torchrun():
+        torch.cuda.set_device(probe.device)  # NCCL and pinned memory use the current one.
     return probe.device
 
 
@@ -60,30 +57,3 @@ def on_device(net: nn.Module, device: torch.device, dtype: torch.dtype) -> nn.Mo
 def require_device_memory(needed: int, device: torch.device, what: str, cure: str) -> None:
     free = torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else None
     require_memory(needed, what, cure, free)
-
-
-@contextmanager
-def evaluating(network: Network, device: torch.device) -> Iterator[None]:
-    """Evaluation mode and full float32, with everything put back afterwards."""
-    # The flags are set directly, since an overridden `train` may do more than can be undone.
-    training = [module for module in network.modules.values() if module.training]
-    with ExitStack() as undo:
-        for module in training:
-            undo.callback(setattr, module, "training", True)
-            module.training = False
-        undo.enter_context(full_precision(device))
-        if "torch._dynamo" in sys.modules:  # Only then can a part of the model be compiled.
-            undo.enter_context(torch.compiler.set_stance("force_eager"))
-        yield
-
-
-@contextmanager
-def full_precision(device: torch.device) -> Iterator[None]:
-    """No TF32, which rounds far beyond the profile's margin."""
-    with ExitStack() as undo:
-        if device.type == "cuda":
-            backends: Any = torch.backends
-            for backend in (backends.cudnn.conv, backends.cudnn.rnn, backends.cuda.matmul):
-                undo.callback(setattr, backend, "fp32_precision", backend.fp32_precision)
-                backend.fp32_precision = "ieee"
-        yield

@@ -17,7 +17,7 @@ from neurogauge.runtime.errors import ModelError, warn
 
 
 def discover(
-    network: Network, pair: Tensor, images: bool, logits: str | None, regression: bool
+    network: Network, pair: Tensor, images: bool, logits: str | None, form: str | None
 ) -> Plan:
     """Run two inputs, then three: the axis that grows is the batch, wherever the model puts it."""
     net = network.net
@@ -30,9 +30,14 @@ def discover(
         if one != other:
             raise different_paths(one, other)
 
-    output, value = find_output(returned, 3, second, logits, regression)
+    output, value = find_output(returned, 3, second, logits, form)
     scores = members(returned)[output.key]
     _check_steady(members(before)[output.key], scores[:2])
+    if second.quantised:
+        unseen = "The model is quantised, and layers that run in integers cannot be observed"
+        if not any(step.kind for step in second.steps):
+            raise ModelError(f"{unseen}. Give the float model that it was made from.")
+        warn(f"{unseen}. Neurons and maps are those of its float layers alone.")
     if not any(step.kind for step in second.steps):
         parts = ", ".join(dict.fromkeys(type(module).__name__ for module in net.modules()))
         raise ModelError(
@@ -44,7 +49,10 @@ def discover(
     # The step that computes the logits is the output layer, and is not listed twice.
     same = [layer for layer in layers if layer.step == value.step and layer.batch_axis is not None]
     same = [layer for layer in same if layer.positions == 1 or not is_scores(scores.shape[1:])]
-    if output.form == "probabilities" and output.softmax is None:
+    converted = output.form == "probabilities" or (
+        output.form != "logits" and scores[0].numel() == 1
+    )
+    if converted and output.softmax is None:
         same = []
     layers = [one for one in layers if one not in same and one.step != output.softmax]
     layers += _final_layers(tuple(scores.shape[1:]), value, same)

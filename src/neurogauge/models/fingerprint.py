@@ -14,7 +14,8 @@ from torch import Tensor, nn
 def hash_tensors(tensors: Iterable[Tensor], text: str = "") -> str:
     digest = hashlib.sha256(text.encode())
     for tensor in tensors:
-        dense = tensor.detach().to_dense().cpu().contiguous()
+        plain = tensor.dequantize() if tensor.is_quantized else tensor.detach()
+        dense = plain.to_dense().cpu().contiguous()
         digest.update(f"{dense.dtype}{tuple(dense.shape)}".encode())
         digest.update(dense.reshape(-1).view(torch.uint8).numpy().data)
     return digest.hexdigest()[:16]
@@ -54,6 +55,7 @@ def _source(thing: type | object) -> str:
         return str(getattr(thing, "__qualname__", ""))
 
 
-def hash_image(image: Tensor) -> str:
-    """Of one image's 8-bit pixels. The prefix keeps a spreadsheet from reading it as a number."""
-    return f"sha-{hash_tensors([(255 * image.float()).round().byte()])}"
+def hash_image(image: Tensor, white: int = 255) -> str:
+    """Of one image's whole grey levels. The prefix keeps a spreadsheet from reading a number."""
+    levels = (white * image.float()).round()
+    return f"sha-{hash_tensors([levels.byte() if white == 255 else levels.int()])}"

@@ -14,6 +14,7 @@ from neurogauge.models import zoo
 from neurogauge.models.operations import operation_name, tensors_in
 
 _TORCH = str(Path(torch.__file__).parent / "_")[:-1]
+_BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm)
 _OURS = str(Path(__file__).parents[1] / "_")[:-1]
 
 
@@ -59,8 +60,18 @@ class Network:
         self.net = net
         self.modules = dict(net.named_modules())
         self.paths = {id(module): path for path, module in self.modules.items()}
+        self.by_id = {id(module): module for module in self.modules.values()}
+        self.with_buffers = {key for key, module in self.by_id.items() if self.may_write(module)}
+        self.recurrent = any(isinstance(module, nn.RNNBase) for module in self.by_id.values())
         self.kinds: dict[int, tuple[bool, bool]] = {}  # By the id of a function's code.
         self._kept: list[CodeType] = []  # So that no id is used again.
+
+    @staticmethod
+    def may_write(module: nn.Module) -> bool:
+        """Whether a module has buffers that it could change in evaluation mode."""
+        held = [*module._buffers.values(), *module._parameters.values()]
+        unfinished = any(t is not None and nn.parameter.is_lazy(t) for t in held)
+        return bool(module._buffers) and type(module) not in _BATCH_NORMS and not unfinished
 
     def learn(self, code: CodeType) -> tuple[bool, bool]:
         """Whether a function could be a module's method, and whether it is the model's own."""

@@ -15,6 +15,7 @@ from neurogauge.data.preparation import Size, parse_size
 from neurogauge.models.defaults import defaults_of
 from neurogauge.models.devices import choose_device, device_of, dtype_of
 from neurogauge.models.exported.keras_models import from_keras, is_keras
+from neurogauge.models.outputs import FORMS
 from neurogauge.models.tasks import make_task
 from neurogauge.runtime.errors import InputError, ModelError, unknown
 
@@ -45,6 +46,7 @@ class Model:
         task: `classification` or `regression`.
         tolerance: How far a regression's output may be off before it is wrong.
         logits: The key or position of the logits, if the network returns several candidates.
+        output: `logits`, `probabilities` or `log-probabilities`, where we cannot tell which.
         axes: `nchw` or `nhwc`, for arrays whose shape does not tell.
         name: What to call the model in results.
     """
@@ -70,11 +72,14 @@ class Model:
         logits: str | int | None = None,
         axes: str | None = None,
         name: str | None = None,
+        output: str | None = None,
     ) -> None:
         self.given, self.net = net, unwrapped(net)
         usual = defaults_of(self.net)
+        self.scaling_given = mean is not None or std is not None
+        self.geometry_given = resize is not None or crop is not None or transform is not None
         mean, std = usual.mean if mean is None else mean, usual.std if std is None else std
-        if resize is None and crop is None and transform is None:
+        if not self.geometry_given:
             resize, crop, transform = usual.resize, usual.crop, usual.transform
         self.mean, self.std = _numbers(mean, "--mean", 0), _numbers(std, "--std", 1)
         if self.std and min(self.std) <= 0:
@@ -94,6 +99,7 @@ class Model:
             ("--neuron", neuron, ("channel", "element")),
             ("--axes", axes, ("nchw", "nhwc")),
             ("--interpolation", interpolation, ("bilinear", "bicubic")),
+            ("--output", output, FORMS),
             ("--precision", precision, ("bf16",)),
             ("--kernels", kernels, ("auto", "portable", "fused", "graphed")),
         ):
@@ -101,6 +107,7 @@ class Model:
                 raise unknown(option, str(value), choices)
         self.dtype = dtype_of(self.net) if precision is None else torch.bfloat16
         self.task = make_task(task, tolerance)
+        self.output, self.published_task = output, usual.task
         self.published_classes = usual.class_names
         self._device = None if device is None else choose_device(device)
         self.logits = None if logits is None else str(logits)

@@ -12,20 +12,28 @@ from neurogauge.models import operations as ops
 from neurogauge.models.tracing import Tracer, Value
 from neurogauge.runtime.errors import ModelError, listing
 
+FORMS = ("logits", "probabilities", "log-probabilities")
+_LEAST_EMBEDDING = 128
+_SLACK = 1e-3  # Models add a little to a probability, to keep its logarithm finite.
+
 
 @dataclass(frozen=True)
 class Output:
     key: str  # Where the scores are in the returned object, such as "0" or "heads.logits".
-    form: str  # "logits", "probabilities" or "log-probabilities".
+    form: str  # One of `FORMS`.
     softmax: int | None  # The step whose input is the logits, if the model ends in a softmax.
+    embedding: bool = False  # Whether the scores look like features, with no head on top.
 
     def logits(self, returned: Any) -> Tensor:
         """The logits where no softmax was seen. They are known only up to a constant."""
         scores = members(returned)[self.key]
-        if self.form != "probabilities":
+        if self.form == "logits":
             return scores
         if scores[0].numel() == 1:
-            return scores.float().logit(1e-7)
+            chances = scores.float() if self.form == "probabilities" else scores.float().exp()
+            return chances.logit(1e-7)
+        if self.form == "log-probabilities":
+            return scores
         return scores.float().clamp_min(torch.finfo(torch.float32).tiny).log()
 
 
@@ -67,9 +75,9 @@ def per_input(returned: Any, inputs: int) -> dict[str, Tensor]:
 
 
 def find_output(
-    returned: Any, inputs: int, tracer: Tracer, key: str | None, regression: bool
+    returned: Any, inputs: int, tracer: Tracer, key: str | None, form: str | None
 ) -> tuple[Output, Value]:
-    """Choose the scores, recognise their form, and say which value the logits are."""
+    """Choose the scores, recognise their `form` if it is not given, and find the logits' value."""
     usable = per_input(returned, inputs)
     keys = list(usable) if key is None else [key]
     if key is not None and key not in usable:
@@ -77,12 +85,7 @@ def find_output(
         raise ModelError(f"--logits {key} is not among the model's outputs. {offer}")
     keys = [key for key in keys if key.split(".")[-1] == "logits"] or keys
     keys = [key for key in keys if is_scores(usable[key].shape[1:])] or keys
-    found = [
-        (Output(key, "logits", None), tracer.value(usable[key]))
-        if regression
-        else _recognise(key, usable[key], tracer)
-        for key in keys
-    ]
+    found = [_read_as(form, key, usable[key], tracer) for key in keys]
     # Logits beside their own softmax are one answer, and so are logits beside their features.
     distinct = {value.serial: (output, value) for output, value in reversed(found)}
     heads = (tracer.steps[value.step] for _, value in found if value.step is not None)
@@ -102,6 +105,39 @@ def is_scores(shape: tuple[int, ...]) -> bool:
     return sum(size > 1 for size in shape) <= 1
 
 
+def _read_as(form: str | None, key: str, scores: Tensor, tracer: Tracer) -> tuple[Output, Value]:
+    output, value = _recognise(key, scores, tracer)
+    if form not in (None, output.form):
+        output, value = Output(key, str(form), None), tracer.value(scores)
+        if (form == "probabilities" and not ((scores >= 0) & (scores <= 1)).all()) or (
+            form == "log-probabilities" and not (scores <= 0).all()
+        ):
+            lowest, highest = map(float, scores.aminmax())
+            raise ModelError(
+                f"The model's outputs span {lowest:.3g} to {highest:.3g}, so they are not {form}. "
+                "Leave out --output."
+            )
+    embedding = form is None and output.form == "logits" and _is_embedding(scores, tracer)
+    return dataclasses.replace(output, embedding=embedding), value
+
+
+def _is_embedding(scores: Tensor, tracer: Tracer) -> bool:
+    """Rows of length one; or wide ones that are pooled or picked from a normalised body."""
+    width = scores[0].numel()
+    if not is_scores(scores.shape[1:]) or width < 8:
+        return False
+    if ((scores.flatten(1).float().norm(dim=1) - 1).abs() < 1e-3).all():
+        return True
+    pooled = False
+    for step in reversed(tracer.steps):
+        if step.kind in (ops.NORMALISATION, ops.RESIDUAL):
+            return width >= _LEAST_EMBEDDING and (pooled or step.operation == "layer_norm")
+        if step.kind in (ops.LINEAR, ops.CONVOLUTION):
+            break
+        pooled |= step.kind == ops.POOLING
+    return False
+
+
 def _recognise(key: str, scores: Tensor, tracer: Tracer) -> tuple[Output, Value]:
     value = tracer.value(scores)
     rows = scores.flatten(1).float() if scores.ndim > 1 else scores[:, None].float()
@@ -111,7 +147,12 @@ def _recognise(key: str, scores: Tensor, tracer: Tracer) -> tuple[Output, Value]
         last = tracer.steps[value.step]
         if last.operation == "sigmoid":  # It is to a single logit what a softmax is to several.
             return Output(key, "probabilities", value.step), last.source
-    if rows.shape[1] == 1 or made_by in (ops.LINEAR, ops.CONVOLUTION, ops.ACTIVATION):
+    if rows.shape[1] == 1:  # As a logit, a number that never changes sign would be no answer.
+        lowest, highest = value.bounds
+        if lowest >= -_SLACK and highest <= 1 + _SLACK:
+            return Output(key, "probabilities", None), value
+        return Output(key, "log-probabilities" if highest <= _SLACK else "logits", None), value
+    if made_by in (ops.LINEAR, ops.CONVOLUTION, ops.ACTIVATION):
         return Output(key, "logits", None), value
     if (rows >= 0).all() and ((rows.sum(1) - 1).abs() < tolerance).all():
         form = "probabilities"

@@ -1,9 +1,11 @@
 """One model going through one data set."""
 
 import math
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
+from functools import cache
 from itertools import islice
 
 import numpy as np
@@ -15,16 +17,20 @@ from neurogauge.data.corpora import CorpusSource
 from neurogauge.data.opening import Data, open_data
 from neurogauge.data.source import Indices, Source
 from neurogauge.data.stream import Batch, Reading, Stream
+from neurogauge.models import doubts
+from neurogauge.models.computation import hash_sources
 from neurogauge.models.fingerprint import hash_tensors
 from neurogauge.models.finite import Columns, Sentinel
 from neurogauge.models.labelling import Labelling
 from neurogauge.models.model import Model, as_model
 from neurogauge.models.runner import Runner
 from neurogauge.models.transfer import decoders, on_their_way
+from neurogauge.results.setup import Setup
 from neurogauge.results.tally import Part, Tally
-from neurogauge.runtime.errors import InputError, listing, warn
+from neurogauge.runtime.errors import InputError, ModelError, listing, warn
 from neurogauge.runtime.progress import progress_bar
 from neurogauge.runtime.ranks import Team, current_team
+from neurogauge.runtime.shards import WHOLE
 
 _OUTPUT = (("output", slice(None)),)
 
@@ -32,7 +38,8 @@ _OUTPUT = (("output", slice(None)),)
 class Run:
     """Yields batches whose labels are in the model's terms, and keeps the tally.
 
-    `classes`, `training` and `labels` say how labels are read: see `Labelling`.
+    `classes`, `training` and `labels` say how labels are read: see `Labelling`. `like` is the run
+    on the training data, or its setup, whose order of columns and normalisation this data follows.
     """
 
     _correct: Tensor | int  # It stays on the device until it is asked for.
@@ -47,16 +54,21 @@ class Run:
         classes: Sequence[str] | None = None,
         training: bool = False,
         labels: bool = True,
+        like: "Run | Setup | None" = None,
     ) -> None:
         model = as_model(model)
         if model.task.tolerance is not None:  # Its labels are no strata.
             reading = replace(reading, blind=True)
         self.reading, self.source = reading, open_data(data)
         self.name = self.source.name
+        if like is not None:
+            self._follow(like)
         self.stream = Stream(self.source, reading)
         self.runner = Runner(model, self.stream.first(2), self.source)
         self.batch_size = reading.batch_size or self._usual_batch_size()
+        self._check_outputs(labels)
         self.labelling = Labelling(self.runner, self.source, classes, training, labels)
+        self._disputed: Tensor | None = None  # Right only in our order, and only in the rival's.
         self.class_names = self.labelling.names
         self.sentinel = Sentinel(self.source)
         self.team = Team()  # Those who share the data, once it is divided.
@@ -84,6 +96,14 @@ class Run:
                 f"There is NaN or infinity in {self.source.describe(int(batch.index[row]))}, "
                 f"before the first layer ({self.runner.layers[0].name}). Repair or remove it."
             )
+        if self.runner.undone is not None:
+            batch = replace(batch, x=self.runner.undone.undo(batch.x))
+            lowest, highest = map(float, torch.aminmax(batch.x))
+        if (scaling := self.runner.normalisation) and not (
+            self.runner.model.mean or self.runner.model.std
+        ):
+            # With no --mean or --std, the range is that which the network gets.
+            lowest, highest = map(float, torch.aminmax(scaling.apply(batch.x)))
         self._lowest, self._highest = min(self._lowest, lowest), max(self._highest, highest)
         if batch.labels is None or not self.labelling.used:
             return replace(batch, labels=None)
@@ -132,7 +152,12 @@ class Run:
         self._inputs += len(batch)
         if batch.labels is not None:
             self._with_label += len(batch)
-            self._correct = self._correct + self.runner.task.right(logits, batch.labels).sum()
+            right = self.runner.task.right(logits, batch.labels)
+            self._correct = self._correct + right.sum()
+            if (rival := self.labelling.rival) is not None:
+                other = self.runner.task.right(logits, batch.labels.new_tensor(rival)[batch.labels])
+                disputed = torch.stack([right & ~other, other & ~right]).sum(1)
+                self._disputed = disputed if self._disputed is None else self._disputed + disputed
 
     def require_finite(self, values: Tensor, batch: Batch, layers: Columns = _OUTPUT) -> None:
         self.sentinel.inspect(values, batch.index, layers)
@@ -178,36 +203,58 @@ class Run:
         if not tally.inputs:
             raise InputError(f"{self.name} holds no readable inputs.")
         if not isinstance(self.source, CorpusSource):  # Whose inputs are all meant to fail.
+            self._warn_of_rival_order()
             self._warn_near_chance(tally)
         return tally
 
     def identity(self) -> str:
-        """A hash of the data's size, labels, sample and first inputs."""
+        """A quick hash of the data's size, labels, sample and first inputs. It tells which shards
+        belong together, and proves nothing: for that there is `content`.
+        """
         known = [array for array in (self.source.labels, self.stream.sample) if array is not None]
         tensors = [self.runner.pair, *map(torch.from_numpy, known)]
         return hash_tensors(tensors, str(self.source.size))
 
     def conditions(self) -> list[object]:
-        """All that results depend on, besides the data."""
-        setup = self.runner.setup.to_dict()
-        setup["setup"]["response"] = [float(f"{n:.3g}") for n in self.runner.setup.response]
+        """All that results depend on, besides the data: the weights, the code and the options."""
+        runner = self.runner
         return [
-            setup,
-            self.runner.plan.output.key,
+            runner.setup.to_dict(),
+            runner.computation,
+            hash_sources(runner.network),
+            hash_tensors([runner.forward(runner.pair)]),
+            runner.normalisation,
+            [runner.plan.output.key, runner.plan.output.form],
             self.class_names,
+            self.source.class_names,
             replace(self.reading, progress=False),
         ]
 
+    def content(
+        self, picks: Indices | None = None, stored: bool = False, seconds: float = math.inf
+    ) -> str | None:
+        """A hash of every input and label, or of those at `picks`; None if `seconds` run out.
+
+        It is of what the transform makes of them too, unless it is only of what is `stored`.
+        """
+        total, deadline = 0, time.monotonic() + seconds
+        preparation = None if stored else self.runner.preparation
+        for number, part in enumerate(self.stream.hashes(preparation, self.batch_size, picks)):
+            if number and time.monotonic() > deadline:
+                return None
+            total += part
+        return hash_tensors([], f"{total} {self.source.class_names}")
+
     def fingerprint(self) -> list[object]:
-        """The conditions, and what can be known of the data without reading it."""
-        return [*self.conditions(), self.identity(), self.source.stamp()]
+        """This model on this data. Whatever is reused or resumed rests on it, or on its parts."""
+        return [*self.conditions(), self.content()]
 
     def in_memory(self, picks: Indices) -> Source:
         """Some of the images, already prepared, as data of their own."""
         read = Batch.joined(list(self.batches("", picks)))
         source = ArraySource(self.name, read.x)
         source.labels = None if read.labels is None else read.labels.cpu().numpy()
-        source.made_with = self.runner.setup
+        source.made_with, source.normalisation = self.runner.setup, self.runner.normalisation
         return source
 
     def same_data(self, other: "Run") -> bool:
@@ -219,6 +266,48 @@ class Run:
 
         count = min(8, self.source.size or 0)
         return bool(count) and self.source.size == other.source.size and start(self) == start(other)
+
+    def _follow(self, like: "Run | Setup") -> None:
+        if columns := (like.source.columns if isinstance(like, Run) else like.columns):
+            self.source.arrange(columns)
+        if isinstance(like, Run):
+            self.source.normalisation = self.source.normalisation or like.runner.normalisation
+
+    def _check_outputs(self, with_labels: bool) -> None:
+        runner = self.runner
+
+        @cache
+        def sample() -> tuple[Tensor, Tensor | None]:
+            stream = Stream(self.source, replace(self.reading, limit=None, shard=WHOLE))
+            count = min(doubts.INPUTS, self.source.size or doubts.INPUTS)
+            # Spread out, since folders hold their classes one after another.
+            picks = np.linspace(0, (self.source.size or count) - 1, count).round().astype(np.int64)
+            read = list(stream.batches(runner.preparation, self.batch_size, picks))
+            pixels = (runner.undone.undo(b.x) if runner.undone else b.x for b in read)
+            labels = [batch.labels for batch in read if batch.labels is not None]
+            logits = torch.cat([runner.forward(x) for x in pixels])
+            return logits, torch.cat(labels) if labels else None
+
+        if ambiguity := doubts.why_ambiguous(runner, sample):
+            if with_labels and sample()[1] is not None:
+                raise ModelError(ambiguity)
+            runner.refusal = ambiguity
+        elif refusal := doubts.why_not_classes(runner, sample):
+            if with_labels and self.source.labels is not None:
+                warn(f"The labels of {self.name} go unused. {refusal}")
+            runner.refusal = refusal
+
+    def _warn_of_rival_order(self) -> None:
+        ours, theirs = (0, 0) if self._disputed is None else self._disputed.tolist()
+        if theirs - ours > 2 * math.sqrt(ours + theirs):
+            rival = self.labelling.rival
+            assert rival is not None
+            warn(
+                f"The model gets {theirs - ours:,} more inputs of {self.name} right if its classes "
+                "are in the order of torchvision's ImageFolder, which puts 10 before 2. If it was "
+                "trained so, give that order with --classes "
+                f"{','.join(map(str, np.argsort(rival)[:12]))}{',…' if len(rival) > 12 else ''}."
+            )
 
     def _restart_tally(self) -> None:
         self._inputs = self._with_label = self._correct = 0

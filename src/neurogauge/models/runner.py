@@ -8,13 +8,17 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from neurogauge.data.depth import SHALLOW, white_level
 from neurogauge.data.keyed import keys, uniform
+from neurogauge.data.normalisation import Normalisation
 from neurogauge.data.padding import by_length
 from neurogauge.data.source import Item, Source
 from neurogauge.kernels.choosing import triton_kernels
 from neurogauge.models import observer
-from neurogauge.models.devices import device_of, dtype_of, evaluating, on_device
+from neurogauge.models.computation import hash_computation
+from neurogauge.models.devices import device_of, dtype_of, on_device
 from neurogauge.models.discovery import discover
+from neurogauge.models.evaluation import evaluating, full_precision
 from neurogauge.models.exported.onnx_files import Converted
 from neurogauge.models.fingerprint import describe_code, hash_weights
 from neurogauge.models.fitting import fit
@@ -23,6 +27,7 @@ from neurogauge.models.intercept import Network
 from neurogauge.models.model import Model
 from neurogauge.models.outputs import per_input
 from neurogauge.models.plan import Layer
+from neurogauge.models.scaling import normalisation_in, without_published_geometry
 from neurogauge.results.layout import Layout
 from neurogauge.results.setup import Setup
 from neurogauge.runtime.errors import InputError, ModelError
@@ -47,19 +52,26 @@ class Runner:
         self._takes_indices = getattr(self.net, "takes_indices", False) or any(
             isinstance(module, nn.Embedding | nn.EmbeddingBag) for module in self.net.modules()
         )
+        self.normalisation: Normalisation | None = None  # The data's, in place of the model's.
+        self.undone: Normalisation | None = None  # What is taken off the data as it is read.
         with torch.no_grad(), evaluating(self.network, self.device):
             self.preparation, self.pair = fit(
-                model,
+                without_published_geometry(model, source, items[0]),
                 items,
                 source,
                 lambda x, images: per_input(self.net(self._feed(x, images)), 2),
             )
             self.images = self.preparation.axes != "plain" and self.pair.ndim == 4
             self.tokens = self.pair.ndim == 2 and not self.pair.is_floating_point()
+            if self.images and self.pair.is_floating_point():
+                self._settle_normalisation()
+            self.white = white_level(items[0], self.pair) if self.images else SHALLOW
             fed = self.feed(self.pair)
             if isinstance(model.net, Converted):
                 model.net.verify(fed[[0, 1, 0]].to(device_of(model.net), dtype_of(model.net)))
-            self.plan = discover(self.network, fed, self.images, model.logits, self.regression)
+            form = "logits" if self.regression else model.output
+            self.plan = discover(self.network, fed, self.images, model.logits, form)
+        self.refusal = ""  # Why its outputs cannot be called right or wrong, though they are flat.
         self.layers = self.plan.select(model.layers)
         self.layout = Layout(tuple(layer.info(model.neuron) for layer in self.layers), model.neuron)
         self._try_channels_last()
@@ -68,11 +80,14 @@ class Runner:
     def classes(self) -> int | None:
         """The number of classes, or None where the output is not a list of scores."""
         shape = self.plan.layers[-2].shape
-        return max(shape[0], 2) if len(shape) == 1 and not self.regression else None
+        scores = len(shape) == 1 and not self.regression and not self.refusal
+        return max(shape[0], 2) if scores else None
 
     def require_classifier(self, job: str) -> None:
         if self.regression:
             raise InputError(f"{job} needs classes, which a regression does not have.")
+        if self.refusal:
+            raise ModelError(f"{job} needs a classifier. {self.refusal}")
         if self.classes is None:
             raise ModelError(
                 f"{job} needs a classifier, with one score for each class, but the model's "
@@ -137,7 +152,7 @@ class Runner:
 
     def feed(self, x: Tensor) -> Tensor:
         """Pixels as the network takes them: normalised, and in its type and memory layout."""
-        return self._feed(x, self.images)
+        return self._feed(x, self.images, self.normalisation)
 
     def forward_until(
         self, x: Tensor, layers: Sequence[Layer], callback: observer.Callback
@@ -163,13 +178,23 @@ class Runner:
             except RuntimeError:  # `view` refuses a tensor in that layout.
                 self._channels_last = False
 
-    def _feed(self, x: Tensor, images: bool) -> Tensor:
+    def _settle_normalisation(self) -> None:
+        self.undone = normalisation_in(self.pair, self.model, self._source)
+        if self.undone is not None:
+            self.pair = self.undone.undo(self.pair)
+        needed = self.undone or self._source.normalisation
+        if needed is not None and not self.model.scaling_given:
+            self.normalisation = Normalisation(*needed)
+
+    def _feed(self, x: Tensor, images: bool, normalisation: Normalisation | None = None) -> Tensor:
         x = x.to(self.device)
         if x.is_floating_point():
             wide = x.to(torch.promote_types(self.dtype, torch.float32))
             # Always a copy, since the network may work on its input in place.
             order = torch.channels_last if self._channels_last else torch.contiguous_format
             fed = torch.empty(x.shape, dtype=self.dtype, device=self.device, memory_format=order)
+            if normalisation is not None:
+                return fed.copy_(normalisation.apply(wide))
             return fed.copy_(self.model.normalise(wide, images))
         if not self._takes_indices:
             raise InputError(
@@ -200,14 +225,56 @@ class Runner:
             columns=self._source.columns,
         )
 
+    @cached_property
+    def computation(self) -> str:
+        """A hash of what the network does with an input, whatever its weights."""
+        with torch.no_grad(), evaluating(self.network, self.device):
+            return hash_computation(self.network, self._feed(self.pair, self.images).contiguous())
+
+    @cached_property
+    def has_gradient(self) -> bool:
+        """Whether the outputs have a slope to follow. Rounding the input, for one, flattens it."""
+        x = self.pair.to(self.device, torch.float32, copy=True).requires_grad_()
+        passes, outputs = self.passes, self.forward(x)
+        self.passes = passes
+        if not outputs.requires_grad:
+            return False
+        weights = uniform(keys(0, "slope", torch.zeros(1)), outputs[0].numel()).to(outputs)
+        with full_precision(self.device):
+            total = (outputs.flatten(1) * weights).sum()
+            (slope,) = torch.autograd.grad(total, x, allow_unused=True)
+        return slope is not None and bool(slope.any())
+
     def _response(self) -> tuple[float, ...]:
-        """Outputs on fixed noise, if two copies agree. They show a change to the model's code."""
-        if not self.images or torch.finfo(self.dtype).bits < 32:
+        """Outputs on a fixed input, if two copies agree. They show a change to the model's code.
+
+        The first 16 stand as they are, and the rest as the means of up to 48 groups.
+        """
+        if (x := self._fixed_input()) is None or (outputs := self._try(x)) is None:
             return ()
-        noise = uniform(keys(0, "response", torch.zeros(2)), *self.pair.shape[1:])
-        try:
-            first, second = self.forward(noise).flatten(1)[:, :16]
-        except Exception:  # The model owes us nothing on inputs that are not the user's.
-            return ()
+        if outputs.shape[1] > 16:
+            rest = outputs[:, None, 16:]
+            means = F.adaptive_avg_pool1d(rest, min(48, rest.shape[2]))[:, 0]
+            outputs = torch.cat([outputs[:, :16], means], 1)
+        first, second = outputs
         steady = first.isfinite().all() and (first - second).abs().max() <= 1e-4 * first.abs().max()
         return tuple(first.tolist()) if steady else ()
+
+    def _fixed_input(self) -> Tensor | None:
+        """Two copies of one that is the same whatever the data."""
+        if self.tokens:
+            return torch.tensor([[1, 0, 1, 1, 0, 0, 1, 0]] * 2)
+        if not self.pair.is_floating_point():
+            return None
+        shape = self.pair.shape[1:]
+        if not self.images and (len(shape) != 1 or self._try(F.pad(self.pair, (0, 1))) is not None):
+            return None  # A sequence, whose length may be another in other data.
+        return uniform(keys(0, "response", torch.zeros(2)), *shape)
+
+    def _try(self, x: Tensor) -> Tensor | None:
+        try:
+            with torch.no_grad(), evaluating(self.network, self.device):
+                logits = observer.observe(self.plan, self._feed(x, self.images), (), _ignore)
+        except Exception:  # The model owes us nothing on inputs that are not the user's.
+            return None
+        return self.answers(logits).flatten(1)

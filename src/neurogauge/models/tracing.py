@@ -12,6 +12,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from neurogauge.models import axes
 from neurogauge.models import operations as ops
+from neurogauge.models.bounds import UNBOUNDED, Bounds, bounds_of
 from neurogauge.models.intercept import Call, Interceptor, Network, Place
 
 
@@ -25,6 +26,7 @@ class Value:
     since: int = 0  # The serial at which the channel axis was fixed.
     step: int | None = None  # The step that computed these numbers.
     softmax: int | None = None  # The step that made them probabilities, or their logarithms.
+    bounds: Bounds = UNBOUNDED
 
 
 @dataclass
@@ -48,6 +50,7 @@ class Tracer(Interceptor):
         self.steps: list[Step] = []
         self._earlier = earlier or []
         self._serials = count()
+        self.quantised = False  # Whether a part of the model ran in integers, and went unseen.
         self._attending: set[str] = set()
         self._values = WeakIdKeyDictionary()
 
@@ -65,7 +68,9 @@ class Tracer(Interceptor):
 
     def call(self, call: Call) -> Any:
         inputs = [(tensor, self.value(tensor), tuple(tensor.shape)) for tensor in call.tensors]
+        operands = [self._bounds(tensor, known) for tensor, known, _ in inputs]
         result = call.function(*call.args, **call.kwargs)
+        self.quantised |= any(tensor.is_quantized for tensor in ops.tensors_in(result))
         if call.operation == "scaled_dot_product_attention":
             self._attending.add(self.place(call.operation).module)
         if call.operation in ops.FIRST_ONLY:
@@ -75,10 +80,20 @@ class Tracer(Interceptor):
         made = call.args[:1] if call.operation == "setitem" else result
         for number, tensor in enumerate(ops.tensors_in(made)):
             value = self._derive(call, inputs, tensor)
+            value = replace(value, bounds=bounds_of(call, operands, tensor))
             if number == 0 and call.operation in ops.STEPS and tensor.is_floating_point():
                 value = self._record(call, inputs, tensor, value)
             self._values[tensor] = value
         return result
+
+    def _bounds(self, tensor: Tensor, known: Value) -> Bounds:
+        """A small constant, such as an ensemble's weights, is bounded by its own values."""
+        plain = tensor.is_floating_point() and tensor.layout == torch.strided and not tensor.is_meta
+        if known.from_input or not plain or nn.parameter.is_lazy(tensor):
+            return known.bounds
+        if 0 < tensor.numel() <= 4 and self._earlier:
+            return min(values := tensor.flatten().tolist()), max(values)
+        return known.bounds
 
     def _left(self, path: str, module: nn.Module, args: Any, output: Any) -> None:
         """The output of an attention module of the user's own is a layer, as torch's is."""

@@ -15,6 +15,7 @@ from neurogauge.models.model import Model
 from neurogauge.pipeline.auditing.driver import audit
 from neurogauge.results.audit import Audit
 from neurogauge.runtime.files import atomic
+from neurogauge.runtime.locks import locked
 from neurogauge.runtime.progress import progress_bar
 
 DATA = Path(__file__).parent / "fashion_mnist"
@@ -26,7 +27,9 @@ _PARTS = {"train": slice(4000), "val": slice(4000, 4500), "pool": slice(4500, No
 
 def run_demo(folder: Path, seed: int = 0, progress: bool = False) -> Audit:
     """Train a LeNet on the bundled images, and audit it. `inputs/` keeps the weights and data."""
-    Audit.begun_in(folder).save()
+    begun = Audit.begun_in(folder)
+    with locked(begun.folder):
+        begun.save()
     inputs, (x, y) = folder / "inputs", _images("train")
     parts = {name: (x[rows], y[rows]) for name, rows in _PARTS.items()} | {"test": _images("test")}
     for name, (images, labels) in parts.items():

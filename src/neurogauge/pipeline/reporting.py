@@ -1,6 +1,6 @@
 """Draw the reports of a stored audit, alone or against an earlier one."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -8,15 +8,16 @@ from typing import Any
 
 from jinja2 import TemplateError
 
+from neurogauge.pipeline.drops import changes_between
 from neurogauge.report.markdown import MARK as MARKDOWN_MARK
 from neurogauge.report.markdown import summary
 from neurogauge.report.notebook import framed
 from neurogauge.report.page import MARK as PAGE_MARK
 from neurogauge.report.page import page
 from neurogauge.results.audit import Audit
-from neurogauge.results.changes import Change, Changes, measures
+from neurogauge.results.changes import Changes
 from neurogauge.results.gates import Verdict
-from neurogauge.runtime.errors import InputError, listing, reason, unknown
+from neurogauge.runtime.errors import InputError, reason
 from neurogauge.runtime.files import StrPath, atomic, check_target
 
 Drops = float | str | Iterable[float | str]
@@ -64,7 +65,7 @@ def write_report(
     old = against if against is None or isinstance(against, Audit) else Audit.load(against)
     folder = new.folder if out is None else Path(out).expanduser()
     try:
-        changes = None if old is None else _changes(new, old, drops)
+        changes = None if old is None else changes_between(new, old, drops)
         texts = {PAGE_MARK: page(new, changes), MARKDOWN_MARK: summary(new, changes)}
     except InputError:
         raise
@@ -81,53 +82,3 @@ def write_report(
 def _begins_with(mark: str, file: Path) -> bool:
     with file.open("rb") as stream:
         return mark.encode() in stream.read(1024)
-
-
-def _changes(new: Audit, old: Audit, drops: list[float | str]) -> Changes:
-    now, before = measures(new), measures(old)
-    rows = {name: Change(name, before[name], now[name]) for name in now if name in before}
-    ours, theirs = new.header["options"], old.header["options"]
-    options = [f"--{name}" for name in ours if ours[name] != theirs.get(name)]
-    hashes = [a.header["hashes"] for a in (new, old)]
-    differences = ["weights"] * (new.header["setup"]["weights"] != old.header["setup"]["weights"])
-    differences += [f"{n} data" for n in hashes[0] if hashes[0][n] != hashes[1].get(n)] + options
-    if drops and options:
-        raise InputError(
-            f"The audits differ in {listing(options)}, so their figures cannot be gated."
-        )
-    if drops and (unfinished := [str(a.folder) for a in (new, old) if not a.complete]):
-        raise InputError(f"The audit in {unfinished[0]} is unfinished, so it cannot be gated.")
-    verdicts = []
-    # The allowance that names a measure most closely wins.
-    by_closeness = sorted(drops, key=lambda drop: ("=" in str(drop), bool({*":@"} & {*str(drop)})))
-    for name, points in dict(p for drop in by_closeness for p in _allowances(drop, old)).items():
-        if name not in rows:
-            raise InputError(f"--max-drop gates {name}, which {new.folder} did not measure.")
-        if not (rows[name].old.steady and rows[name].new.steady):
-            raise InputError(
-                f"The clock chose the inputs of {name}, so it cannot be gated. "
-                "Run both audits with --fixed, or name the measures, as in --max-drop accuracy=1."
-            )
-        least = round(rows[name].old.value - points / 100, 12)
-        verdicts.append(Verdict(name, least, round(rows[name].new.value, 12), True))
-    if drops:
-        verdicts.append(
-            Verdict("answers", 2, now["answers"].value if "answers" in now else 0, False)
-        )
-    return Changes(str(old.folder), tuple(differences), tuple(rows.values()), tuple(verdicts))
-
-
-def _allowances(drop: float | str, old: Audit) -> Iterator[tuple[str, float]]:
-    shares = [name for name, measure in measures(old).items() if measure.is_share]
-    name, _, text = str(drop).rpartition("=")
-    try:
-        points = float(text.removesuffix("%"))
-    except ValueError:
-        points = -1
-    if not 0 <= points <= 100:
-        raise InputError(f"--max-drop takes points, as in 1 or recall:crack=2, not '{drop}'.")
-    if not name:
-        names = [share for share in shares if ":" not in share]
-    elif not (names := [s for s in shares if name in (s, s.split(":")[0], s.split("@")[0])]):
-        raise unknown("measure", name, shares)
-    return ((share, points) for share in names)

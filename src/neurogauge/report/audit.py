@@ -6,9 +6,15 @@ from rich.text import Text
 
 from neurogauge.report.elements import print_facts, print_note, print_table, setup_facts, text
 from neurogauge.report.findings import CAUTION, FAULT, GOOD, findings
-from neurogauge.report.words import differences_in_words, figure, movement, step_in_words
+from neurogauge.report.words import (
+    differences_in_words,
+    fallen_in_words,
+    figure,
+    movement,
+    step_in_words,
+)
 from neurogauge.results.audit import Audit
-from neurogauge.results.changes import Changes, measures
+from neurogauge.results.changes import CHECKS, Changes, measures
 from neurogauge.results.setup import Setup
 
 _STYLES = {FAULT: "bold red", CAUTION: "bold yellow", GOOD: "bold green"}
@@ -21,7 +27,7 @@ def show_audit(console: Console, audit: Audit) -> None:
     figures = [
         (name, figure(found.value, found.is_share), f"{found.samples:,}")
         for name, found in measures(audit).items()
-        if ":" not in name and name != "answers"
+        if ":" not in name and name not in CHECKS
     ]
     print_table(console, "", ("Measure", ">Value", ">Inputs"), figures)
     for finding in findings(audit):
@@ -45,3 +51,6 @@ def show_changes(console: Console, changes: Changes) -> None:
         for row in changes.notable
     )
     print_table(console, "", ("Measure", ">Old", ">New", ">Change", ">Inputs"), rows)
+    if fallen := fallen_in_words(changes):
+        console.print()
+        console.print(text(fallen, "bold yellow"), width=min(console.width, 100))

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from neurogauge.report.words import change_in_words, fill_in_words, plural, share, strength
 from neurogauge.results.audit import DONE, SKIPPED, Audit
+from neurogauge.results.changes import unreadable
 from neurogauge.runtime.errors import listing
 
 FAULT, CAUTION, GOOD = "fault", "caution", "good"
@@ -27,7 +28,7 @@ class Finding(NamedTuple):
 
 
 def findings(audit: Audit) -> list[Finding]:
-    """Faults first. A step that failed is never crowded out."""
+    """Faults first. What the audit could not do or read is never crowded out."""
     writer, found = _Writer(audit), list[Finding]()
     for name in ("accuracy", "fuzz", "tolerance", "repair", "maps", "coverage", "select"):
         if name in audit.results:
@@ -35,7 +36,7 @@ def findings(audit: Audit) -> list[Finding]:
     if audit.results.get("accuracy", {}).get("answers") == 1:
         found = found[:1]
     found.sort(key=lambda one: one.level != FAULT and one.section != "repair")
-    return [*writer.unfinished(), *found[:_MOST]]
+    return [*writer.unfinished(), *writer.unread(), *found[:_MOST], *writer.skipped()]
 
 
 class _Writer:
@@ -73,6 +74,26 @@ class _Writer:
         for cause, names in by_cause.items():
             headline = f"The {listing(names)} step{'s' * (len(names) > 1)} did not finish"
             yield Finding(FAULT, "method", headline, cause, again)
+
+    def unread(self) -> Iterator[Finding]:
+        for data, (skipped, size) in unreadable(self.audit).items():
+            yield Finding(
+                FAULT if skipped > 0.05 * size else CAUTION,
+                "method",
+                f"{skipped:,} of {size:,} inputs of the {data} data could not be read",
+                f"The figures are of the other {size - skipped:,}. Run without --skip-unreadable "
+                "to see what is wrong with the first.",
+                self.audit.header["command"].replace(" --skip-unreadable", ""),
+            )
+
+    def skipped(self) -> Iterator[Finding]:
+        by_cause = defaultdict(list)
+        for name, step in self.audit.steps.items():
+            if step.status == SKIPPED:
+                by_cause[step.cause].append(name)
+        for cause, names in by_cause.items():
+            headline = f"Skipped: {listing(names)}"
+            yield Finding(CAUTION, "method", headline, cause, self.audit.header["command"])
 
     def accuracy(self, result: dict[str, Any]) -> Iterator[Finding]:
         if result["answers"] < 2:
@@ -173,13 +194,18 @@ class _Writer:
                 f"{replay} --weights {weights} {self.file('corpus')}",
             )
         else:
+            harmed, judged = (
+                result["harmed"] + result["harmed_on_test"],
+                result["guard"][0]["samples"],
+            )
+            objection = f"harms {listing(harmed, 4)}. A longer, gentler one may pass."
+            if not harmed:
+                objection = f"{judged:,} inputs are too few to rule out harm. Give a larger --val."
             yield Finding(
                 FAULT,
                 "repair",
                 "The repair did harm" if result["accepted"] else "The repair was not accepted",
-                f"It takes accuracy under mutation {moved}, but harms "
-                f"{listing(result['harmed'] + result['harmed_on_test'], 4)}. "
-                "A longer, gentler one may pass.",
+                f"It takes accuracy under mutation {moved}, but {objection}",
                 self.command("repair", "--learning-rate 0.005", train="train", test="test"),
             )
 

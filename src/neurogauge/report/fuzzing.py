@@ -16,6 +16,7 @@ from neurogauge.report.elements import (
 from neurogauge.report.words import change_in_words, plural, share, space_in_words
 from neurogauge.results.cases import Case, spell
 from neurogauge.results.fuzzing import Fuzzing, Replay
+from neurogauge.runtime.errors import listing
 
 _SHOWN = 10
 
@@ -29,6 +30,8 @@ def show_fuzzing(console: Console, found: Fuzzing) -> None:
     headline = f"{plural(found.failures, 'distinct failure')}, around {broken}"
     console.print()
     console.print(text(f"{headline} ({share(found.failing_seeds / found.seeds)})", "bold"))
+    robust = share(found.robust.value or 0)
+    console.print(f"{robust} of all {plural(found.tally.inputs, 'input')} are right and survive.")
     print_note(
         console, "A seed is an input that the model gets right. Each wrong answer counts once."
     )
@@ -89,8 +92,15 @@ def show_replay(console: Console, replay: Replay) -> None:
         print_table(console, title, ("Case", "Label", "Now", "Change"), cases)
     verdict = f"{len(failing):,} of {plural(replay.cases, 'case')} still fail"
     console.print()
-    print_verdict(
-        console,
-        replay.passed,
-        verdict + f", {len(new):,} of them newly" * replay.has_baseline + ".",
-    )
+    if replay.has_baseline:
+        verdict += f", {len(new):,} of them newly"
+    print_verdict(console, not new, f"{verdict}.")
+    if replay.seeds:
+        print_verdict(console, replay.seeds_hold, seeds_in_words(replay))
+
+
+def seeds_in_words(replay: Replay) -> str:
+    lost = f"{replay.lost_seeds:,} of {plural(len(replay.seeds), 'unchanged seed')} are newly wrong"
+    if names := [spell(label, replay.classes) for label in replay.lost_classes]:
+        lost += f", among them every one of class {listing(names)}"
+    return f"{lost}; --max-lost allows {100 * replay.max_lost:g}%, and no whole class."

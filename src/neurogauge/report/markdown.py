@@ -4,9 +4,15 @@ import re
 from collections.abc import Iterable, Sequence
 
 from neurogauge.report.findings import findings
-from neurogauge.report.words import differences_in_words, figure, movement, verdict_in_words
+from neurogauge.report.words import (
+    differences_in_words,
+    fallen_in_words,
+    figure,
+    movement,
+    verdict_in_words,
+)
 from neurogauge.results.audit import Audit
-from neurogauge.results.changes import Changes, measures
+from neurogauge.results.changes import CHECKS, Changes, measures
 from neurogauge.runtime.text import printable
 
 MARK = "<!-- neurogauge summary -->"
@@ -34,12 +40,14 @@ def summary(audit: Audit, changes: Changes | None) -> str:
         blocks.append(
             _text(f"Against {changes.against}. {differences_in_words(changes.differences)}")
         )
+        if fallen := fallen_in_words(changes):
+            blocks.append(f"**{_text(fallen)}**")
         blocks.append(_table(("Measure", "Old", "New", "Change", "Inputs"), rows))
     else:
         figures = (
             (name, figure(found.value, found.is_share), f"{found.samples:,}")
             for name, found in measures(audit).items()
-            if ":" not in name and name != "answers"
+            if ":" not in name and name not in CHECKS
         )
         blocks.append(_table(("Measure", "Value", "Inputs"), figures))
     found = findings(audit)

@@ -12,7 +12,7 @@ from neurogauge.report import charts, words
 from neurogauge.report.elements import setup_facts
 from neurogauge.report.findings import findings
 from neurogauge.results.audit import Audit
-from neurogauge.results.changes import Changes
+from neurogauge.results.changes import Changes, robust
 from neurogauge.results.setup import Setup
 
 MARK = '<meta name="generator" content="neurogauge">'
@@ -54,6 +54,7 @@ def page(audit: Audit, changes: Changes | None) -> str:
         facts=setup_facts(Setup.from_dict(audit.header)),
         findings=findings(audit),
         changes=changes,
+        robust=robust,
         verdicts=list(dict.fromkeys([*audit.verdicts, *(changes.verdicts if changes else ())])),
         sections={step: names for step, names in _SECTIONS.items() if step in audit.results},
     )

@@ -65,6 +65,11 @@ def _show_guard(console: Console, repair: Repair) -> None:
     if repair.harmed_on_test:
         verdict += f" But on {repair.test_data}, {listing(repair.harmed_on_test, 5)} did."
     refusal = "Not accepted. Train on what fell, with --mutations, or lower --learning-rate."
+    if not repair.harmed and (clean := repair.checks[0].paired):
+        refusal = (
+            f"Not accepted: {clean.samples:,} inputs cannot rule out a fall in clean accuracy of "
+            f"{-100 * clean.interval[0]:.1f} points. Give a larger --val."
+        )
     print_verdict(console, repair.accepted, verdict if repair.accepted else refusal)
 
 

@@ -5,7 +5,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from neurogauge.results.audit import DONE, StepRecord
+from neurogauge.results.changes import Changes
 from neurogauge.results.gates import Verdict
+from neurogauge.runtime.errors import listing
 
 _PART = re.compile(r"(.+)=(-?[\d.]+(?:e-?\d+)?)(.*)")
 _PHRASES = {
@@ -28,10 +30,10 @@ def change_in_words(change: str) -> str:
 
 def _part_in_words(part: str) -> str:
     if (match := _PART.fullmatch(part)) is None:
-        return "rounded to 8 bits" if part == "rounding" else part
+        return "rounded to whole grey levels" if part == "rounding" else part
     name, amount, unit = match[1], float(match[2]), match[3]
     if name == "eps":
-        return f"pixels changed by up to {amount:g}/255"
+        return f"pixels changed by up to {amount:g}{unit}"
     if name in _PHRASES:
         return _PHRASES[name][amount < 0].format(_short(abs(amount)), unit)
     if name in _FACTORS:
@@ -59,11 +61,18 @@ def points(change: float) -> str:
 def verdict_in_words(verdict: Verdict) -> str:
     if verdict.measure == "answers":
         return f"The model gives {'more than one' if verdict.passed else 'only one'} answer."
+    if verdict.measure == "recognised":
+        return (
+            f"The model all but never recognises {share(1 - verdict.value)} of the tested classes, "
+            "and survival says nothing of those. Gate on robust, which counts every input."
+        )
     spell = "{:.4g}%".format if verdict.is_share else amount
     scale = 100 if verdict.is_share else 1
     value, least = spell(scale * verdict.value), spell(scale * verdict.least)
     if value == least and not verdict.passed:
         value = f"just below {value}"
+    if verdict.measure == "readable":
+        return f"{value} of the inputs could be read; at least {least} is required."
     return f"{verdict.measure} is {value}; at least {least} is required."
 
 
@@ -113,6 +122,14 @@ def step_in_words(name: str, step: StepRecord) -> str:
 def differences_in_words(differences: Sequence[str]) -> str:
     same = "The weights, data and options are the same."
     return f"What differs: {', '.join(differences)}." if differences else same
+
+
+def fallen_in_words(changes: Changes) -> str:
+    falls = [
+        f"{row.measure.removeprefix('recall:')} ({movement(row.amount, True)})"
+        for row in changes.fallen
+    ]
+    return f"Recall fell for {listing(falls, 10)}." if falls else ""
 
 
 def fill_in_words(fuzzing: Mapping[str, Any]) -> str:

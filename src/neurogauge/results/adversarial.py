@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from neurogauge.results.setup import Setup
+from neurogauge.results.setup import Scaling, Setup, scaling_from
 from neurogauge.results.shown import Shown
 from neurogauge.results.tally import Tally
 from neurogauge.runtime.errors import InputError
@@ -35,6 +35,7 @@ class Adversarial(Shown):
     before: NDArray[np.int64] = field(repr=False)  # The predicted classes.
     after: NDArray[np.int64] = field(repr=False)
     distances: NDArray[np.float32] = field(repr=False)  # L∞, L2 and the share of values changed.
+    normalisation: Scaling | None = field(default=None, repr=False)  # That the data set did.
 
     @property
     def inputs(self) -> int:
@@ -78,6 +79,7 @@ class Adversarial(Shown):
     def save(self, path: StrPath) -> None:
         check_writable(path)
         header = {"version": VERSION, **self.setup.to_dict(), **self._description()}
+        header["normalisation"] = self.normalisation
         arrays: dict[str, Any] = {HEADER: json.dumps(header), "success": self.success}
         for name in ("x", "y", "index", "before", "after", "distances"):
             if getattr(self, name) is not None:
@@ -90,11 +92,11 @@ class Adversarial(Shown):
         return {name: getattr(self, name) for name in fields}
 
 
-def read_setup(header: str, path: Path) -> Setup:
+def read_setup(header: str, path: Path) -> tuple[Setup, Scaling | None]:
     try:
         fields = json.loads(header)
         if fields["version"] <= VERSION:
-            return Setup.from_dict(fields)
+            return Setup.from_dict(fields), scaling_from(fields.get("normalisation"))
     except (KeyError, TypeError, ValueError) as error:
         raise InputError(f"The description in {path} is damaged. Make it again.") from error
     raise InputError(f"{path} has format version {fields['version']}. Upgrade neurogauge.")

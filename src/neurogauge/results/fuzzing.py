@@ -1,6 +1,6 @@
 """What a fuzzing run found, and what a replay of it shows."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,6 +11,8 @@ from neurogauge.results.setup import SCHEMA, Setup
 from neurogauge.results.shares import Share
 from neurogauge.results.shown import Shown
 from neurogauge.results.tally import Tally
+
+MAX_LOST = 0.1  # Seeds that broke are near a boundary, so any retraining loses a few.
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,11 @@ class Fuzzing(Shown):
         return Share(self.seeds - self.failing_seeds, self.seeds)
 
     @property
+    def robust(self) -> Share:
+        """The inputs that are right and survive, among all. Unlike survival, errors lower it."""
+        return Share(self.survivors.count, self.tally.inputs)
+
+    @property
     def by_fault(self) -> list[Group]:
         return self._groups(lambda case: [case.fault(self.classes)])
 
@@ -87,6 +94,7 @@ class Fuzzing(Shown):
             **self.settings,
             **{name: getattr(self, name) for name in (*counts, "complete", "deleted")},
             **self.survivors.as_fields("survival"),
+            **self.robust.as_fields("robust"),
             "notes": list(self.notes),
             "by_fault": [group.to_dict() for group in self.by_fault],
             "by_mutation": [group.to_dict() for group in self.by_mutation],
@@ -106,6 +114,18 @@ class Replayed:
         return {**known, "now": now, "failing": self.failing, "new": self.new}
 
 
+@dataclass(frozen=True)
+class ReplayedSeed:
+    """The unchanged input behind some cases. The model that was fuzzed got it right."""
+
+    seed: int
+    id: str  # The hash of its pixels.
+    label: Answer
+    predicted: Answer
+    failing: bool
+    lost: bool  # Failing, where the baseline does not have it failing.
+
+
 @dataclass(frozen=True, eq=False)
 class Replay(Shown):
     setup: Setup | None = field(repr=False)  # None if the corpus is empty, and nothing ran.
@@ -113,6 +133,8 @@ class Replay(Shown):
     classes: tuple[str, ...] | None = field(repr=False)
     results: tuple[Replayed, ...] = field(repr=False)
     has_baseline: bool
+    seeds: tuple[ReplayedSeed, ...] = field(default=(), repr=False)  # An old corpus has none.
+    max_lost: float = MAX_LOST
 
     @property
     def cases(self) -> int:
@@ -128,8 +150,27 @@ class Replay(Shown):
         return sum(result.new for result in self.results)
 
     @property
+    def lost_seeds(self) -> int:
+        return sum(seed.lost for seed in self.seeds)
+
+    @property
+    def lost_classes(self) -> list[int]:
+        """Those with every seed lost, and too many seeds for that to be chance at `max_lost`."""
+        held = Counter(seed.label for seed in self.seeds if isinstance(seed.label, int))
+        kept = {seed.label for seed in self.seeds if not seed.lost}
+        return sorted(
+            label
+            for label, count in held.items()
+            if label not in kept and len(held) * self.max_lost**count < 0.05
+        )
+
+    @property
+    def seeds_hold(self) -> bool:
+        return self.lost_seeds <= self.max_lost * len(self.seeds) + 1e-9 and not self.lost_classes
+
+    @property
     def passed(self) -> bool:
-        return not self.newly_failing
+        return not self.newly_failing and self.seeds_hold
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -138,5 +179,13 @@ class Replay(Shown):
             "still_failing": self.still_failing,
             "newly_failing": self.newly_failing,
             "passed": self.passed,
+            "seeds": len(self.seeds),
+            "lost_seeds": self.lost_seeds,
+            "lost_classes": self.lost_classes,
+            "max_lost": self.max_lost,
             "results": [result.to_dict() for result in self.results],
+            "seed_results": [
+                {k: list(v) if isinstance(v, tuple) else v for k, v in vars(seed).items()}
+                for seed in self.seeds
+            ],
         }

@@ -5,12 +5,12 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
-from neurogauge.results.setup import Setup
+from neurogauge.results.setup import Scaling, Setup, scaling_from
 from neurogauge.results.tally import Tally
 from neurogauge.runtime.errors import InputError, reason
 from neurogauge.runtime.files import atomic, read_text
 
-NAME, FORMAT, VERSION = "corpus.json", "neurogauge.corpus", 1
+NAME, FORMAT, VERSION = "corpus.json", "neurogauge.corpus", 2
 
 
 @dataclass(frozen=True)
@@ -34,20 +34,30 @@ class Ledger:
     efforts: dict[int, Effort] = field(default_factory=dict)  # By cohort.
     # Every (seed, outcome) ever listed. One that `cases.csv` lacks was deleted, and stays out.
     listed: set[tuple[int, int]] = field(default_factory=set)
+    # Version 1 has none of these, and keeps no seeds.
+    version: int = VERSION
+    white: int = 255  # The grey level of white in the cases' images.
+    normalisation: Scaling | None = None  # That the data set did, in the model's stead.
+    content: str | None = None  # A hash of the inputs and labels that were fuzzed.
+    computation: str | None = None  # A hash of what the model's code does.
 
     def save(self, folder: Path) -> None:
         content = {
             "format": FORMAT,
-            "version": VERSION,
+            "version": self.version,
             **self.setup.to_dict(),
             "settings": self.settings,
             "classes": self.classes,
             "regression": self.regression,
             "efforts": {number: asdict(effort) for number, effort in self.efforts.items()},
             "listed": sorted(self.listed),
+            "white": self.white,
+            "normalisation": self.normalisation,
+            "content": self.content,
+            "computation": self.computation,
         }
         with atomic(folder / NAME) as draft:
-            draft.write_text(json.dumps(content) + "\n", encoding="utf-8")
+            draft.write_text(json.dumps(content) + "\n", encoding="utf-8", newline="\n")
 
     @classmethod
     def load(cls, folder: Path) -> Self:
@@ -67,6 +77,11 @@ class Ledger:
                     for number, row in stored["efforts"].items()
                 },
                 {(seed, outcome) for seed, outcome in stored["listed"]},
+                version=stored["version"],
+                white=stored.get("white", 255),
+                normalisation=scaling_from(stored.get("normalisation")),
+                content=stored.get("content"),
+                computation=stored.get("computation"),
             )
         except InputError:
             raise

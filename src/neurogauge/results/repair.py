@@ -1,5 +1,6 @@
 """Repaired weights, what the guard said of them, and the evidence."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -24,6 +25,11 @@ class Check:
     def to_dict(self) -> dict[str, Any]:
         figures = self.paired.to_dict() if self.paired else {"samples": 0}
         return {"name": self.name, "status": self.status, "p_value": self.p_value, **figures}
+
+
+def accepts(checks: Sequence[Check]) -> bool:
+    """Nothing was harmed, and the clean inputs were enough to tell."""
+    return all(c.status == HELD if c.name == "clean" else c.status != HARMED for c in checks)
 
 
 @dataclass(frozen=True)
@@ -62,7 +68,7 @@ class Repair(Shown):
 
     @property
     def accepted(self) -> bool:
-        return not self.harmed
+        return accepts(self.checks)
 
     @property
     def before(self) -> dict[str, float]:

@@ -11,7 +11,9 @@ SCHEMA = 1
 
 PREPROCESSING = ("mean", "std", "resize", "crop", "interpolation", "transform")
 # Wide enough for any device's rounding; a changed normalisation moves outputs far more.
-_RESPONSE_TOLERANCE = 0.02
+_RESPONSE_TOLERANCE, _HALF_RESPONSE_TOLERANCE = 0.02, 0.1
+
+Scaling = tuple[tuple[float, ...], tuple[float, ...]]  # A normalisation's mean and deviation.
 
 
 @dataclass(frozen=True)
@@ -27,7 +29,7 @@ class Setup(Shown):
     transform: str | None
     image: tuple[int, ...] | None  # (C, H, W), where the inputs are images.
     selection: str  # The layers, as they were asked for.
-    response: tuple[float, ...]  # Outputs on a fixed image: they show changes to the code.
+    response: tuple[float, ...]  # Outputs on a fixed input: they show changes to the code.
     layout: Layout
     interpolation: str = "bilinear"
     tolerance: float | None = None  # Set for a regression alone.
@@ -61,9 +63,11 @@ class Setup(Shown):
         if not found and self.response and other.response:
             pairs = list(zip(self.response, other.response, strict=False))
             ours, theirs = max(pairs, key=lambda pair: abs(pair[0] - pair[1]))
-            if abs(ours - theirs) > _RESPONSE_TOLERANCE * max(map(abs, self.response)) + 1e-6:
+            is_half = self.precision.endswith("16")
+            tolerance = _HALF_RESPONSE_TOLERANCE if is_half else _RESPONSE_TOLERANCE
+            if abs(ours - theirs) > tolerance * max(map(abs, self.response)) + 1e-6:
                 found.append(
-                    ("the model's code (an output on a fixed image)", _show(ours), _show(theirs))
+                    ("the model's code (an output on a fixed input)", _show(ours), _show(theirs))
                 )
         return found
 
@@ -91,6 +95,10 @@ class Setup(Shown):
             for key, value in stored["setup"].items()
         }
         return cls(**setup, layout=Layout.from_dict(stored))
+
+
+def scaling_from(stored: list[list[float]] | None) -> Scaling | None:
+    return None if stored is None else (tuple(stored[0]), tuple(stored[1]))
 
 
 def _show(value: object) -> str:

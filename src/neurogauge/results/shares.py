@@ -4,6 +4,8 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+from neurogauge.runtime.errors import InputError
+
 Z95 = 1.959964
 
 
@@ -36,3 +38,15 @@ class Share:
 
 
 UNMEASURED = Share(0, 0)
+
+
+def parse_share(given: float | str, option: str) -> float:
+    """From `0.05` or `5%`."""
+    text = str(given).strip()
+    try:
+        value = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+    except ValueError:
+        value = math.nan
+    if not 0 <= value <= 1:
+        raise InputError(f"{option} takes a share such as 5% or 0.05, not '{given}'.")
+    return value

@@ -1,15 +1,17 @@
 """Choose a checkpoint on the validation data, and say whether it did harm."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from neurogauge.coverage.criterion import State
 from neurogauge.results.cases import spell
 from neurogauge.results.paired import Paired
-from neurogauge.results.repair import HARMED, HELD, INCONCLUSIVE, Check
+from neurogauge.results.repair import HARMED, HELD, INCONCLUSIVE, Check, accepts
 from neurogauge.retraining.examining import HEADLINE, Exam, Marks
 
 ALPHA = 0.05  # The chance that a harmless checkpoint is refused, over all comparisons together.
 LEAST_TO_JUDGE = 30
+UNSEEN_FALL = 0.05  # The clean inputs must rule out a fall of this much beyond --max-drop.
 
 
 def judge(comparisons: Mapping[str, Paired | None], drop: float) -> tuple[Check, ...]:
@@ -27,10 +29,24 @@ def judge(comparisons: Mapping[str, Paired | None], drop: float) -> tuple[Check,
     return tuple(Check(n, status(n, p), corrected.get(n), p) for n, p in comparisons.items())
 
 
+def guard(comparisons: Mapping[str, Paired | None], drop: float) -> tuple[Check, ...]:
+    """As `judge`, but on clean inputs it is not enough that no harm is shown: the measured fall
+    must be within `drop`, on enough inputs to rule out a much larger one.
+    """
+    clean, *others = judge(comparisons, drop)
+    assert clean.name == "clean"
+    assert clean.paired is not None
+    if clean.status == HARMED or -clean.paired.change > drop + 1e-12:
+        status = HARMED
+    else:
+        status = HELD if -clean.paired.interval[0] <= drop + UNSEEN_FALL else INCONCLUSIVE
+    return replace(clean, status=status), *others
+
+
 def choose(
     exam: Exam, original: State, candidates: Mapping[int, State], drop: float
 ) -> tuple[int, tuple[Check, ...]]:
-    """The most accurate checkpoint that does no harm, or else the most accurate."""
+    """The most accurate checkpoint that the guard accepts, or else the most accurate."""
     before = exam.sit("Validating the original", original)
 
     def accuracy(step: int) -> tuple[float, int]:
@@ -40,8 +56,8 @@ def choose(
     judged = []
     for step in sorted(candidates, key=accuracy, reverse=True):
         after = exam.sit(f"Guarding step {step}", candidates[step])
-        judged.append((step, checks := judge(compared(exam, before, after), drop)))
-        if all(check.status != HARMED for check in checks):
+        judged.append((step, checks := guard(compared(exam, before, after), drop)))
+        if accepts(checks):
             return judged[-1]
     return judged[0]
 

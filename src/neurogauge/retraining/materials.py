@@ -40,7 +40,7 @@ def open_materials(
     training = _portion(Run(model, train, reading, training=True))
 
     def other(data: Data) -> Portion:
-        run = Run(model, data, reading, training.run.class_names)
+        run = Run(model, data, reading, training.run.class_names, like=training.run)
         cure = "Give them one size with --resize HxW, or with --resize N and --crop N."
         run.runner.setup.require_same(training.run.runner.setup, run.name, training.name, cure)
         return _portion(run)
@@ -59,12 +59,14 @@ def open_materials(
     sources = [] if cases is None else [open_data(data) for _, data in named_data(cases, "--cases")]
     extra = [other(source) for source in sources if source.size != 0]
     seeds = {portion.name: _seed_hashes(portion.run) for portion in extra}
-    if testing and seeds:
-        _refuse_leaks(seeds, testing, training)
+    depths = {_white(portion.run) for portion in extra}
+    for white in depths if testing else ():
+        assert testing is not None
+        _refuse_leaks(seeds, white, testing, training)
     if checking is None:
         training, checking = _hold_out(training)
-    if seeds:
-        checking = _without(checking, set().union(*seeds.values()))
+    for white in depths:
+        checking = _without(checking, set().union(*seeds.values()), white)
     return Materials(training, checking, testing, extra)
 
 
@@ -77,23 +79,28 @@ def _portion(run: Run) -> Portion:
     return Portion(run, run.stream.shuffled("repair"), run.name)
 
 
-def _hashes(run: Run, picks: Indices | None = None) -> dict[int, str]:
+def _hashes(run: Run, white: int, picks: Indices | None = None) -> dict[int, str]:
     return {
-        position: hash_image(image)
+        position: hash_image(image, white)
         for batch in run.batches(f"Checking {run.name}", picks)
         for position, image in zip(batch.index.tolist(), batch.x, strict=True)
     }
+
+
+def _white(run: Run) -> int:
+    """The depth at which the seeds of these cases are hashed."""
+    return run.source.ledger.white if isinstance(run.source, CorpusSource) else run.runner.white
 
 
 def _seed_hashes(run: Run) -> set[str]:
     """A case that was not fuzzed is its own seed."""
     if isinstance(run.source, CorpusSource):
         return {case.seed_hash for case in run.source.cases}
-    return set(_hashes(run).values())
+    return set(_hashes(run, _white(run)).values())
 
 
-def _refuse_leaks(seeds: dict[str, set[str]], test: Portion, train: Portion) -> None:
-    tested = set(_hashes(test.run, np.arange(len(test.run.stream.strata()))).values())
+def _refuse_leaks(seeds: dict[str, set[str]], white: int, test: Portion, train: Portion) -> None:
+    tested = set(_hashes(test.run, white, np.arange(len(test.run.stream.strata()))).values())
     for name, hashes in seeds.items():
         if leaked := len(hashes & tested):
             raise InputError(
@@ -116,9 +123,9 @@ def _hold_out(train: Portion) -> tuple[Portion, Portion]:
     return Portion(train.run, train.picks[count:], train.name), held
 
 
-def _without(val: Portion, seeds: set[str]) -> Portion:
+def _without(val: Portion, seeds: set[str], white: int) -> Portion:
     """The seeds of cases are as good as trained on, so they cannot judge."""
-    used = [n for n, found in _hashes(val.run, np.sort(val.picks)).items() if found in seeds]
+    used = [n for n, found in _hashes(val.run, white, np.sort(val.picks)).items() if found in seeds]
     if len(used) == len(val.picks):
         raise InputError(f"Every input of {val.name} is the seed of a case. Give another --val.")
     return Portion(val.run, val.picks[~np.isin(val.picks, used)], val.name)

@@ -22,7 +22,7 @@ from neurogauge.perturb.mutating import Mutator
 from neurogauge.perturb.mutation import Fill
 from neurogauge.results.checkpoint import Checkpoints, beside, digest
 from neurogauge.results.paired import Paired
-from neurogauge.results.repair import HARMED, Refuzzed, Repair
+from neurogauge.results.repair import HARMED, Refuzzed, Repair, accepts
 from neurogauge.retraining.examining import Exam, Marks
 from neurogauge.retraining.feed import Feed
 from neurogauge.retraining.guard import choose, compared, judge
@@ -30,7 +30,7 @@ from neurogauge.retraining.materials import Materials, Portion, open_materials
 from neurogauge.retraining.recipes import Control, Recipe, Workshop, make_recipe
 from neurogauge.retraining.saving import check_out, name_for, under_own_keys, write_weights
 from neurogauge.retraining.trainer import Schedule, Trainer, state_of
-from neurogauge.runtime.errors import InputError, listing, require_at_least, warn
+from neurogauge.runtime.errors import InputError, ModelError, listing, require_at_least, warn
 from neurogauge.runtime.files import StrPath
 
 STEPS, LEARNING_RATE, SAMPLES = 1500, 0.04, 10_000
@@ -71,6 +71,10 @@ def repair(
     if not 0 <= max_drop < 100:
         raise InputError(f"--max-drop is in points, from 0 to under 100, not {max_drop}.")
     recipe, model = make_recipe(method), as_model(model)
+    if any("quantized" in type(module).__module__ for module in model.net.modules()):
+        raise ModelError(
+            "A quantised model cannot be trained. Repair the float one, then quantise."
+        )
     mutator = Mutator.of("deepfeature" if mutations is None else mutations, severity, fill, seed)
     target = None if out is None else Path(out).expanduser()
     if target is not None:
@@ -89,7 +93,7 @@ def repair(
     plain = bench.train(Control(), 2 * size, [])[steps] if control else None
     guard = Exam(data.val.run, data.val.picks, mutator, samples)
     step, checks = choose(guard, original, candidates, max_drop / 100)
-    repaired, accepted = candidates[step], all(check.status != HARMED for check in checks)
+    repaired, accepted = candidates[step], accepts(checks)
     weights, file = under_own_keys(model, repaired), target and name_for(target, accepted)
     if file is not None and run.team.leads:
         subject.net.load_state_dict(repaired, strict=False)
@@ -123,8 +127,7 @@ def repair(
         over_control=_paired(exam.sit("Testing the control", plain), after) if plain else None,
         cases=_on_cases(data.cases, mutator, original, repaired),
         fuzzing=_refuzz(subject, judged, mutator, samples // 20, before=original, after=repaired),
-        notes=("Without --test, the evidence is from the data that chose the checkpoint.",)
-        * (data.test is None),
+        notes=_notes(data),
     )
     if run.team.leads:
         saved.clear()
@@ -165,8 +168,10 @@ class _Bench:
             made = recipe.examples(shop, feed.batch(step).share(run.team), step)
             return Batch.joined([made, *(more.batch(step).share(run.team) for more in feeds)])
 
+        kept = self.saved.folder is not None
         key = digest(
-            [part.run.fingerprint() for part in (self.data.train, *cases)],
+            [run.conditions(), run.content(np.sort(picks))] if kept else None,
+            [part.run.fingerprint() for part in cases if kept],
             [
                 recipe.name,
                 describe_code(type(recipe)),
@@ -179,6 +184,20 @@ class _Bench:
             [mutator.severity, mutator.fill, run.team.size],
         )
         return trainer.train(f"Training ({recipe.name})", examples, self.saved, key)
+
+
+def _notes(data: Materials) -> tuple[str, ...]:
+    runs = dict.fromkeys(
+        part.run for part in (data.train, data.val, data.test, *data.cases) if part
+    )
+    notes = [
+        f"{len(run.stream.skipped):,} unreadable inputs of {run.name} were skipped."
+        for run in runs
+        if run.stream.skipped
+    ]
+    if data.test is None:
+        notes.append("Without --test, the evidence is from the data that chose the checkpoint.")
+    return tuple(notes)
 
 
 def _paired(before: Marks, after: Marks) -> dict[str, Paired]:
@@ -211,7 +230,7 @@ def _refuzz(
                 seed=mutator.seed + 1,
                 progress=run.reading.progress,
             )
-        except InputError as error:  # Such as no input being right, or no PNG for these images.
+        except InputError as error:  # Such as no input being right.
             warn(f"The model was not fuzzed {name} the repair. {error}")
         else:
             found[name] = Refuzzed(result.survivors, result.failures)

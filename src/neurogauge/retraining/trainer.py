@@ -13,6 +13,7 @@ from neurogauge.coverage.criterion import State, to_arrays, to_state
 from neurogauge.data.keyed import keys
 from neurogauge.data.stream import Batch
 from neurogauge.models.devices import copied
+from neurogauge.models.evaluation import full_precision, plain_kernels
 from neurogauge.models.run import Run
 from neurogauge.results.checkpoint import Checkpoints
 from neurogauge.runtime.errors import InputError, ModelError
@@ -76,7 +77,7 @@ class Trainer:
     def losses(self, x: Tensor, labels: Tensor) -> Tensor:
         """In evaluation mode, so that trying an input changes no statistic."""
         size = self.run.batch_size
-        with torch.no_grad():
+        with torch.no_grad(), full_precision(self.run.runner.device):
             pairs = zip(x.split(size), labels.split(size), strict=True)
             return torch.cat([self._losses(self.net, *pair) for pair in pairs])
 
@@ -110,13 +111,15 @@ class Trainer:
         for group, rate in zip(self.optimiser.param_groups, self.rates, strict=True):
             group["lr"] = rate * self.schedule.factor(step)
         self.optimiser.zero_grad()
-        with self._training(step):
+        runner = self.run.runner
+        with self._training(step), plain_kernels(runner.network, runner.device):
             loss = self._losses(net, batch.x, batch.labels).mean()
         if not loss.requires_grad:
             raise ModelError("The model gives no gradient for its weights. Look for torch.no_grad.")
         if not loss.isfinite():
             raise InputError(f"Training diverged at step {step + 1}. Lower --learning-rate.")
-        loss.backward()
+        with full_precision(runner.device):
+            loss.backward()
         self.optimiser.step()
 
     @contextmanager

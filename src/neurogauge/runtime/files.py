@@ -1,11 +1,10 @@
 """Finding files, and writing them so that nothing is lost."""
 
 import codecs
-import hashlib
 import os
 import secrets
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from neurogauge.runtime.errors import InputError
@@ -39,16 +38,6 @@ def read_text(path: Path) -> str:
         return raw.decode("utf-16" if wide else "utf-8-sig")
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text (byte {error.start}). Save it so.") from error
-
-
-def stamp_files(files: Iterable[StrPath]) -> str:
-    """A hash of the files' names, sizes and times of change."""
-    digest = hashlib.sha256()
-    for file in map(Path, files):
-        with suppress(OSError):
-            status = file.stat()
-            digest.update(os.fsencode(f"{file.name} {status.st_size} {status.st_mtime_ns}\n"))
-    return digest.hexdigest()[:16]
 
 
 def check_target(path: StrPath, kind: str, is_same_kind: Callable[[Path], bool]) -> None:

@@ -17,6 +17,7 @@ from neurogauge.perturb.mutating import Mutator
 from neurogauge.perturb.mutation import Fill
 from neurogauge.results.profile import Profile, as_profile
 from neurogauge.results.selection import Selection
+from neurogauge.results.setup import Setup
 from neurogauge.runtime.errors import InputError, require_at_least, warn
 from neurogauge.runtime.files import StrPath
 from neurogauge.selection.auto import Auto
@@ -49,19 +50,25 @@ class Desk:
         self.model, self.bank_size, self.reading = model, bank_size, reading
         profile = None if profile is None else as_profile(profile)
         self.profile, self.classes = profile, None if profile is None else profile.classes
-        self.train = None if train is None else Run(model, train, reading, self.classes, True)
-        if self.train is not None:
-            self.classes = self.train.class_names
-        self.val = None if val is None else Run(model, val, reading, self.classes)
+        self.like: Run | Setup | None = None if profile is None else profile.setup
+        self.train = self.val = None
+        if train is not None:
+            self.train = Run(model, train, reading, self.classes, training=True, like=self.like)
+            self.classes, self.like = self.train.class_names, self.train
+        if val is not None:
+            self.val = Run(model, val, reading, self.classes, like=self.like)
+            self.like = self.train or self.val
         self.made: dict[Hashable, Any] = {}
 
     def open(
         self, pool: Data, originals: Data | None, budgets: Sequence[Budget]
     ) -> tuple[Run, Reference]:
         reading = replace(self.reading, blind=True)
-        run = Run(self.model, pool, reading, self.classes)
+        run = Run(self.model, pool, reading, self.classes, like=self.like)
         run.runner.require_answers("Selection")
-        clean = None if originals is None else Run(self.model, originals, reading, labels=False)
+        clean = None
+        if originals is not None:
+            clean = Run(self.model, originals, reading, labels=False, like=run)
         size = len(run.stream.strata())
         if clean is not None and (found := len(clean.stream.strata())) != size:
             raise InputError(f"{run.name} has {size} inputs, but --originals has {found}.")

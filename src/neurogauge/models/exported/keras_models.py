@@ -1,10 +1,11 @@
 """Keras 3 models, which on the torch backend are made of torch calls."""
 
 import os
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 
 from neurogauge.models.exported.adapting import Foreign
 from neurogauge.runtime.errors import InputError, ModelError, reason
@@ -39,4 +40,11 @@ def from_keras(model: Any) -> nn.Module:
     if not isinstance(shape, tuple):
         raise ModelError("The Keras model takes several inputs. It must take one tensor.")
     embeds = any(type(part).__name__ == "Embedding" for part in model.modules())
-    return Foreign(model, shape[1:], embeds)
+    return _Keras(model, shape[1:], embeds)
+
+
+class _Keras(Foreign):
+    def forward(self, x: Tensor) -> object:
+        """Keras would move every tensor to a default device of its own."""
+        with import_module("keras").device(str(x.device)):
+            return super().forward(x)

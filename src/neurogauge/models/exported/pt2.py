@@ -38,6 +38,7 @@ def load_pt2(path: Path) -> nn.Module:
     # The guards would refuse a batch of one, even where the batch is dynamic.
     net: Any = program.module(check_guards=False)
     net.validate_inputs, net.takes_indices = False, not example.is_floating_point()
+    _free_device(net)
     single = tuple(size if isinstance(size, int) else size.node.hint for size in example.shape[1:])
     net.input_shape, net.input_channels = single, single[0] if len(single) == 3 else None
     if isinstance(size := example.shape[0], int):
@@ -64,6 +65,20 @@ def _free_batch(net: fx.GraphModule, size: int) -> None:
             node.target, node.args = _reshape, (node.args[0], *shapes, size)
         elif name == "expand" and list(node.args[1][:1]) == [size]:
             node.target, node.args = _expand, (node.args[0], first, node.args[1][1:])
+    net.recompile()
+
+
+def _free_device(net: fx.GraphModule) -> None:
+    """So does the device that it was exported on. Let the input's stand there."""
+    first = next(node for node in net.graph.nodes if node.op == "placeholder")
+    with net.graph.inserting_after(first):
+        device = net.graph.call_function(getattr, (first, "device"))
+
+    def freed(argument: Any) -> Any:
+        return device if isinstance(argument, torch.device) else argument
+
+    for node in net.graph.nodes:
+        node.args, node.kwargs = (fx.node.map_aggregate(a, freed) for a in (node.args, node.kwargs))
     net.recompile()
 
 

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from neurogauge.data.keyed import uniform
+from neurogauge.models.evaluation import full_precision
 from neurogauge.runtime.errors import ModelError
 
 
@@ -43,11 +44,18 @@ class Attack(ABC):
     def perturb(self, target: Target) -> Tensor: ...
 
 
+MASKED_GRADIENT = (
+    "The model's gradient for its input is zero or missing, as when it rounds or thresholds "
+    "that input. Such a masked gradient hides failures, and is no sign of robustness."
+)
+
+
 def gradient(loss: Tensor, x: Tensor) -> Tensor:
     """The gradient of the summed loss. The weights' own gradients are not touched."""
     found = None
     if loss.requires_grad:
-        (found,) = torch.autograd.grad(loss.sum(), x, allow_unused=True)
+        with full_precision(x.device):
+            (found,) = torch.autograd.grad(loss.sum(), x, allow_unused=True)
     if found is None:
         raise ModelError(
             "The model gives no gradient for its input, and attacks need one. "

@@ -10,13 +10,14 @@ from torch import Tensor, nn
 from neurogauge.data.keyed import keys
 from neurogauge.data.opening import Data
 from neurogauge.data.stream import Batch, Reading
+from neurogauge.models.evaluation import full_precision
 from neurogauge.models.model import Model
 from neurogauge.models.run import Run
-from neurogauge.perturb.attacks.base import Attack, Target, by_row
-from neurogauge.perturb.attacks.table import Amount, make_attack, settings_of
+from neurogauge.perturb.attacks.base import MASKED_GRADIENT, Attack, Target, by_row
+from neurogauge.perturb.attacks.table import ATTACKS, Amount, make_attack, settings_of
 from neurogauge.perturb.pixels import require_pixels
 from neurogauge.results.adversarial import Adversarial
-from neurogauge.runtime.errors import InputError, unknown
+from neurogauge.runtime.errors import InputError, unknown, warn
 
 
 @torch.inference_mode(False)  # Which also turns gradients on, whatever the caller's mode.
@@ -58,6 +59,8 @@ def attack(
         tally = run.tally()
         spool.flush()
         images = np.memmap(spool, np.float32, "c", shape=(tally.inputs, *x.shape[1:]))
+    if type(chosen) in ATTACKS.values() and not run.runner.has_gradient:
+        warn(f"{MASKED_GRADIENT} Search without one: neurogauge fuzz --space linf.")
     arrays = {name: torch.cat(parts).numpy() for name, parts in columns.items()}
     plain = (str, int, float, type(None))
     settings = {k: v for k, v in settings_of(chosen).items() if isinstance(v, plain)}
@@ -70,6 +73,7 @@ def attack(
         against=str(against),
         x=images,
         y=arrays.pop("y", None),
+        normalisation=run.runner.normalisation,
         **arrays,
     )
 
@@ -88,9 +92,9 @@ def _attack_batch(
     moved = x
     if chosen.eps != 0:
         key = keys(run.reading.seed, "attack", batch.index.to(x.device))
-        moved = _projected(
-            chosen.perturb(Target(run.runner.forward, given, clean, labels, key)), x, chosen
-        )
+        with full_precision(x.device):
+            moved = chosen.perturb(Target(run.runner.forward, given, clean, labels, key))
+        moved = _projected(moved, x, chosen)
     logits = run.runner.forward(moved)
     run.require_finite(logits, batch)
     change = (moved - x).flatten(1)

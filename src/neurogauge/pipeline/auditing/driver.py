@@ -1,5 +1,6 @@
 """Run an audit's steps: size each, reuse what is finished, and survive one that fails."""
 
+import math
 import time as clock
 import traceback
 import warnings
@@ -18,17 +19,25 @@ from neurogauge.perturb.families import Mutations
 from neurogauge.perturb.mutating import Mutator
 from neurogauge.perturb.mutation import Fill
 from neurogauge.pipeline.auditing.gating import gated_steps
-from neurogauge.pipeline.auditing.reuse import carried_over, require_apart, step_key
+from neurogauge.pipeline.auditing.reuse import carried_over, content_hashes, require_apart, step_key
 from neurogauge.pipeline.auditing.steps import Step, plan_steps
-from neurogauge.pipeline.auditing.subject import Subject, content_hash
-from neurogauge.pipeline.gates import Gate, Gates, parse_gates
+from neurogauge.pipeline.auditing.subject import Subject
+from neurogauge.pipeline.gates import Gates, judge_audit, parse_gates
 from neurogauge.pipeline.reporting import write_report
 from neurogauge.results.audit import DONE, FAILED, SKIPPED, UNFINISHED, Audit
 from neurogauge.results.changes import measures
 from neurogauge.results.checkpoint import digest
 from neurogauge.runtime.durations import Duration, parse_duration
-from neurogauge.runtime.errors import InputError, NeurogaugeWarning, reason, require_at_least, warn
+from neurogauge.runtime.errors import (
+    InputError,
+    NeurogaugeWarning,
+    listing,
+    reason,
+    require_at_least,
+    warn,
+)
 from neurogauge.runtime.files import StrPath
+from neurogauge.runtime.locks import locked
 from neurogauge.runtime.ranks import current_team
 
 
@@ -72,50 +81,53 @@ def audit(
     if not (chosen := parse_criteria(criteria)):
         raise InputError("--criteria is empty. Leave it out for the usual ones.")
     mutator = Mutator.of("deepfeature" if mutations is None else mutations, severity, fill, seed)
-    earlier, reading = (
-        Audit.begun_in(out),
-        Reading(batch_size, limit, seed, skip_unreadable, progress),
-    )
+    folder = Audit.begun_in(out).folder
+    reading = Reading(batch_size, limit, seed, skip_unreadable, progress)
     runs = _open(model, {"train": train, "test": test, "val": val, "pool": pool}, reading)
-    subject = Subject(earlier.folder, runs, reading, chosen, mutations, mutator, fuzz_inputs)
+    subject = Subject(folder, runs, reading, chosen, mutations, mutator, fuzz_inputs)
     steps = plan_steps(subject, repair)
     require_apart(subject, steps)
     gated = gated_steps(gates, subject, steps)
     steady = {step.name for step in steps} if fixed else gated
+    if subject.runs["test"].runner.images and not subject.mutable:
+        _warn_of_skips(steps)
 
-    header = {
-        **runs["test"].runner.setup.to_dict(),
-        "release": version("neurogauge"),
-        "model_options": model_options,
-        "command": command,
-        "options": subject.settings,
-        "data": {
-            name: {"name": run.name, "size": subject.size(name)} for name, run in runs.items()
-        },
-        "hashes": {name: content_hash(run, budget / 20) for name, run in runs.items()},
-    }
-    keys = {
-        step.name: step_key(step, subject, header["hashes"], step.name in steady or budget)
-        for step in steps
-    }
-    keys["coverage"] = digest(keys["coverage"], keys["profile"])
-    result = Audit(earlier.folder, header, carried_over(earlier, steps, keys))
-    for number, step in enumerate(steps):
-        if result.steps[step.name].status in (DONE, SKIPPED):
-            for message in result.steps[step.name].warnings:
-                warn(message)
-            continue
-        waiting = [s for s in steps[number:] if result.steps[s.name].status == UNFINISHED]
-        seconds = (deadline - clock.monotonic()) * step.share / sum(s.share for s in waiting)
-        _perform(step, subject, result, None if step.name in steady else seconds)
-    if gates and gated <= result.results.keys():
-        found = measures(result)
-        # Whatever its figures, a model that always gives one answer is not fit to ship.
-        verdicts = (gate.judge_among(found) for gate in (*gates, Gate("answers", 2, False)))
-        result = replace(result, verdicts=tuple(verdicts))
-    result.save()
-    write_report(result)
+    with locked(folder):
+        hashes, contents = content_hashes(subject, math.inf if fixed else max(1, budget / 20))
+        header = {
+            **runs["test"].runner.setup.to_dict(),
+            "release": version("neurogauge"),
+            "model_options": model_options,
+            "command": command,
+            "options": subject.settings,
+            "data": {
+                name: {"name": run.name, "size": subject.size(name)} for name, run in runs.items()
+            },
+            "hashes": hashes,
+            "contents": contents,
+        }
+        keys = {s.name: step_key(s, subject, hashes, s.name in steady or budget) for s in steps}
+        keys["coverage"] = digest(keys["coverage"], keys["profile"])
+        result = Audit(folder, header, carried_over(Audit.begun_in(folder), steps, keys, gated))
+        for number, step in enumerate(steps):
+            if result.steps[step.name].status in (DONE, SKIPPED):
+                for message in result.steps[step.name].warnings:
+                    warn(message)
+                continue
+            waiting = [s for s in steps[number:] if result.steps[s.name].status == UNFINISHED]
+            seconds = (deadline - clock.monotonic()) * step.share / sum(s.share for s in waiting)
+            _perform(step, subject, result, None if step.name in steady else seconds)
+
+        if gates and gated <= result.results.keys():
+            result = replace(result, verdicts=tuple(judge_audit(gates, measures(result))))
+        result.save()
+        write_report(result)
     return result
+
+
+def _warn_of_skips(steps: list[Step]) -> None:
+    for cause in dict.fromkeys(step.obstacle for step in steps if step.obstacle):
+        warn(f"Skipped: {listing(s.name for s in steps if s.obstacle == cause)}. {cause}")
 
 
 def _open(
@@ -126,7 +138,7 @@ def _open(
         if given is not None:
             first = runs.get("train")
             classes = first.class_names if first else None
-            run = runs[name] = Run(model, given, reading, classes, training=not first)
+            run = runs[name] = Run(model, given, reading, classes, training=not first, like=first)
             if first:
                 cure = "Give them one size with --resize HxW, or with --resize N and --crop N."
                 run.runner.setup.require_same(first.runner.setup, run.name, first.name, cure)

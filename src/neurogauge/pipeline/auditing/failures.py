@@ -4,15 +4,19 @@ from collections import defaultdict
 from itertools import islice, zip_longest
 from statistics import fmean
 
-from neurogauge.data.images import open_image, pixels
+from torch import Tensor
+
+from neurogauge.data.corpora import CorpusSource
+from neurogauge.data.stream import Reading
 from neurogauge.fuzzing.driver import fuzz
 from neurogauge.fuzzing.table import USUAL_SEVERITY
+from neurogauge.models.run import Run
 from neurogauge.perturb.families import without_flips
 from neurogauge.pipeline.auditing.pictures import (
     picture,
 )
 from neurogauge.pipeline.auditing.subject import Findings, Subject, inputs_at, own_part
-from neurogauge.results.cases import spell
+from neurogauge.results.cases import Case, spell
 from neurogauge.results.fuzzing import Fuzzing
 
 CORPUS = "corpus"
@@ -41,6 +45,7 @@ def find_failures(subject: Subject, size: int) -> Findings:
     turns = zip_longest(*(by_fault[group.name] for group in found.by_fault))
     shown = list(islice((case for turn in turns for case in turn if case), _GALLERY))
     seeds = inputs_at(subject.runs["test"], [case.seed for case in shown])
+    changed = _images_of(found, shown, subject)
     gallery = [
         {
             **case.to_dict(),
@@ -48,8 +53,8 @@ def find_failures(subject: Subject, size: int) -> Findings:
             "mutations": case.mutations,
             "answers": [spell(answer, found.classes) for answer in (case.label, case.predicted)],
             "inputs": [
-                picture(seed := seeds[case.seed]),
-                picture(pixels(open_image(found.folder / case.path), len(seed)) / 255),
+                picture(seeds[case.seed]),
+                picture(changed[case.path]),
             ],
         }
         for case in shown
@@ -57,3 +62,12 @@ def find_failures(subject: Subject, size: int) -> Findings:
     borders = (side for x in seeds.values() for side in (x[:, [0, -1]], x[:, :, [0, -1]]))
     edge = fmean(float(side.float().mean()) for side in borders) if seeds else None
     return own_part(found.to_dict()) | {"edge": edge}, {"gallery": gallery}
+
+
+def _images_of(found: Fuzzing, cases: list[Case], subject: Subject) -> dict[str, Tensor]:
+    if not cases:
+        return {}
+    corpus = CorpusSource(found.folder)
+    rows = {case.path: row for row, case in enumerate(corpus.cases)}
+    images = inputs_at(Run(subject.model, corpus, Reading()), [rows[case.path] for case in cases])
+    return {case.path: images[rows[case.path]] for case in cases}

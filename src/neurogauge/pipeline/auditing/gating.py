@@ -4,6 +4,7 @@ from neurogauge.pipeline.auditing.accuracy import class_names
 from neurogauge.pipeline.auditing.steps import Step
 from neurogauge.pipeline.auditing.subject import Subject
 from neurogauge.pipeline.gates import Gate, require_measured
+from neurogauge.results.changes import READABLE
 from neurogauge.runtime.errors import InputError
 
 
@@ -12,14 +13,17 @@ def gated_steps(gates: list[Gate], subject: Subject, steps: list[Step]) -> set[s
     sources: dict[str, tuple[str, ...]] = {
         c.name: ("profile", "coverage") for c in subject.criteria
     }
-    shares = ["survival"]
+    shares = ["robust", "survival", READABLE]
     if subject.runs["test"].labelled:
         names = class_names(subject)
         shares += [
             "accuracy",
+            "recall",
             *(f"{kind}:{name}" for kind in ("recall", "precision") for name in names),
         ]
-    sources |= {name: ("fuzz",) if name == "survival" else () for name in shares}
+    sources |= {name: ("fuzz",) if name in ("robust", "survival") else () for name in shares}
+    if not subject.runs["test"].runner.classes:
+        sources.pop("recall", None)
     require_measured(gates, list(sources))
     gated = {name for gate in gates for name in (*sources[gate.measure], "accuracy")}
     for gate in gates:

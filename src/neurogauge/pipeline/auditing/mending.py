@@ -11,7 +11,7 @@ CASES, WEIGHTS = "training-cases", "repaired.safetensors"
 
 def mend(subject: Subject, steps: int) -> Findings:
     runs, mutator = subject.runs, subject.mutator
-    judged = max(40, min(8 * steps, 2**27 // runs["test"].runner.pair[0].numel()))
+    judged = max(200, min(8 * steps, 2**27 // runs["test"].runner.pair[0].numel()))
     seeds = min(max(8, steps // 3), max(1, subject.size("train") // 20))
     cases = fuzz_into(subject, "train", seeds, CASES)
     val, test = (

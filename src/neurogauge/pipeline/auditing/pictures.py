@@ -17,9 +17,9 @@ CHANGE = ((22, 16, 20), (104, 38, 24), (204, 88, 16), (244, 176, 64), (255, 248,
 
 
 def picture(image: Tensor) -> str:
-    """A (C, H, W) image, as a data URI. Values beyond [0, 1] are stretched to fit."""
+    """A (C, H, W) image, as a data URI. Values beyond [0, 1], or too dark to see, are stretched."""
     image = image.float() if len(image) in (1, 3) else image[:1].float()
-    if image.min() < -0.01 or image.max() > 1.01:
+    if image.min() < -0.01 or not 0.05 < image.max() <= 1.01:
         image = (image - image.min()) / (image.max() - image.min() + 1e-12)
     return _uri(to_image(image.clamp(0, 1)))
 

@@ -4,6 +4,7 @@ from dataclasses import replace
 from importlib.metadata import version
 from itertools import count
 from pathlib import Path
+from secrets import token_hex
 
 from neurogauge.models.fingerprint import describe_code
 from neurogauge.pipeline.auditing.growth import PROFILE
@@ -16,8 +17,23 @@ from neurogauge.retraining.saving import check_out
 from neurogauge.runtime.errors import InputError
 
 
+def content_hashes(
+    subject: Subject, seconds: float
+) -> tuple[dict[str, str], dict[str, str | None]]:
+    """Of each data set: as the model gets it, and as it is stored. If reading one takes over
+    `seconds`, the first is a hash that matches nothing, and the second is None.
+    """
+    prepared, stored = {}, {}
+    for name, run in subject.runs.items():
+        stored[name] = found = run.content(stored=True, seconds=seconds)
+        if found and run.runner.preparation.transform is not None:
+            found = run.content(seconds=seconds)
+        prepared[name] = digest(found or token_hex(8), run.identity(), run.runner.normalisation)
+    return prepared, stored
+
+
 def step_key(step: Step, subject: Subject, hashes: dict[str, str], budget: object) -> str:
-    test, mutator, options = subject.runs["test"], subject.mutator, list[object]()
+    mutator, options = subject.mutator, list[object]()
     if step.name in ("profile", "coverage"):
         counted = (c for c in subject.criteria if c.learns or step.name == "coverage")
         options = [(c.name, describe_code(type(c))) for c in counted]
@@ -25,14 +41,17 @@ def step_key(step: Step, subject: Subject, hashes: dict[str, str], budget: objec
         families = [(str(f), describe_code(f.apply)) for f in mutator.families]
         options = [families, mutator.severity, mutator.fill, subject.mutations is None]
     data = [hashes.get(name) for name in step.data]
-    return digest(version("neurogauge"), test.conditions(), data, options, step.most, budget)
+    return digest(version("neurogauge"), subject.conditions, data, options, step.most, budget)
 
 
-def carried_over(earlier: Audit, steps: list[Step], keys: dict[str, str]) -> dict[str, StepRecord]:
+def carried_over(
+    earlier: Audit, steps: list[Step], keys: dict[str, str], gated: set[str]
+) -> dict[str, StepRecord]:
+    """A step that a gate rests on always runs anew, since no hash sees all that a model may do."""
     records: dict[str, StepRecord] = {}
     for step in steps:
         old, key = earlier.steps.get(step.name), keys[step.name]
-        same = old is not None and old.key == key
+        same = old is not None and old.key == key and step.name not in gated
         made = [PROFILE] if step.name == "profile" else [f for f in step.files if f != CASES]
         whole = not made or any((earlier.folder / name).exists() for name in made)
         if step.obstacle:
@@ -47,7 +66,7 @@ def carried_over(earlier: Audit, steps: list[Step], keys: dict[str, str]) -> dic
             records[step.name] = replace(old, reused=True)
         else:  # One that was interrupted keeps its size, so that its files can be resumed.
             records[step.name] = StepRecord(UNFINISHED, key, old.size if old and same else 0)
-            if not same:
+            if old is None or old.key != key:
                 _shelve(earlier.folder, step.files)
     return records
 

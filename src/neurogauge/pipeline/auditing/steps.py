@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from neurogauge.maps.distance import map_layers
+from neurogauge.perturb.pixels import require_pixels
 from neurogauge.pipeline.auditing import failures, fragility, growth, mending, picks
 from neurogauge.pipeline.auditing.accuracy import measure_accuracy
 from neurogauge.pipeline.auditing.subject import Costs, Findings, Subject
@@ -28,8 +29,10 @@ class Step:
 
 def plan_steps(subject: Subject, with_repair: bool) -> list[Step]:
     test, runner = subject.size("test"), subject.runs["test"].runner
-    unjudged = "" if runner.has_answers else "The outputs are neither classes nor a regression."
-    fixed = unjudged or ("" if subject.mutable else "It needs images with pixels in [0, 1].")
+    unjudged = ""
+    if not runner.has_answers:
+        unjudged = runner.refusal or "The outputs are neither classes nor a regression."
+    fixed = unjudged or _without_pixels(subject)
     trials = LEVELS * len(families(subject))
     steps = [
         Step("accuracy", measure_accuracy, ("test",), 10, 64, test, _once, unjudged),
@@ -100,9 +103,20 @@ def _once(costs: Costs) -> float:
     return costs.read + 1.15 * costs.forward
 
 
+def _without_pixels(subject: Subject) -> str:
+    run = subject.runs["test"]
+    if not run.runner.images:
+        return "Mutations need images, and this data has none."
+    try:
+        require_pixels(run.runner.pair, run.name)
+    except InputError as error:
+        return str(error)
+    return ""
+
+
 def _without_maps(subject: Subject) -> str:
     try:
         map_layers(subject.runs["test"].runner)
     except InputError:
-        return "The observed layers hold no feature map."
+        return "The observed layers hold no feature map. Name some that do with --layers."
     return ""

@@ -2,11 +2,9 @@
 
 import copy
 import time
-import zlib
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from secrets import token_hex
 from typing import Any, TypedDict
 
 import numpy as np
@@ -20,7 +18,6 @@ from neurogauge.models.run import Run
 from neurogauge.perturb.families import Mutations
 from neurogauge.perturb.mutating import Mutator
 from neurogauge.perturb.pixels import are_pixels
-from neurogauge.results.checkpoint import digest
 
 Findings = tuple[dict[str, Any], dict[str, Any]]  # A step's result, and its details.
 
@@ -74,6 +71,7 @@ class Subject:
             "fill": mutator.fill,
             "fuzz-inputs": self.fuzz_inputs,
             "limit": self.reading.limit,
+            "seed": self.reading.seed,
         }
 
     @cached_property
@@ -86,6 +84,10 @@ class Subject:
         ):
             model.classes = names
         return model
+
+    @cached_property
+    def conditions(self) -> list[object]:
+        return self.runs["test"].conditions()
 
     @cached_property
     def mutable(self) -> bool:
@@ -121,21 +123,6 @@ class Subject:
             mutate = time.perf_counter() - started
         run.take_tally()
         return Costs(*(seconds / len(batch) for seconds in (read, sorted(forward)[1], mutate)))
-
-
-def content_hash(run: Run, seconds: float) -> str:
-    """Of a data set. One of the user's own code is read, unless that takes over `seconds`: it
-    then gets a hash that matches nothing.
-    """
-    if (stamp := run.source.stamp()) is None:
-        total, deadline = 0, time.monotonic() + seconds
-        for batch in run.stream.batches(run.runner.preparation, run.batch_size):
-            if time.monotonic() > deadline:
-                return token_hex(8)
-            for part in (batch.x, batch.index if batch.labels is None else batch.labels):
-                total = zlib.crc32(part.cpu().reshape(-1).view(torch.uint8).numpy().data, total)
-        stamp = str(total)
-    return digest(stamp, run.identity(), run.source.class_names)
 
 
 def inputs_at(run: Run, positions: list[int]) -> dict[int, torch.Tensor]:

@@ -1,0 +1,43 @@
+"""Hashes of what a data set holds. Names, sizes and times of change prove nothing."""
+
+import hashlib
+import struct
+from collections.abc import Iterable
+from pathlib import Path
+
+import torch
+from PIL.Image import Image
+from torch import Tensor
+
+from neurogauge.data.source import Chunk, Encoded, Item
+
+
+def hash_chunk(chunk: Chunk) -> int:
+    """The sum of each input's hash, so that any split into chunks gives the same total."""
+    items = chunk.items.cpu() if isinstance(chunk.items, Tensor) else chunk.items
+    labels: Iterable[bytes] = [b""] * len(items)
+    if chunk.labels is not None:
+        labels = (label.tobytes() for label in chunk.labels)
+    total = 0
+    for position, item, label in zip(chunk.index.tolist(), items, labels, strict=True):
+        digest = hashlib.sha256(struct.pack("<q", position) + label)
+        digest.update(_content(item))
+        total += int.from_bytes(digest.digest()[:8])
+    return total
+
+
+def _content(item: Item) -> bytes:
+    if isinstance(item, Path):
+        try:
+            with item.open("rb") as stream:
+                return hashlib.file_digest(stream, "sha256").digest()
+        except OSError:  # It is reported when the image is opened.
+            return b""
+    if isinstance(item, Encoded):
+        return hashlib.sha256(item.content).digest()
+    if isinstance(item, Image):
+        return f"{item.mode} {item.size} {item.getpalette()}".encode() + item.tobytes()
+    if isinstance(item, str):
+        return item.encode(errors="surrogatepass")
+    values = item.cpu().contiguous().view(-1).view(torch.uint8).numpy()
+    return f"{item.dtype} {tuple(item.shape)}".encode() + values.tobytes()

@@ -1,0 +1,59 @@
+"""How many grey levels images have, and files that keep every one of them."""
+
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from neurogauge.data.images import to_image
+from neurogauge.data.source import Item
+from neurogauge.runtime.errors import InputError, reason
+from neurogauge.runtime.files import atomic
+
+SHALLOW, DEEP = 255, 65535  # The level of white, in 8 bits and in 16.
+_FEWEST_LEVELS = 32  # That floats must span for 8 bits to hold them.
+
+
+def white_level(stored: Item, images: Tensor) -> int:
+    """`stored` is an input as its file holds it, and `images` are some as the model gets them."""
+    if isinstance(stored, Image.Image):
+        return DEEP if stored.mode.startswith(("I", "F")) else SHALLOW
+    if not isinstance(stored, Tensor) or stored.dtype == torch.uint8:
+        return SHALLOW
+    dim = SHALLOW * (images.max() - images.min()) < _FEWEST_LEVELS and not _is_whole(
+        images, SHALLOW
+    )
+    return DEEP if stored.dtype == torch.uint16 or dim else SHALLOW
+
+
+def suffix_for(image: Tensor, white: int) -> str:
+    """PNG where that holds the image exactly, and otherwise a NumPy array of (C, H, W)."""
+    channels = (1, 3, 4) if white == SHALLOW else (1,)
+    return ".png" if len(image) in channels and _is_whole(image, white) else ".npy"
+
+
+def save_image(path: Path, image: Tensor, white: int) -> None:
+    """`path` ends in `suffix_for(image, white)`."""
+    values = image.float().cpu().numpy()
+    if _is_whole(image, white):
+        values = (white * values).round().astype(np.uint8 if white == SHALLOW else np.uint16)
+    with atomic(path, durable=False) as draft, draft.open("wb") as stream:
+        if path.suffix == ".npy":
+            np.save(stream, values)
+        else:
+            picture = to_image(image) if white == SHALLOW else Image.fromarray(values[0])
+            picture.save(stream, "PNG", compress_level=3)
+
+
+def load_array(path: Path) -> Tensor:
+    try:
+        return torch.from_numpy(np.load(path))
+    except (EOFError, OSError, TypeError, ValueError) as error:
+        raise InputError(f"{path} is missing or damaged ({reason(error)}). Restore it.") from error
+
+
+def _is_whole(images: Tensor, white: int) -> bool:
+    exact = images.double()
+    return bool(((white * exact).round() / white - exact).abs().max() < 2e-7)

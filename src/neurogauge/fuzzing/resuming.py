@@ -1,0 +1,73 @@
+"""Go on with a corpus only if it was made by this model, on this data, with these options."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from neurogauge.data.corpora import TABLE, read_cases, seed_file
+from neurogauge.data.source import Indices
+from neurogauge.fuzzing.corpus import keep_seed
+from neurogauge.models.fingerprint import hash_image
+from neurogauge.models.run import Run
+from neurogauge.results.ledger import VERSION, Ledger
+from neurogauge.runtime.errors import InputError
+
+_CURE = "Give the same model, data and options to go on with it, or another folder to start anew."
+
+
+def resumed(folder: Path, asked: Ledger, run: Run, cohorts: list[Indices]) -> Ledger:
+    """The folder's own ledger, in the present version. Seeds that it lacks are added."""
+    stored = Ledger.load(folder)
+    asked.setup.require_same(stored.setup, "This run", f"the corpus in {folder}", _CURE)
+    ours, theirs = asked.settings, stored.settings
+    differences = [
+        f"{key}: {ours.get(key)} against {theirs.get(key)}"
+        for key in ours | theirs
+        if ours.get(key) != theirs.get(key)
+    ]
+    if stored.content not in (None, asked.content):
+        differences.append("data: some inputs or labels are not those that were fuzzed")
+    if stored.computation not in (None, asked.computation):
+        differences.append("the model's code: it runs other operations or constants")
+    if not differences:
+        differences += _changed_counts(stored, run, cohorts)
+    _refuse(folder, differences)
+    _restore_seeds(folder, stored, run)
+    identity = {name: getattr(asked, name) for name in ("content", "computation", "normalisation")}
+    return replace(stored, version=VERSION, **identity)
+
+
+def _refuse(folder: Path, differences: list[str]) -> None:
+    if differences:
+        lines = "".join(f"\n  {line}" for line in differences)
+        raise InputError(f"This run does not match the corpus in {folder}:{lines}\n{_CURE}")
+
+
+def _changed_counts(stored: Ledger, run: Run, cohorts: list[Indices]) -> list[str]:
+    """Run the finished cohorts' seeds again. This sees what no hash does, and version 1 has none."""
+    for number, effort in stored.efforts.items():
+        for batch in run.batches("", cohorts[number]):
+            run.record(batch, run.runner.forward(batch.x))
+        now, then = run.take_tally(), effort.tally
+        # Another processor may round one near tie the other way.
+        if now.inputs != then.inputs or abs(now.correct - then.correct) > 1:
+            return [
+                f"data or code: {now.correct} of {now.inputs} inputs are right, "
+                f"against {then.correct} of {then.inputs}"
+            ]
+    return []
+
+
+def _restore_seeds(folder: Path, stored: Ledger, run: Run) -> None:
+    cases = read_cases(folder, stored.regression) if (folder / TABLE).exists() else []
+    hashes = {c.seed: c.seed_hash for c in cases if seed_file(folder, c.seed) is None}
+    picks = np.intersect1d(list(hashes), run.stream.positions()).astype(np.int64)
+    for saving in (False, True) if len(picks) else ():  # Nothing is saved unless all match.
+        for batch in run.batches("", picks):
+            for position, image in zip(batch.index.tolist(), batch.x.clamp(0, 1), strict=True):
+                if saving:
+                    keep_seed(folder, position, image, stored.white)
+                elif hash_image(image, stored.white) != hashes[position]:
+                    _refuse(folder, [f"data: input {position} is not the seed that was fuzzed"])
+    run.take_tally()

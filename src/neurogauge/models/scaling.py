@@ -1,0 +1,62 @@
+"""Decide who normalises a run's images, the data or the model, so that it happens once."""
+
+import copy
+
+from torch import Tensor
+
+from neurogauge.data.normalisation import Normalisation, shows_normalisation, stated_normalisation
+from neurogauge.data.source import Item, Source
+from neurogauge.models.model import Model
+from neurogauge.runtime.errors import warn
+
+
+def without_published_geometry(model: Model, source: Source, first: Item) -> Model:
+    """A data set that normalises has sized its images for the model too."""
+    prepared = isinstance(first, Tensor) and first.is_floating_point() and not _in_unit_range(first)
+    if model.geometry_given or not prepared or stated_normalisation(source) is None:
+        return model
+    bare = copy.copy(model)
+    bare.resize = bare.crop = bare.transform = None
+    return bare
+
+
+def normalisation_in(pair: Tensor, model: Model, source: Source) -> Normalisation | None:
+    """What has been done to the prepared images, of which `pair` are the first."""
+    if source.as_fed or _in_unit_range(pair):
+        return None
+    own = _own(model)
+    stated = stated_normalisation(model.transform) or stated_normalisation(source)
+    if stated is not None and stated.fits(pair):
+        if own is not None and not own.is_close(stated):
+            used = "--mean and --std are" if model.scaling_given else "The data's is"
+            warn(
+                f"{source.name} is normalised with {_in_words(stated)}, and the model asks for "
+                f"{_in_words(own)}. {used} used, and the other is left out."
+            )
+        return stated
+    if own is None or not own.fits(pair):
+        return None
+    if shows_normalisation(pair, own):
+        return own
+    if not model.scaling_given or (pair.min() < 0 and _in_unit_range(own.undo(pair))):
+        warn(
+            f"The values of {source.name} span {pair.min():.3g} to {pair.max():.3g}, and are then "
+            f"normalised with {_in_words(own)}. Give pixels in [0, 1] or, if they are normalised "
+            "already, --mean 0 --std 1."
+        )
+    return None
+
+
+def _own(model: Model) -> Normalisation | None:
+    if not model.mean and not model.std:
+        return None
+    return Normalisation(model.mean or (0,), model.std or (1,))
+
+
+def _in_unit_range(x: Tensor) -> bool:
+    return bool(x.min() >= -1e-5 and x.max() <= 1 + 1e-5)
+
+
+def _in_words(normalisation: Normalisation) -> str:
+    mean, std = (",".join(f"{n:.4g}" for n in numbers) for numbers in normalisation)
+    return f"mean {mean} and std {std}"
