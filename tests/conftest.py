@@ -13,6 +13,8 @@ from neurogauge.cli import main
 
 ROOT = Path(__file__).parent.parent
 
+collect_ignore = [] if torch.cuda.is_available() else ["test_cuda.py"]
+
 settings.register_profile(
     "quick", derandomize=True, deadline=None, max_examples=40, suppress_health_check=HealthCheck
 )

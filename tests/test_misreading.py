@@ -164,8 +164,9 @@ def test_cases_keep_the_depth_of_dim_16_bit_images(trained, mnist, form, tmp_pat
         for n, image in enumerate(counts):
             write_image(tmp_path / f"images/{y[n]}/{n}.png", image[0])
         data = tmp_path / "images"
-    lenet = Net(lambda m, x: m.inner(x[:, :1]), inner=trained("lenet5"))
-    lenet.input_channels = 3 if form == "colour" else 1
+    lenet = trained("lenet5")
+    if form == "colour":
+        lenet = Net(lambda m, x: m.inner(x[:, :1]), inner=lenet, input_channels=3)
     model = ng.Model(lenet, std=127 / 65535)
     assert ng.fuzz(model, data, mutations="rotate", severity=0.001, passes=4).failures == 0
     for options in ({"severity": 1}, {"space": "linf", "eps": "40/65535"}):
@@ -262,11 +263,15 @@ class Rectify(torch.autograd.Function):
         return slope * (context.saved_tensors[0] > 0)
 
 
+def plain_body(m, x):
+    return m.inner[3](m.inner[:2](x).relu())
+
+
 @pytest.mark.parametrize(
     "body",
     [
-        lambda m, x: checkpoint(m.inner[:4], x, use_reentrant=True),
-        lambda m, x: checkpoint(m.inner[:4], x, use_reentrant=False),
+        lambda m, x: checkpoint(plain_body, m, x, use_reentrant=True),
+        lambda m, x: checkpoint(plain_body, m, x, use_reentrant=False),
         lambda m, x: m.inner[3](Rectify.apply(m.inner[:2](x))),
     ],
     ids=["reentrant", "checkpointed", "custom function"],
@@ -286,7 +291,7 @@ def test_every_command_sees_through_autograd(net, body):
         assert_close(model.inner.state_dict(), net.state_dict(), rtol=0, atol=0)
         return found
 
-    assert results(body) == results(lambda m, x: m.inner[:4](x))
+    assert results(body) == results(plain_body)
 
 
 def test_an_int8_body_is_not_passed_over_in_silence(net):

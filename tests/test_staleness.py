@@ -13,7 +13,7 @@ from torch import nn
 import neurogauge as ng
 from neurogauge.results import checkpoint
 
-pytestmark = pytest.mark.filterwarnings("ignore:Accuracy on")
+pytestmark = pytest.mark.filterwarnings("ignore:Accuracy on", "ignore:No mutation made")
 QUICK = {"fixed": True, "fuzz_inputs": 4, "mutations": "shift"}
 
 
@@ -179,7 +179,7 @@ def test_json_replaces_only_an_earlier_result(cli):
     assert cli(command, "corpus/corpus.json").status == 2
 
 
-def test_patterns_arrive_as_typed_on_windows(cli, monkeypatch):
+def test_patterns_arrive_as_typed_on_windows(cli, monkeypatch, capsys):
     import typer.core
 
     from neurogauge.cli import main
@@ -197,6 +197,7 @@ def test_patterns_arrive_as_typed_on_windows(cli, monkeypatch):
     with pytest.raises(SystemExit, match=r"^0$"):
         main()
     assert '"name": "conv2"' in Path("layers.json").read_text()
+    capsys.readouterr()
 
     for shard in ("1", "2"):
         ng.profile(quadrant_net(), quadrants(8), shard=f"{shard}/2").save(f"part{shard}")

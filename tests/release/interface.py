@@ -138,7 +138,10 @@ def name_breaks(name, old, package):
             found += signature_breaks(name + key, was, getattr(thing, member))
         elif is_method(thing, member):
             found.append(f"{name}{key} has become a method")
-        elif not isinstance(now := getattr(thing, member), property) and was not in (None, repr(now)):
+        elif not isinstance(now := getattr(thing, member), property) and was not in (
+            None,
+            repr(now),
+        ):
             found.append(f"{name}{key} was {was}, and is {now!r}")
     return found
 

@@ -17,6 +17,14 @@ import neurogauge as ng
 
 pytestmark = pytest.mark.filterwarnings("ignore::neurogauge.NeurogaugeWarning")
 
+# What the release measured with its surprise profile.
+COVERAGE = {"lsc@10": 0.9, "dsc@10": 0.6, "mdsc@10": 0.5, "kmnc@10": 91 / 120, "nbc@0": 1 / 6}
+SURPRISES = {
+    "lsa": [-53.2597, -51.1433, -46.2159],
+    "dsa": [0.1851, 0.1487, 0.1579],
+    "mdsa": [4.3664, 5.8231, 5.3542],
+}
+
 
 @pytest.fixture(autouse=True)
 def _in_a_copy(tmp_path, monkeypatch):
@@ -39,7 +47,7 @@ def outputs_on(net, corpus):
 def test_a_text_profile_fits_its_model_and_tokenizer():
     net, stored = ng.load_network("hf:text-model"), ng.load("text-profile.safetensors")
     fresh = ng.profile(net, "texts-train.csv")
-    assert fresh.setup.transform == stored.setup.transform == "Tokenizer (HASH)"
+    assert fresh.setup.transform == stored.setup.transform == "Tokenizer (c3a2e876)"
     assert_close((fresh.low, fresh.high), (stored.low, stored.high), rtol=0, atol=1e-4)
 
     def outside(texts):
@@ -140,5 +148,7 @@ def test_a_repair_finishes_beside_an_old_checkpoint():
     net, data = classifier(), {part: images(part) for part in ("train", "val", "test")}
     found = ng.repair(net, **data, out="repaired.safetensors", **subjects.REPAIR)
     assert found.file.exists()
-    assert_close(found.weights, ng.repair(net, **data, **subjects.REPAIR).weights, atol=1e-4, rtol=0)
+    assert_close(
+        found.weights, ng.repair(net, **data, **subjects.REPAIR).weights, atol=1e-4, rtol=0
+    )
     assert (found.weights["4.weight"] - net[4].weight).abs().max() > 1e-3

@@ -112,7 +112,6 @@ class StoredArray:
 class ArraySource(Source):
     def __init__(self, name: str, x: Tensor | NDArray[Any] | StoredArray, y: Any = None) -> None:
         self.name, self.x = name, x
-        self.files = [x.path] if isinstance(x, StoredArray) else []
         if not x.shape or not math.prod(x.shape):
             raise InputError(f"{name} holds no inputs: its shape is {tuple(x.shape)}.")
         if len(x.shape) == 1:

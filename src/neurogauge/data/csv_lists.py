@@ -55,9 +55,7 @@ def listed_images(path: Path, rows: Sequence[Row], own: int, label: int | None) 
                 f"Line {row.line} of {path} holds '{row.cell(own)}', which is not an image file "
                 "beside it or in a subfolder. Give the whole file name, or remove the line."
             )
-    source = ImageFiles(str(path), list(map(str, files)), *labels_of(rows, label, path))
-    source.files = [path, *source.paths]
-    return source
+    return ImageFiles(str(path), list(map(str, files)), *labels_of(rows, label, path))
 
 
 def _header_at(rows: list[Row], names: Sequence[str]) -> int | None:

@@ -29,7 +29,7 @@ class ImageFiles(Source):
         class_names: tuple[str, ...] | None = None,
     ) -> None:
         self.name, self.paths, self.size = name, paths, len(paths)
-        self.labels, self.class_names, self.files = labels, class_names, paths
+        self.labels, self.class_names = labels, class_names
 
     def read(self, picks: Indices | None, batch_size: int) -> Generator[Chunk]:
         for index in self.batched(picks, batch_size):

@@ -23,9 +23,7 @@ def is_idx(path: Path) -> bool:
 
 def open_idx(path: Path) -> ArraySource:
     beside = _labels_beside(path)
-    source = ArraySource(str(path), _array(path), beside and _array(beside).whole())
-    source.files = [path] if beside is None else [path, beside]
-    return source
+    return ArraySource(str(path), _array(path), beside and _array(beside).whole())
 
 
 def _labels_beside(path: Path) -> Path | None:

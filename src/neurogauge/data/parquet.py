@@ -1,7 +1,6 @@
 """Parquet files of images, texts or numbers, as the model hub's data sets store them."""
 
 import json
-import os
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
@@ -51,7 +50,6 @@ class Parquet(Source):
         self.name = name
         self._columns: dict[Path, str] = {}
         self._groups: list[tuple[Path, int, int]] = []  # File, row group, rows.
-        linked: list[Path] = []
         for path in files:
             with _opened(path) as file:
                 header = Row(0, file.schema_arrow.names)
@@ -62,10 +60,7 @@ class Parquet(Source):
                 self.decodes = plain_name(header.cells[own]) not in TEXTS
                 sizes = [file.metadata.row_group(n).num_rows for n in range(file.num_row_groups)]
                 self._groups += [(path, number, size) for number, size in enumerate(sizes)]
-                if self.decodes:
-                    linked += _linked_images(file, header.cells[own], path.parent)
         self.size = sum(size for _, _, size in self._groups)
-        self.files = [*files, *linked]
 
     def read(self, picks: Indices | None, batch_size: int) -> Generator[Chunk]:
         items = self._items(np.arange(self.size or 0) if picks is None else picks)
@@ -99,17 +94,6 @@ class Parquet(Source):
         return Encoded(self.describe(index), cell if isinstance(cell, bytes) else b"")
 
 
-def _linked_images(file: Any, column: str, folder: Path) -> list[Path]:
-    """The image files that a column names, where it does not hold their bytes."""
-    for number in range(len(file.schema)):
-        leaf = file.schema.column(number)
-        if leaf.path in (column, f"{column}.path") and leaf.logical_type.type == "STRING":
-            names = file.read([leaf.path], use_threads=False).flatten().column(0).to_pylist()
-            # The hub keeps an image's old name beside its bytes, and that file is not there.
-            return [folder / name for name in names if name and os.path.isfile(folder / name)]  # noqa: PTH113
-    return []
-
-
 def _open_table(name: str, files: Sequence[Path]) -> Table:
     """A table of numbers, loaded whole."""
     parts: list[NDArray[np.float32]] = []
@@ -129,7 +113,7 @@ def _open_table(name: str, files: Sequence[Path]) -> Table:
                     f"Row {bad[0, 0] + 1} of {path} has no number in the column "
                     f"{columns[bad[0, 1]]}. Fill it in or remove the row."
                 )
-    return Table(name, files, np.concatenate(parts), columns)
+    return Table(name, np.concatenate(parts), columns)
 
 
 def _features(schema: Any, path: Path) -> list[str]:

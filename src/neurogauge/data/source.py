@@ -47,7 +47,6 @@ class Source(ABC):
     normalisation: Scaling | None = None  # What its pixels need, unless the model has its own.
     as_fed: bool = False  # For tensors that a network is known to take as they are.
     decodes: bool = False  # Whether items are image files, worth decoding ahead of the model.
-    files: Sequence[str | Path] = ()  # All that the inputs and labels are read from.
     latest_labels: Labels | None = None  # Of the last chunk read, where they come with the inputs.
 
     @abstractmethod

@@ -1,7 +1,6 @@
 """A table of numbers, with a feature vector in each row."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,14 +11,9 @@ from neurogauge.data.column_names import plain_name
 
 class Table(ArraySource):
     def __init__(
-        self,
-        name: str,
-        files: Sequence[Path],
-        features: NDArray[np.float32],
-        columns: Sequence[str] | None,
+        self, name: str, features: NDArray[np.float32], columns: Sequence[str] | None
     ) -> None:
         super().__init__(name, features)
-        self.files = files
         self.columns = None if columns is None else tuple(map(plain_name, columns))
 
     def arrange(self, columns: Sequence[str]) -> None:

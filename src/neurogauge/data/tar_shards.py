@@ -28,7 +28,7 @@ class TarShards(Source):
     decodes = True
 
     def __init__(self, name: str, files: Sequence[Path]) -> None:
-        self.name, self.files, self._paths = name, files, list(files)
+        self.name, self._paths = name, list(files)
         places: list[tuple[int, int, int]] = []  # Shard, offset, size.
         self._names: list[str] = []
         labels: list[str] = []

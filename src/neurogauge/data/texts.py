@@ -20,7 +20,7 @@ class Texts(Source):
             raise InputError(f"{path} holds no texts.")
         if bare := next((row for row in rows if not row.cell(text)), None):
             raise InputError(f"Line {bare.line} of {path} has no text. Fill it in or remove it.")
-        self.name, self.files, self.size = str(path), [path], len(rows)
+        self.name, self.size = str(path), len(rows)
         self.texts = [row.cell(text).replace("\r\n", "\n") for row in rows]
         self.labels, self.class_names = labels_of(rows, label, path)
 

@@ -53,7 +53,7 @@ def open_vectors(path: Path) -> Table:
             )
         features[number] = values
     names = None if header is None else [header.cells[column] for column in columns]
-    source = Table(str(path), [path], features, names)
+    source = Table(str(path), features, names)
     source.labels, source.class_names = labels_of(rows, label, path)
     return source
 

@@ -45,7 +45,7 @@ def _refuse(folder: Path, differences: list[str]) -> None:
 
 
 def _changed_counts(stored: Ledger, run: Run, cohorts: list[Indices]) -> list[str]:
-    """Run the finished cohorts' seeds again. This sees what no hash does, and version 1 has none."""
+    """Run the finished cohorts' seeds again. This sees what no hash does; version 1 has none."""
     for number, effort in stored.efforts.items():
         for batch in run.batches("", cohorts[number]):
             run.record(batch, run.runner.forward(batch.x))

@@ -25,7 +25,7 @@ def set_by(call: Call, result: Tensor) -> int | None:
     if kind in _LAST_AXIS_KINDS or call.operation in _LAST_AXIS:
         return result.ndim - 1
     if kind == ops.CONVOLUTION:
-        return result.ndim - call.tensors[1].ndim + 1 if call.args[1:] else 1
+        return result.ndim - call.tensors[1].ndim + 1 if call.tensors[1:] else 1
     if call.operation in _FIRST_AXIS and "Tensor" not in getattr(call.function, "__qualname__", ""):
         return 1
     if call.operation in {"layer_norm", "rms_norm"}:

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from neurogauge.models import operations as ops
 from neurogauge.models.axes import usual_axis
+from neurogauge.models.evaluation import evaluating
 from neurogauge.models.intercept import Network, Place
 from neurogauge.models.outputs import find_output, is_scores, members
 from neurogauge.models.plan import Layer, Plan
@@ -22,9 +23,11 @@ def discover(
     """Run two inputs, then three: the axis that grows is the batch, wherever the model puts it."""
     net = network.net
     first = Tracer(network, images)
-    before = first.trace(pair.clone())
+    with evaluating(network, pair.device):
+        before = first.trace(pair.clone())
     second = Tracer(network, images, first.steps)
-    returned = second.trace(pair[[0, 1, 0]])
+    with evaluating(network, pair.device):
+        returned = second.trace(pair[[0, 1, 0]])
     places = [[step.place for step in tracer.steps] for tracer in (first, second)]
     for one, other in zip_longest(*places):
         if one != other:

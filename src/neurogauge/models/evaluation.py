@@ -35,8 +35,7 @@ def plain_kernels(network: Network, device: torch.device) -> Iterator[None]:
     """Make a pass observable and differentiable, and keep it in full float32."""
     with ExitStack() as undo:
         undo.enter_context(full_precision(device))
-        if torch.is_grad_enabled():
-            undo.enter_context(_shared("checkpointing", _without_checkpointing))
+        undo.enter_context(_shared("checkpointing", _without_checkpointing))
         if device.type == "cuda" and network.recurrent and torch.is_grad_enabled():
             # cuDNN has no backward pass for a recurrent layer in evaluation mode.
             off = partial(_replaced, torch.backends.cudnn, "enabled", False)

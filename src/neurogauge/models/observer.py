@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from neurogauge.models import operations as ops
@@ -32,6 +33,7 @@ class _Observer(Interceptor):
         self.last = max(self.watched) if stop else None
         self.step = 0
         self.logits: Tensor | None = None
+        self.differentiable = torch.is_grad_enabled()
 
     def __torch_function__(
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
@@ -42,6 +44,13 @@ class _Observer(Interceptor):
         return self.call(Call(operation, func, args, kwargs or {}))
 
     def call(self, call: Call) -> Any:
+        # A custom autograd function runs with gradients off, and a layer inside it needs its own.
+        if self.differentiable and self.step in self.watched and _in_custom_function():
+            with torch.enable_grad():
+                return self._observed(call)
+        return self._observed(call)
+
+    def _observed(self, call: Call) -> Any:
         # The call may work in place, so the logits are copied before it.
         before = call.tensors[:1] if self.step == self.plan.output.softmax else []
         before = [tensor.clone() for tensor in before]
@@ -61,6 +70,10 @@ class _Observer(Interceptor):
         if step == self.last:
             raise _Finished
         return result
+
+
+def _in_custom_function() -> bool:
+    return not torch.is_grad_enabled() and not torch._C._is_fwd_grad_enabled()
 
 
 def observe(plan: Plan, x: Tensor, layers: Sequence[Layer], callback: Callback) -> Tensor:

@@ -54,13 +54,9 @@ class Runner:
         )
         self.normalisation: Normalisation | None = None  # The data's, in place of the model's.
         self.undone: Normalisation | None = None  # What is taken off the data as it is read.
-        with torch.no_grad(), evaluating(self.network, self.device):
-            self.preparation, self.pair = fit(
-                without_published_geometry(model, source, items[0]),
-                items,
-                source,
-                lambda x, images: per_input(self.net(self._feed(x, images)), 2),
-            )
+        with torch.no_grad():
+            published = without_published_geometry(model, source, items[0])
+            self.preparation, self.pair = fit(published, items, source, self._attempt)
             self.images = self.preparation.axes != "plain" and self.pair.ndim == 4
             self.tokens = self.pair.ndim == 2 and not self.pair.is_floating_point()
             if self.images and self.pair.is_floating_point():
@@ -68,7 +64,8 @@ class Runner:
             self.white = white_level(items[0], self.pair) if self.images else SHALLOW
             fed = self.feed(self.pair)
             if isinstance(model.net, Converted):
-                model.net.verify(fed[[0, 1, 0]].to(device_of(model.net), dtype_of(model.net)))
+                with evaluating(self.network, self.device):
+                    model.net.verify(fed[[0, 1, 0]].to(device_of(model.net), dtype_of(model.net)))
             form = "logits" if self.regression else model.output
             self.plan = discover(self.network, fed, self.images, model.logits, form)
         self.refusal = ""  # Why its outputs cannot be called right or wrong, though they are flat.
@@ -161,6 +158,10 @@ class Runner:
         self.passes += len(x)
         with torch.set_grad_enabled(x.requires_grad), evaluating(self.network, self.device):
             observer.observe_until(self.plan, self.feed(x), layers, callback)
+
+    def _attempt(self, x: Tensor, images: bool) -> None:
+        with evaluating(self.network, self.device):
+            per_input(self.net(self._feed(x, images)), 2)
 
     def _try_channels_last(self) -> None:
         """A CPU convolves and pools faster when channels are last in memory.
