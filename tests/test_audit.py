@@ -92,7 +92,7 @@ def test_a_failing_step_keeps_the_others_and_exits_3(files, cli, monkeypatch):
     assert "ZeroDivisionError" in done.out
     assert "The tolerance step did not finish" in Path("audit/report.html").read_text()
     again = cli(shlex.split(findings(ng.Audit.load("audit"))[0].command)[1:], "--json -").json
-    assert reused(again) == set(again["steps"]) - {"tolerance"}
+    assert reused(again) == set(again["steps"]) - {"tolerance", "accuracy"}  # That one is gated.
 
 
 def test_a_slow_machine_changes_no_gated_step(files, cli, monkeypatch):

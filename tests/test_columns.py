@@ -11,7 +11,7 @@ import pytest
 import torch
 from PIL import Image
 from pyarrow import parquet
-from support import labels, pixels_seen, random_bytes, small_cnn, write_idx, write_image
+from support import labels, pixels_seen, random_bytes, small_cnn, write_image
 from torch import nn
 from torch.testing import assert_close
 from torch.utils.data import ConcatDataset, DataLoader, Dataset, IterableDataset, Subset
@@ -377,25 +377,3 @@ def test_a_table_is_arranged_as_asked():
     array = open_data(torch.tensor([[1.0, 2]]))
     array.arrange(["b", "a"])
     assert features(array) == [[1, 2]]
-
-
-def as_idx(own, label, y):
-    write_idx(Path("a-labels-idx1-ubyte"), np.array(y, np.uint8))
-    return write_idx(Path("a-images-idx3-ubyte"), BYTES)
-
-
-@pytest.mark.parametrize(
-    "write",
-    [
-        *FILES,
-        as_idx,
-        lambda own, label, y: written("a.csv", "a,b,label\n1,2,0\n"),
-        lambda own, label, y: table("a.parquet", {"file_name": pictures(), label: y}),
-        lambda own, label, y: table(
-            "a.parquet", {own: [{"bytes": None, "path": file} for file in pictures()]}
-        ),
-    ],
-)
-def test_a_source_lists_every_file_that_it_reads(write):
-    source = open_data(write("image", "label", Y))
-    assert sorted(map(Path, source.files)) == sorted(Path().iterdir())

@@ -191,10 +191,10 @@ def test_what_could_be_misread_is_refused(name, text, message):
         open_data(written(name, text))
 
 
-def test_columns_in_another_order_are_refused():
+def test_other_columns_are_refused():
     net = nn.Sequential(nn.Linear(2, 5), nn.ReLU())
-    with pytest.raises(ng.InputError, match="columns: b, a against a, b"):
-        ng.cover(net, written("a.csv", "b,a\n1,2\n"), train=written("b.csv", "a,b\n2,1\n"))
+    with pytest.raises(ng.InputError, match="columns: b, c against a, b"):
+        ng.cover(net, written("a.csv", "b,c\n1,2\n"), train=written("b.csv", "a,b\n2,1\n"))
 
 
 def test_text_past_the_limit_is_refused_unread(monkeypatch):

@@ -59,7 +59,7 @@ DAMAGE = {
     "two classes only": {"weights": raise_bias(slice(2, None), -1000)},
     "one class lost": {"weights": raise_bias(8, -1000)},
     "shuffled outputs": {"after": "z[:, [0, 1, 5, 9, 4, 7, 2, 6, 8, 3]]"},
-    "wrong normalisation": {"before": "(given[0] - 0.5) / 0.05"},
+    "wrong normalisation": {"before": "0.229 * given[0] + 0.485"},
     "zero weights": {"weights": zero},
     "heavy weight noise": {"weights": add_noise},
 }

@@ -224,16 +224,16 @@ def test_a_pruned_model_stays_pruned(toy):
 
 
 @pytest.mark.filterwarnings("ignore:The model was not fuzzed", "ignore:Accuracy on")
-def test_harm_that_a_small_guard_misses_is_not_kept_quiet(toy):
+def test_harm_that_the_guard_misses_is_not_kept_quiet(toy):
     class Swap(ng.Recipe):
         name = "swap"
 
         def examples(self, workshop, batch, step):
-            return replace(batch, labels=3 - batch.labels)
+            return replace(batch, labels=batch.labels.clamp(min=1))
 
-    net, data = toy
-    options = {**data, **QUICK, "val": quadrants(4, 5), "steps": 30, "learning_rate": 0.5}
+    (net, data), (x, y) = toy, quadrants(400, 5)
+    options = {**data, **QUICK, "val": (x[y > 0], y[y > 0]), "steps": 60, "learning_rate": 0.1}
     with pytest.warns(ng.NeurogaugeWarning, match="Do not trust its verdict"):
-        done = ng.repair(net, **options, method=Swap(), control=False)
+        done = ng.repair(net, **options, method=Swap(), control=False, max_drop=10)
     assert done.accepted
     assert "class 0" in done.harmed_on_test

@@ -124,7 +124,7 @@ def test_resuming_skips_what_is_done_unless_the_data_changed(tmp_path, monkeypat
         with pytest.raises(KeyboardInterrupt):
             run(stop=15)
         if changed:
-            os.utime(tmp_path / "images/09.png", (0, 0))
+            write_image(tmp_path / "images/09.png", np.full((12, 12), 8, np.uint8))
         with pytest.warns(ng.NeurogaugeWarning, match="Skipped 1"):
             assert run().inputs == 20
         assert (11 in seen) == changed

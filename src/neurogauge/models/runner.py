@@ -235,7 +235,10 @@ class Runner:
     @cached_property
     def has_gradient(self) -> bool:
         """Whether the outputs have a slope to follow. Rounding the input, for one, flattens it."""
-        x = self.pair.to(self.device, torch.float32, copy=True).requires_grad_()
+        x = self.pair.to(self.device, torch.float32)
+        # The first inputs may be blank, or lie on a kink, so a noisy copy of each is tried too.
+        noise = uniform(keys(0, "slope noise", torch.arange(len(x))), *x.shape[1:]).to(x)
+        x = torch.cat([x, 0.9 * x + 0.1 * noise]).requires_grad_()
         passes, outputs = self.passes, self.forward(x)
         self.passes = passes
         if not outputs.requires_grad:
