@@ -15,7 +15,7 @@ import torch
 
 import neurogauge as ng
 from neurogauge.data.stream import Reading
-from neurogauge.models.run import Run
+from neurogauge.engine.loop import Run
 from neurogauge.runtime.files import atomic
 
 ROOT = Path(__file__).parent.parent

@@ -12,9 +12,9 @@ from common import MNIST, cifar, print_table, tensors, trained
 
 import neurogauge as ng
 from neurogauge.data.stream import Batch, Reading
+from neurogauge.engine.loop import Run
 from neurogauge.maps.attacking import MapAttack
 from neurogauge.maps.distance import map_layers, maps_of
-from neurogauge.models.run import Run
 
 
 def spelled(share):

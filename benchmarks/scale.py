@@ -13,11 +13,11 @@ from PIL import Image
 
 import neurogauge as ng
 from neurogauge.coverage.meter import Meter
-from neurogauge.coverage.table import parse_criteria
+from neurogauge.coverage.registry import parse_criteria
 from neurogauge.data.opening import open_data
 from neurogauge.data.preparation import Preparation
 from neurogauge.data.stream import Reading, Stream
-from neurogauge.models.run import Run
+from neurogauge.engine.loop import Run
 
 
 def decoding():

@@ -16,7 +16,7 @@ from fashion import FASHION, fashion_lenet1
 import neurogauge as ng
 from neurogauge.perturb.families import GROUPS
 from neurogauge.selection.auto import Auto
-from neurogauge.selection.table import METHODS
+from neurogauge.selection.registry import METHODS
 
 MODELS = ("lenet1", "lenet5", "resnet20", "fashion")
 COVERAGE = ("kmnc", "nbc", "snac", "tknc", "nc")

@@ -14,7 +14,7 @@ from dnn_tip.prioritizers import cam
 
 import neurogauge as ng
 from neurogauge.coverage.criterion import Training
-from neurogauge.coverage.table import parse_criterion
+from neurogauge.coverage.registry import parse_criterion
 from neurogauge.selection.set_cover import greedy_order
 
 

@@ -14,8 +14,8 @@ import torch
 from PIL import Image
 
 import neurogauge as ng
-from neurogauge.data.idx import open_idx
-from neurogauge.pipeline.demo import CLASSES, DATA
+from neurogauge.data.readers.idx import open_idx
+from neurogauge.demo.running import CLASSES, DATA
 
 NAMES = CLASSES.split(",")
 

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import numpy as np
 
-from neurogauge.data.idx import open_idx
+from neurogauge.data.readers.idx import open_idx
 from neurogauge.data.sampling import stratified_sample
-from neurogauge.pipeline.demo import DATA
+from neurogauge.demo.running import DATA
 
 PARTS = {"train": ("train", 5000), "test": ("t10k", 1000)}
 

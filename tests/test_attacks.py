@@ -10,7 +10,7 @@ from torch.nn import functional as F
 from torch.testing import assert_close
 
 import neurogauge as ng
-from neurogauge.perturb.attacks.table import ATTACKS
+from neurogauge.perturb.attacks.registry import ATTACKS
 
 X = (
     torch.rand(12, 1, 6, 6, generator=torch.Generator().manual_seed(1))

@@ -11,8 +11,9 @@ from conftest import ROOT
 from support import quadrant_net, quadrants
 
 import neurogauge as ng
-from neurogauge.pipeline.auditing import steps, subject
-from neurogauge.pipeline.auditing.pictures import from_windows, on_grid
+from neurogauge.auditing import context as subject
+from neurogauge.auditing.pictures import from_windows, on_grid
+from neurogauge.auditing.steps import registry as steps
 from neurogauge.report.findings import findings
 
 DATA = "--train train.npz --test test.npz --fuzz-inputs 12 --mutations shift,rotate,blur"

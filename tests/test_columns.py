@@ -19,7 +19,7 @@ from torch.utils.data import ConcatDataset, DataLoader, Dataset, IterableDataset
 import neurogauge as ng
 from neurogauge.data.opening import open_data
 from neurogauge.data.stream import Reading
-from neurogauge.models.run import Run
+from neurogauge.engine.loop import Run
 
 BYTES, Y = random_bytes(4, 6, 5), [2, 0, 1, 2]
 X = torch.from_numpy(BYTES)[:, None] / 255

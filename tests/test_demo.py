@@ -7,8 +7,8 @@ import zipfile
 import numpy as np
 from conftest import ROOT
 
-from neurogauge.data.idx import open_idx
-from neurogauge.pipeline.demo import DATA
+from neurogauge.data.readers.idx import open_idx
+from neurogauge.demo.running import DATA
 
 
 def test_the_slice_is_small_and_balanced():

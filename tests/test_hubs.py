@@ -15,8 +15,8 @@ from torch.testing import assert_close
 
 import neurogauge as ng
 from neurogauge.data.stream import Reading
+from neurogauge.engine.loop import Run
 from neurogauge.models.defaults import Defaults
-from neurogauge.models.run import Run
 
 SST2 = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 REVIEWS = {

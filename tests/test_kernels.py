@@ -15,8 +15,8 @@ from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import neurogauge as ng
-from neurogauge.models import finite
-from neurogauge.models.neurons import neuron_values
+from neurogauge.engine import finite
+from neurogauge.engine.neurons import neuron_values
 
 
 def assert_same_states(net, train, test, criteria, neuron, batch_size):

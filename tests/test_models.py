@@ -15,7 +15,7 @@ from torch.testing import assert_close
 
 import neurogauge as ng
 from neurogauge.data.stream import Reading
-from neurogauge.models.run import Run
+from neurogauge.engine.loop import Run
 
 X = torch.rand(12, 1, 8, 8, generator=torch.Generator().manual_seed(1))
 Pair = namedtuple("Pair", "features scores")

@@ -11,7 +11,7 @@ from torch.nn import functional as F
 from torch.testing import assert_close
 
 import neurogauge as ng
-from neurogauge.data.keyed import keys, mix
+from neurogauge.data.random_keys import keys, mix
 from neurogauge.perturb.families import FAMILIES
 from neurogauge.perturb.mutating import Mutator
 

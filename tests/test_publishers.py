@@ -16,8 +16,8 @@ from torch.testing import assert_close
 
 import neurogauge as ng
 from neurogauge.data.stream import Reading
+from neurogauge.engine.loop import Run
 from neurogauge.models.defaults import defaults_of
-from neurogauge.models.run import Run
 
 MINI_LM = "sentence-transformers/all-MiniLM-L6-v2"
 TINY = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 8}

@@ -18,7 +18,7 @@ from torch.testing import assert_close
 import neurogauge as ng
 from neurogauge.results import checkpoint
 from neurogauge.results.paired import Paired
-from neurogauge.retraining import feed
+from neurogauge.retraining import batches as feed
 from neurogauge.retraining.guard import judge
 
 QUICK = {"steps": 8, "batch_size": 16, "samples": 20}

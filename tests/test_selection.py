@@ -13,8 +13,8 @@ from torch import nn
 import neurogauge as ng
 from neurogauge.selection import greedy
 from neurogauge.selection.auto import Auto
+from neurogauge.selection.registry import METHODS
 from neurogauge.selection.set_cover import greedy_order
-from neurogauge.selection.table import METHODS
 
 pytestmark = pytest.mark.filterwarnings("ignore:Accuracy on")
 

@@ -7,6 +7,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from neurogauge.auditing.driver import audit
+    from neurogauge.auditing.reporting import Report, write_report
     from neurogauge.coverage.combining import combine, load
     from neurogauge.coverage.covering import cover
     from neurogauge.coverage.criterion import Context, Criterion
@@ -14,21 +16,18 @@ if TYPE_CHECKING:
     from neurogauge.coverage.surprises import surprise
     from neurogauge.coverage.watching import Watch, watch
     from neurogauge.data.stream import Batch
+    from neurogauge.engine.neurons import Activations, activations, layers
     from neurogauge.fuzzing.arena import Arena
     from neurogauge.fuzzing.driver import fuzz
     from neurogauge.fuzzing.replaying import replay
     from neurogauge.fuzzing.strategy import Strategy
     from neurogauge.maps.ranking import rank_maps
-    from neurogauge.models.loading import load_network
+    from neurogauge.models.loading.networks import load_network
     from neurogauge.models.model import Model
-    from neurogauge.models.neurons import Activations, activations, layers
     from neurogauge.perturb.attacks.base import Attack, Target
     from neurogauge.perturb.attacks.driver import attack
     from neurogauge.perturb.mutating import mutate
     from neurogauge.perturb.mutation import Draw, Mutation
-    from neurogauge.pipeline.auditing.driver import audit
-    from neurogauge.pipeline.comparing import compare
-    from neurogauge.pipeline.reporting import Report, write_report
     from neurogauge.results.adversarial import Adversarial
     from neurogauge.results.audit import Audit
     from neurogauge.results.cases import Case
@@ -44,7 +43,8 @@ if TYPE_CHECKING:
     from neurogauge.retraining.recipes import Recipe, Workshop
     from neurogauge.retraining.repairing import repair
     from neurogauge.runtime.errors import InputError, ModelError, NeurogaugeWarning
-    from neurogauge.runtime.ranks import alone
+    from neurogauge.runtime.processes import alone
+    from neurogauge.selection.comparing import compare
     from neurogauge.selection.reference import Reference
     from neurogauge.selection.selecting import select
     from neurogauge.selection.selector import Candidates, Selector
@@ -120,16 +120,16 @@ _MODULES = {
     "fuzzing.replaying": ("replay",),
     "fuzzing.strategy": ("Strategy",),
     "maps.ranking": ("rank_maps",),
-    "models.loading": ("load_network",),
+    "models.loading.networks": ("load_network",),
     "models.model": ("Model",),
-    "models.neurons": ("Activations", "activations", "layers"),
+    "engine.neurons": ("Activations", "activations", "layers"),
     "perturb.attacks.base": ("Attack", "Target"),
     "perturb.attacks.driver": ("attack",),
     "perturb.mutating": ("mutate",),
     "perturb.mutation": ("Draw", "Mutation"),
-    "pipeline.auditing.driver": ("audit",),
-    "pipeline.comparing": ("compare",),
-    "pipeline.reporting": ("Report", "write_report"),
+    "auditing.driver": ("audit",),
+    "selection.comparing": ("compare",),
+    "auditing.reporting": ("Report", "write_report"),
     "results.adversarial": ("Adversarial",),
     "results.audit": ("Audit",),
     "results.cases": ("Case",),
@@ -145,7 +145,7 @@ _MODULES = {
     "retraining.recipes": ("Recipe", "Workshop"),
     "retraining.repairing": ("repair",),
     "runtime.errors": ("InputError", "ModelError", "NeurogaugeWarning"),
-    "runtime.ranks": ("alone",),
+    "runtime.processes": ("alone",),
     "selection.reference": ("Reference",),
     "selection.selecting": ("select",),
     "selection.selector": ("Candidates", "Selector"),

@@ -20,8 +20,8 @@ class Assertions:
     ) -> "Coverage":
         """Fail unless every gate holds, such as "kmnc@1000=60%". `options` go to `cover`."""
         from neurogauge import cover
-        from neurogauge.coverage.table import is_built_in
-        from neurogauge.pipeline.gates import judge_coverage, parse_gates
+        from neurogauge.auditing.gates import judge_coverage, parse_gates
+        from neurogauge.coverage.registry import is_built_in
         from neurogauge.report.words import verdict_in_words
 
         __tracebackhide__ = True
@@ -46,7 +46,7 @@ class Assertions:
         Fail too if more than `max_lost` of the cases' unchanged seeds are wrong.
         """
         from neurogauge import replay
-        from neurogauge.report.fuzzing import seeds_in_words
+        from neurogauge.report.terminal.fuzzing import seeds_in_words
         from neurogauge.report.words import change_in_words
         from neurogauge.results.cases import spell
 

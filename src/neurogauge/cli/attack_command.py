@@ -7,7 +7,7 @@ from typing import Annotated
 import neurogauge as ng
 from neurogauge.cli.options import DataOption, ModelOptions, ReadingOptions, option, out_option
 from neurogauge.cli.output import Outcome, keep
-from neurogauge.report.attacks import show_attack
+from neurogauge.report.terminal.attacks import show_attack
 from neurogauge.results.adversarial import check_writable
 
 

@@ -23,8 +23,8 @@ from neurogauge.cli.options import (
     switch,
 )
 from neurogauge.cli.output import Outcome
-from neurogauge.report.audit import show_audit, show_changes
-from neurogauge.report.elements import text
+from neurogauge.report.terminal.audit import show_audit, show_changes
+from neurogauge.report.terminal.elements import text
 from neurogauge.results.audit import Audit
 
 
@@ -51,7 +51,7 @@ def audit(
     fuzz_inputs: Annotated[int, option("N", "Test inputs to fuzz, at most.")] = 500,
 ) -> Outcome:
     """Test a model in every way, and write one report."""
-    from neurogauge.coverage.table import DEFAULT_CRITERIA
+    from neurogauge.coverage.registry import DEFAULT_CRITERIA
 
     result = ng.audit(
         model.build(reading.seed),
@@ -100,7 +100,7 @@ def demo(
     seed: Seed = 0,
 ) -> Outcome:
     """Train a small network on bundled Fashion-MNIST images, then audit and repair it."""
-    from neurogauge.pipeline.demo import run_demo
+    from neurogauge.demo.running import run_demo
 
     result = run_demo(out, seed, progress=True)
 

@@ -19,7 +19,7 @@ from neurogauge.cli.options import (
     switch,
 )
 from neurogauge.cli.output import Outcome, keep
-from neurogauge.report.coverage import show_coverage, show_layers, show_profile
+from neurogauge.report.terminal.coverage import show_coverage, show_layers, show_profile
 from neurogauge.results import stored
 from neurogauge.results.changes import READABLE
 from neurogauge.results.checkpoint import beside
@@ -98,8 +98,8 @@ def cover(
     checkpoint: Checkpoint = None,
 ) -> Outcome:
     """Measure how much of the network the tests exercise."""
-    from neurogauge.coverage.table import DEFAULT_CRITERIA, parse_criteria
-    from neurogauge.pipeline.gates import judge_coverage, parse_gates, require_measured
+    from neurogauge.auditing.gates import judge_coverage, parse_gates, require_measured
+    from neurogauge.coverage.registry import DEFAULT_CRITERIA, parse_criteria
 
     if train is not None and profile is not None:
         # The command line wins over pyproject.toml, where a saved profile wins over the data.
@@ -134,8 +134,8 @@ def combine(
     fail_under: FailUnder = None,
 ) -> Outcome:
     """Merge the profiles or coverages of shards and suites."""
-    from neurogauge.data.patterns import expand
-    from neurogauge.pipeline.gates import judge_coverage, parse_gates
+    from neurogauge.auditing.gates import judge_coverage, parse_gates
+    from neurogauge.data.readers.patterns import expand
 
     gates = parse_gates(fail_under or ())
     # A shell on Windows leaves patterns as they are.

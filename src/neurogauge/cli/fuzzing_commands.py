@@ -19,7 +19,7 @@ from neurogauge.cli.options import (
     switch,
 )
 from neurogauge.cli.output import Outcome
-from neurogauge.report.fuzzing import show_fuzzing, show_replay
+from neurogauge.report.terminal.fuzzing import show_fuzzing, show_replay
 from neurogauge.runtime.errors import warn
 
 

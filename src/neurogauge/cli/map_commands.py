@@ -13,7 +13,7 @@ from neurogauge.cli.options import (
     switch,
 )
 from neurogauge.cli.output import Outcome
-from neurogauge.report.maps import show_ranking
+from neurogauge.report.terminal.maps import show_ranking
 
 
 def maps(

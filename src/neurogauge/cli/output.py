@@ -12,12 +12,13 @@ from typing import Annotated, Any
 import typer
 from rich.console import Console
 
-from neurogauge.report.coverage import show_verdicts
-from neurogauge.report.elements import make_console, text
-from neurogauge.results import audit, ledger
+from neurogauge.report.terminal.coverage import show_verdicts
+from neurogauge.report.terminal.elements import make_console, text
+from neurogauge.results import audit
+from neurogauge.results import manifest as ledger
 from neurogauge.results.gates import Verdict
 from neurogauge.runtime.files import atomic, check_target
-from neurogauge.runtime.ranks import is_follower
+from neurogauge.runtime.processes import is_follower
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from neurogauge.cli.options import (
     switch,
 )
 from neurogauge.cli.output import Outcome
-from neurogauge.report.repair import show_repair
+from neurogauge.report.terminal.repair import show_repair
 from neurogauge.runtime.errors import InputError
 
 

@@ -14,9 +14,9 @@ import typer
 from rich.text import Text
 
 from neurogauge.cli.output import Outcome, Output
-from neurogauge.report.elements import make_console, text
+from neurogauge.report.terminal.elements import make_console, text
 from neurogauge.runtime.errors import InputError, NeurogaugeWarning
-from neurogauge.runtime.ranks import is_follower
+from neurogauge.runtime.processes import is_follower
 
 GATE_FAILED, BAD_INPUT, CRASHED = 1, 2, 3
 

@@ -15,10 +15,10 @@ from neurogauge.cli.options import (
     out_option,
 )
 from neurogauge.cli.output import Outcome, keep
-from neurogauge.report.selection import show_comparison, show_selection
+from neurogauge.report.terminal.selection import show_comparison, show_selection
 from neurogauge.results.comparison import check_folder
 from neurogauge.results.selection import COLUMNS
-from neurogauge.runtime.tables import check_table
+from neurogauge.runtime.csv_files import check_table
 
 _PANEL = "What methods learn from"
 _METHODS = (

@@ -6,8 +6,8 @@ from typing import Protocol
 from neurogauge.coverage.criterion import Criterion, to_arrays, to_state
 from neurogauge.coverage.scoring import States
 from neurogauge.data.stream import Batch
+from neurogauge.engine.loop import Run
 from neurogauge.models.fingerprint import describe_code
-from neurogauge.models.run import Run
 from neurogauge.results.checkpoint import Checkpoints, digest
 from neurogauge.results.stored import Arrays
 from neurogauge.results.tally import Tally

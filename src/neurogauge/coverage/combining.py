@@ -11,9 +11,9 @@ import torch
 
 from neurogauge.coverage.criterion import Criterion, to_arrays, to_state
 from neurogauge.coverage.profiling import Moments
+from neurogauge.coverage.registry import Criteria, is_built_in, parse_criteria, parse_criterion
 from neurogauge.coverage.scoring import States, merge_states, score_suites
 from neurogauge.coverage.surprises import SurpriseCoverage
-from neurogauge.coverage.table import Criteria, is_built_in, parse_criteria, parse_criterion
 from neurogauge.results import stored
 from neurogauge.results.coverage import Coverage
 from neurogauge.results.profile import Profile

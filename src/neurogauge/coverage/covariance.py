@@ -3,7 +3,7 @@
 import torch
 
 from neurogauge.coverage.criterion import Context, Criterion, State
-from neurogauge.models.neurons import Activations
+from neurogauge.engine.neurons import Activations
 from neurogauge.results.layout import Layout
 from neurogauge.results.score import Score
 

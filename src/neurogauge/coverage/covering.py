@@ -9,14 +9,14 @@ from neurogauge.coverage.accumulating import accumulate
 from neurogauge.coverage.criterion import Criterion
 from neurogauge.coverage.meter import Meter
 from neurogauge.coverage.profiling import BYTES_PER_NEURON, profile_run
+from neurogauge.coverage.registry import DEFAULT_CRITERIA, Criteria, parse_criteria
 from neurogauge.coverage.scoring import score_suites
 from neurogauge.coverage.surprises import BANK
-from neurogauge.coverage.table import DEFAULT_CRITERIA, Criteria, parse_criteria
 from neurogauge.data.opening import Data, named_data
 from neurogauge.data.stream import Reading
-from neurogauge.models.devices import require_device_memory
+from neurogauge.engine.loop import Run
+from neurogauge.models.execution.devices import require_device_memory
 from neurogauge.models.model import Model
-from neurogauge.models.run import Run
 from neurogauge.results.checkpoint import Checkpoints
 from neurogauge.results.coverage import Basis, Coverage
 from neurogauge.results.profile import Profile, as_profile

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from neurogauge.models.neurons import Activations, Reduction
+from neurogauge.engine.neurons import Activations, Reduction
 from neurogauge.results.layout import Layout
 from neurogauge.results.profile import Profile
 from neurogauge.results.score import Score

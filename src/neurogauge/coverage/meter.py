@@ -9,11 +9,11 @@ from neurogauge.coverage.criterion import Context, Criterion, Training
 from neurogauge.coverage.scoring import States, merge_states
 from neurogauge.coverage.sweeping import Sweeper, is_sweepable
 from neurogauge.data.stream import Batch
+from neurogauge.engine.loop import Run
+from neurogauge.engine.neurons import Activations, Gauge, joined, measure
 from neurogauge.kernels.choosing import choose_sweep
-from neurogauge.models.neurons import Activations, Gauge, joined, measure
-from neurogauge.models.observer import Callback
-from neurogauge.models.plan import Layer
-from neurogauge.models.run import Run
+from neurogauge.models.execution.observer import Callback
+from neurogauge.models.tracing.plan import Layer
 from neurogauge.results.profile import Profile
 from neurogauge.runtime.errors import ModelError
 

@@ -10,15 +10,15 @@ from torch import Tensor, nn
 
 from neurogauge.coverage.accumulating import accumulate
 from neurogauge.coverage.criterion import Criterion, to_arrays
+from neurogauge.coverage.registry import Criteria, parse_criteria
 from neurogauge.coverage.scoring import States
 from neurogauge.coverage.surprises import BANK_SIZE, SurpriseCoverage
-from neurogauge.coverage.table import Criteria, parse_criteria
 from neurogauge.data.opening import Data
 from neurogauge.data.stream import Batch, Reading
-from neurogauge.models.devices import require_device_memory
+from neurogauge.engine.loop import Run
+from neurogauge.engine.neurons import measure
+from neurogauge.models.execution.devices import require_device_memory
 from neurogauge.models.model import Model
-from neurogauge.models.neurons import measure
-from neurogauge.models.run import Run
 from neurogauge.results.checkpoint import Checkpoints
 from neurogauge.results.profile import Profile
 from neurogauge.runtime.files import StrPath

@@ -9,9 +9,9 @@ from neurogauge.coverage.adequacy import MEASURES
 from neurogauge.coverage.criterion import Context, Criterion, State, to_state, with_parameter
 from neurogauge.data.opening import Data
 from neurogauge.data.stream import Reading
+from neurogauge.engine.loop import Run
+from neurogauge.engine.neurons import Activations, measure_all
 from neurogauge.models.model import Model
-from neurogauge.models.neurons import Activations, measure_all
-from neurogauge.models.run import Run
 from neurogauge.results.layout import Layout
 from neurogauge.results.profile import Profile, as_profile
 from neurogauge.results.score import Score

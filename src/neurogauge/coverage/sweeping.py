@@ -9,10 +9,10 @@ from torch import Tensor
 from neurogauge.coverage.criterion import Criterion
 from neurogauge.coverage.ranges import KMNC, NBC, SNAC
 from neurogauge.coverage.scoring import States
+from neurogauge.engine.neurons import require_size
 from neurogauge.kernels.choosing import Ranges, Sweep
-from neurogauge.models.neurons import require_size
-from neurogauge.models.plan import Layer
-from neurogauge.models.runner import Runner
+from neurogauge.models.execution.observed_model import Runner
+from neurogauge.models.tracing.plan import Layer
 
 
 def is_sweepable(criterion: Criterion) -> bool:

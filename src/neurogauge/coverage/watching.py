@@ -12,16 +12,16 @@ from torch import Tensor, nn
 from neurogauge.coverage.covering import check_request, compare_scales, require_room
 from neurogauge.coverage.criterion import Criterion
 from neurogauge.coverage.meter import Meter
+from neurogauge.coverage.registry import DEFAULT_CRITERIA, Criteria, parse_criteria
 from neurogauge.coverage.scoring import score_suites
-from neurogauge.coverage.table import DEFAULT_CRITERIA, Criteria, parse_criteria
-from neurogauge.data.arrays import ArraySource
 from neurogauge.data.padding import masked
+from neurogauge.data.readers.arrays import ArraySource
 from neurogauge.data.stream import Batch, Reading
-from neurogauge.models.evaluation import full_precision
+from neurogauge.engine.loop import Run
+from neurogauge.models.execution.evaluation import full_precision
+from neurogauge.models.execution.observer import Callback, observe_call
 from neurogauge.models.model import Model, as_model
-from neurogauge.models.observer import Callback, observe_call
-from neurogauge.models.plan import Layer
-from neurogauge.models.run import Run
+from neurogauge.models.tracing.plan import Layer
 from neurogauge.results.coverage import Basis, Coverage
 from neurogauge.results.profile import Profile, as_profile
 from neurogauge.results.setup import PREPROCESSING

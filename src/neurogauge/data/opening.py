@@ -11,22 +11,22 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, IterableDataset
 
 from neurogauge.data import images
-from neurogauge.data.arrays import ArraySource
-from neurogauge.data.corpora import TABLE, CorpusSource
-from neurogauge.data.csv_lists import open_csv
-from neurogauge.data.datasets import DatasetSource, IterableSource, open_loader
-from neurogauge.data.folders import ImageFiles, open_folder
-from neurogauge.data.idx import is_idx, open_idx
-from neurogauge.data.json_lines import open_json_lines
-from neurogauge.data.numpy_files import open_npy, open_npz
-from neurogauge.data.parquet import open_parquet
-from neurogauge.data.patterns import expand
-from neurogauge.data.shard_folders import shards_in
+from neurogauge.data.readers.arrays import ArraySource
+from neurogauge.data.readers.corpora import TABLE, CorpusSource
+from neurogauge.data.readers.csv_lists import open_csv
+from neurogauge.data.readers.datasets import DatasetSource, IterableSource, open_loader
+from neurogauge.data.readers.folders import ImageFiles, open_folder
+from neurogauge.data.readers.idx import is_idx, open_idx
+from neurogauge.data.readers.json_lines import open_json_lines
+from neurogauge.data.readers.numpy_files import open_npy, open_npz
+from neurogauge.data.readers.parquet import open_parquet
+from neurogauge.data.readers.patterns import expand
+from neurogauge.data.readers.shard_folders import shards_in
+from neurogauge.data.readers.svhn import open_mat
+from neurogauge.data.readers.tar_shards import TarShards
 from neurogauge.data.source import Source
-from neurogauge.data.svhn import open_mat
-from neurogauge.data.tar_shards import TarShards
 from neurogauge.results.adversarial import Adversarial
-from neurogauge.results.ledger import is_corpus
+from neurogauge.results.manifest import is_corpus
 from neurogauge.runtime.errors import InputError
 from neurogauge.runtime.files import StrPath, existing_file
 from neurogauge.runtime.imports import build_object, is_reference

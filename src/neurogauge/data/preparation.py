@@ -11,9 +11,9 @@ from PIL.Image import Image
 from torch import Tensor
 from torch.nn import functional as F
 
-from neurogauge.data.arrays import as_tensor
-from neurogauge.data.column_names import ARRAY_INPUTS, find_key
 from neurogauge.data.images import MAX_PIXELS, open_image, pixels, to_image, with_channels
+from neurogauge.data.readers.arrays import as_tensor
+from neurogauge.data.readers.column_names import ARRAY_INPUTS, find_key
 from neurogauge.data.source import Encoded, Item
 from neurogauge.runtime.errors import InputError, listing, reason
 

@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from neurogauge.data.keyed import keys
+from neurogauge.data.random_keys import keys
 from neurogauge.data.source import Indices
 
 

@@ -17,7 +17,7 @@ from neurogauge.data.sampling import stratified_order, stratified_sample
 from neurogauge.data.source import Chunk, Encoded, Indices, Item, Source
 from neurogauge.runtime.errors import InputError, require_at_least
 from neurogauge.runtime.prefetching import prefetched
-from neurogauge.runtime.ranks import Team
+from neurogauge.runtime.processes import Team
 from neurogauge.runtime.shards import WHOLE, Shard
 
 

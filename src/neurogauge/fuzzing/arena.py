@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from neurogauge.data.stream import Batch
+from neurogauge.engine.loop import Run
 from neurogauge.fuzzing.space import Space
-from neurogauge.models.run import Run
 from neurogauge.perturb.attacks.base import gradient
 from neurogauge.runtime.errors import InputError
 

@@ -9,11 +9,11 @@ from torch import Tensor
 from neurogauge.coverage.covering import require_statistics
 from neurogauge.coverage.criterion import Context, Criterion, Training
 from neurogauge.data.stream import Batch
+from neurogauge.engine.loop import Run
+from neurogauge.engine.neurons import Activations, measure
 from neurogauge.fuzzing.arena import Arena
 from neurogauge.fuzzing.strategy import Strategy, varied
-from neurogauge.models.devices import require_device_memory
-from neurogauge.models.neurons import Activations, measure
-from neurogauge.models.run import Run
+from neurogauge.models.execution.devices import require_device_memory
 from neurogauge.results.profile import Profile
 
 _QUEUE = 8  # Points kept for each seed, on average.

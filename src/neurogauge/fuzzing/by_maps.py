@@ -4,11 +4,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from neurogauge.engine.loop import Run
 from neurogauge.fuzzing.arena import Arena
 from neurogauge.fuzzing.strategy import Strategy, restart, varied
 from neurogauge.maps.ranking import top_maps
-from neurogauge.models.plan import Layer
-from neurogauge.models.run import Run
+from neurogauge.models.tracing.plan import Layer
 from neurogauge.perturb.mutating import Mutator
 
 _TOP_MAPS = 10

@@ -10,19 +10,19 @@ import numpy as np
 import torch
 
 from neurogauge.data.depth import suffix_for
-from neurogauge.data.keyed import keys
+from neurogauge.data.random_keys import keys
 from neurogauge.data.source import Indices
 from neurogauge.data.stream import Batch
+from neurogauge.engine.loop import Run
 from neurogauge.fuzzing.arena import Arena, Failure, Spent
 from neurogauge.fuzzing.corpus import Corpus, Outbox, image_name
 from neurogauge.fuzzing.shrinking import shrink
 from neurogauge.fuzzing.space import Space
 from neurogauge.fuzzing.strategy import Strategy
 from neurogauge.models.fingerprint import hash_image
-from neurogauge.models.run import Run
 from neurogauge.perturb.pixels import require_pixels
 from neurogauge.results.cases import Case, as_answer
-from neurogauge.results.ledger import Effort
+from neurogauge.results.manifest import Effort
 
 _LEAST_PASSES = 16  # For each seed, before a cohort gives up its turn on the clock.
 

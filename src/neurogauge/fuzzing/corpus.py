@@ -12,12 +12,12 @@ from pathlib import Path
 
 from torch import Tensor
 
-from neurogauge.data.corpora import SEEDS, TABLE, read_cases, seed_file
 from neurogauge.data.depth import save_image, suffix_for
+from neurogauge.data.readers.corpora import SEEDS, TABLE, read_cases, seed_file
 from neurogauge.results.cases import COLUMNS, Case
-from neurogauge.results.ledger import Ledger, is_corpus
+from neurogauge.results.manifest import Ledger, is_corpus
+from neurogauge.runtime.csv_files import write_table
 from neurogauge.runtime.files import check_folder
-from neurogauge.runtime.tables import write_table
 
 _OUR_IMAGE = re.compile(r"\d{6,}-\d+(-shrunk)?\.(png|npy)")
 _OUR_DRAFT = re.compile(r"\..+\.[0-9a-f]{8}\.tmp")

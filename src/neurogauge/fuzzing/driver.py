@@ -9,33 +9,33 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from neurogauge.coverage.table import Criteria
+from neurogauge.coverage.registry import Criteria
 from neurogauge.data.depth import DEEP
 from neurogauge.data.opening import Data
 from neurogauge.data.source import Indices
 from neurogauge.data.stream import Reading
+from neurogauge.engine.loop import Run
 from neurogauge.fuzzing.cohorts import Search, split_cohorts
 from neurogauge.fuzzing.corpus import Corpus, Outbox, check_corpus
+from neurogauge.fuzzing.registry import USUAL_PASSES, make_space, make_strategy
 from neurogauge.fuzzing.resuming import resumed
 from neurogauge.fuzzing.strategy import Strategy
-from neurogauge.fuzzing.table import USUAL_PASSES, make_space, make_strategy
 from neurogauge.models.model import Model
-from neurogauge.models.run import Run
 from neurogauge.perturb.attacks.base import MASKED_GRADIENT
-from neurogauge.perturb.attacks.table import Amount
+from neurogauge.perturb.attacks.registry import Amount
 from neurogauge.perturb.families import Mutations
 from neurogauge.perturb.mutation import Fill
 from neurogauge.perturb.pixels import require_pixels
 from neurogauge.results.fuzzing import Fuzzing
-from neurogauge.results.ledger import Ledger, is_corpus
+from neurogauge.results.manifest import Ledger, is_corpus
 from neurogauge.results.profile import Profile
 from neurogauge.results.tally import Tally
 from neurogauge.runtime.durations import Duration, parse_duration
 from neurogauge.runtime.errors import InputError, require_at_least, warn
 from neurogauge.runtime.files import StrPath
 from neurogauge.runtime.locks import locked
+from neurogauge.runtime.processes import Team, alone
 from neurogauge.runtime.progress import progress_bar
-from neurogauge.runtime.ranks import Team, alone
 
 
 @torch.inference_mode(False)  # Which also turns gradients on, whatever the caller's mode.

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from neurogauge.data.keyed import keys
+from neurogauge.data.random_keys import keys
 from neurogauge.fuzzing.space import Space
 from neurogauge.perturb import geometry
 from neurogauge.perturb.families import FAMILIES, FLIPS

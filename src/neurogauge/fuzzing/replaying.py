@@ -6,13 +6,13 @@ from pathlib import Path
 
 from torch import nn
 
-from neurogauge.data.corpora import TABLE, CorpusSource
+from neurogauge.data.readers.corpora import TABLE, CorpusSource
 from neurogauge.data.stream import Reading
+from neurogauge.engine.loop import Run
 from neurogauge.models.model import Model, as_model
-from neurogauge.models.run import Run
 from neurogauge.results.cases import Answer, as_answer
 from neurogauge.results.fuzzing import MAX_LOST, Replay, Replayed, ReplayedSeed
-from neurogauge.results.ledger import NAME, is_corpus
+from neurogauge.results.manifest import NAME, is_corpus
 from neurogauge.results.shares import parse_share
 from neurogauge.runtime.errors import InputError, warn
 from neurogauge.runtime.files import StrPath, read_text

@@ -5,12 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
-from neurogauge.data.corpora import TABLE, read_cases, seed_file
+from neurogauge.data.readers.corpora import TABLE, read_cases, seed_file
 from neurogauge.data.source import Indices
+from neurogauge.engine.loop import Run
 from neurogauge.fuzzing.corpus import keep_seed
 from neurogauge.models.fingerprint import hash_image
-from neurogauge.models.run import Run
-from neurogauge.results.ledger import VERSION, Ledger
+from neurogauge.results.manifest import VERSION, Ledger
 from neurogauge.runtime.errors import InputError
 
 _CURE = "Give the same model, data and options to go on with it, or another folder to start anew."

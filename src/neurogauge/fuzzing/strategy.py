@@ -5,8 +5,8 @@ from abc import ABC, abstractmethod
 import torch
 from torch import Tensor
 
+from neurogauge.engine.loop import Run
 from neurogauge.fuzzing.arena import Arena, Objective, Probe
-from neurogauge.models.run import Run
 from neurogauge.perturb.attacks.base import log_odds
 
 

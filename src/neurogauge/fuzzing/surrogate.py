@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from neurogauge.data.keyed import mix
+from neurogauge.data.random_keys import mix
 
 _NOISE = 0.1  # The variance that a quadratic cannot explain, beside a slope's of 1.
 _CURVATURE = 0.3  # How large a second-order term is expected to be, likewise.

@@ -8,11 +8,11 @@ from itertools import cycle
 import torch
 from torch import Tensor
 
-from neurogauge.data.keyed import keys, mix, uniform
+from neurogauge.data.random_keys import keys, mix, uniform
 from neurogauge.data.stream import Batch
+from neurogauge.engine.loop import Run
 from neurogauge.maps.distance import Map
-from neurogauge.models.plan import Layer
-from neurogauge.models.run import Run
+from neurogauge.models.tracing.plan import Layer
 from neurogauge.perturb.attacks.signed import ascend
 
 

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 
 from neurogauge.data.source import Source
+from neurogauge.engine.loop import Run
 from neurogauge.maps.survey import Mutated
-from neurogauge.models.run import Run
 from neurogauge.perturb.mutating import Mutator
 from neurogauge.results.maps import Cause, MovedInput
 

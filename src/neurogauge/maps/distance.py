@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from neurogauge.data.stream import Batch
-from neurogauge.models import operations as ops
-from neurogauge.models.plan import Layer
-from neurogauge.models.run import Run
-from neurogauge.models.runner import Runner
+from neurogauge.engine.loop import Run
+from neurogauge.models.execution.observed_model import Runner
+from neurogauge.models.tracing import operations as ops
+from neurogauge.models.tracing.plan import Layer
 from neurogauge.results.layout import Layout
 from neurogauge.runtime.errors import InputError, listing
 

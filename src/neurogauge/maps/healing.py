@@ -6,11 +6,11 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from neurogauge.data.keyed import keys, uniform
+from neurogauge.data.random_keys import keys, uniform
+from neurogauge.engine.loop import Run
 from neurogauge.maps.distance import Map
 from neurogauge.maps.survey import Mutated
-from neurogauge.models.plan import Layer
-from neurogauge.models.run import Run
+from neurogauge.models.tracing.plan import Layer
 from neurogauge.results.shares import Share
 
 Masks = dict[Layer, Tensor]  # Which channels to restore: (inputs or 1, channels).

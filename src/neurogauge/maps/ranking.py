@@ -11,15 +11,15 @@ from torch import nn
 from neurogauge.data.opening import Data
 from neurogauge.data.source import Indices, Labels
 from neurogauge.data.stream import Reading
+from neurogauge.engine.loop import Run
 from neurogauge.maps.causes import Causes
 from neurogauge.maps.distance import Map, map_layers, map_layout, maps_of
 from neurogauge.maps.healing import Healer
 from neurogauge.maps.searching import SearchOptions, search
 from neurogauge.maps.survey import Survey
 from neurogauge.models.model import Model
-from neurogauge.models.run import Run
+from neurogauge.perturb.attacks.registry import Amount, make_attack
 from neurogauge.perturb.attacks.signed import BIM
-from neurogauge.perturb.attacks.table import Amount, make_attack
 from neurogauge.perturb.families import Mutations
 from neurogauge.perturb.mutating import Mutator
 from neurogauge.perturb.mutation import Fill

@@ -9,10 +9,10 @@ import torch
 from neurogauge.data.sampling import stratified_order
 from neurogauge.data.source import Indices, Labels
 from neurogauge.data.stream import Batch
+from neurogauge.engine.loop import Run
 from neurogauge.maps.attacking import MapAttack
 from neurogauge.maps.distance import Map
 from neurogauge.maps.halving import SAVING, attacks_in, halve, schedule
-from neurogauge.models.run import Run
 from neurogauge.perturb.attacks.base import MASKED_GRADIENT
 from neurogauge.results.maps import MapSearch
 from neurogauge.results.shares import Share

@@ -8,9 +8,9 @@ from torch import Tensor
 
 from neurogauge.data.source import Indices
 from neurogauge.data.stream import Batch
+from neurogauge.engine.loop import Run
 from neurogauge.maps.distance import compare
-from neurogauge.models.plan import Layer
-from neurogauge.models.run import Run
+from neurogauge.models.tracing.plan import Layer
 from neurogauge.perturb.mutating import Mutator
 from neurogauge.perturb.pixels import require_pixels
 

@@ -13,11 +13,11 @@ from torch import Tensor, nn
 from neurogauge.data.labels import parse_classes
 from neurogauge.data.preparation import Size, parse_size
 from neurogauge.models.defaults import defaults_of
-from neurogauge.models.devices import choose_device, device_of, dtype_of
-from neurogauge.models.exported.keras_models import from_keras, is_keras
-from neurogauge.models.outputs import FORMS
-from neurogauge.models.tasks import make_task
+from neurogauge.models.execution.devices import choose_device, device_of, dtype_of
+from neurogauge.models.loading.keras_models import from_keras, is_keras
+from neurogauge.models.tracing.outputs import FORMS
 from neurogauge.runtime.errors import InputError, ModelError, unknown
+from neurogauge.tasks.registry import make_task
 
 Numbers = float | str | Sequence[float] | Tensor
 

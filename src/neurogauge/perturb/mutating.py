@@ -6,9 +6,9 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from neurogauge.data.arrays import as_tensor
-from neurogauge.data.keyed import keys, uniform
 from neurogauge.data.opening import Array
+from neurogauge.data.random_keys import keys, uniform
+from neurogauge.data.readers.arrays import as_tensor
 from neurogauge.perturb.families import Mutations, parse_mutations
 from neurogauge.perturb.mutation import Fill, Mutation
 from neurogauge.perturb.pixels import require_pixels

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from neurogauge.data.keyed import mix, uniform
+from neurogauge.data.random_keys import mix, uniform
 from neurogauge.runtime.errors import InputError
 
 Fill = float | str  # A grey level, "border" or "reflect".

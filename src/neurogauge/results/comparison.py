@@ -10,8 +10,8 @@ import numpy as np
 from neurogauge.results.selection import RankedPool
 from neurogauge.results.setup import Setup
 from neurogauge.results.shown import Shown
+from neurogauge.runtime.csv_files import write_table
 from neurogauge.runtime.files import StrPath, check_target
-from neurogauge.runtime.tables import write_table
 
 _FIRST_COLUMNS = ("index", "path", "label", "predicted")
 

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from neurogauge.results.setup import Setup
 from neurogauge.results.shown import Shown
 from neurogauge.results.tally import Tally
+from neurogauge.runtime.csv_files import check_table, write_table
 from neurogauge.runtime.files import StrPath
-from neurogauge.runtime.tables import check_table, write_table
 
 COLUMNS = ("rank", "index", "path", "predicted", "score", "predicted_name")
 

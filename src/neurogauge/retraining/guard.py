@@ -7,7 +7,7 @@ from neurogauge.coverage.criterion import State
 from neurogauge.results.cases import spell
 from neurogauge.results.paired import Paired
 from neurogauge.results.repair import HARMED, HELD, INCONCLUSIVE, Check, accepts
-from neurogauge.retraining.examining import HEADLINE, Exam, Marks
+from neurogauge.retraining.evaluator import HEADLINE, Exam, Marks
 
 ALPHA = 0.05  # The chance that a harmless checkpoint is refused, over all comparisons together.
 LEAST_TO_JUDGE = 30

@@ -11,13 +11,13 @@ from torch import Tensor, nn
 
 from neurogauge.data.source import Indices
 from neurogauge.data.stream import Batch
+from neurogauge.engine.loop import Run
 from neurogauge.maps.distance import compare, maps_of
 from neurogauge.maps.ranking import top_maps
-from neurogauge.models.run import Run
 from neurogauge.perturb.families import FAMILIES
 from neurogauge.perturb.mutating import Mutator
 from neurogauge.perturb.mutation import Mutation
-from neurogauge.retraining.feed import Feed
+from neurogauge.retraining.batches import Feed
 from neurogauge.runtime.errors import InputError, unknown
 from neurogauge.runtime.imports import build_object, is_reference
 

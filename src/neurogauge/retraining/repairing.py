@@ -12,23 +12,23 @@ from torch import nn
 from neurogauge.coverage.criterion import State
 from neurogauge.data.opening import Data
 from neurogauge.data.stream import Batch, Reading
+from neurogauge.engine.loop import Run
 from neurogauge.fuzzing.driver import fuzz
-from neurogauge.models.devices import copied, dtype_of
+from neurogauge.models.execution.devices import copied, dtype_of
 from neurogauge.models.fingerprint import describe_code, hash_weights
 from neurogauge.models.model import Model, as_model
-from neurogauge.models.run import Run
 from neurogauge.perturb.families import Mutations, without_flips
 from neurogauge.perturb.mutating import Mutator
 from neurogauge.perturb.mutation import Fill
 from neurogauge.results.checkpoint import Checkpoints, beside, digest
 from neurogauge.results.paired import Paired
 from neurogauge.results.repair import HARMED, Refuzzed, Repair, accepts
-from neurogauge.retraining.examining import Exam, Marks
-from neurogauge.retraining.feed import Feed
+from neurogauge.retraining.batches import Feed
+from neurogauge.retraining.evaluator import Exam, Marks
 from neurogauge.retraining.guard import choose, compared, judge
-from neurogauge.retraining.materials import Materials, Portion, open_materials
 from neurogauge.retraining.recipes import Control, Recipe, Workshop, make_recipe
 from neurogauge.retraining.saving import check_out, name_for, under_own_keys, write_weights
+from neurogauge.retraining.splits import Materials, Portion, open_materials
 from neurogauge.retraining.trainer import Schedule, Trainer, state_of
 from neurogauge.runtime.errors import InputError, ModelError, listing, require_at_least, warn
 from neurogauge.runtime.files import StrPath

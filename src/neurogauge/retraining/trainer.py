@@ -10,11 +10,11 @@ import torch
 from torch import Tensor, nn
 
 from neurogauge.coverage.criterion import State, to_arrays, to_state
-from neurogauge.data.keyed import keys
+from neurogauge.data.random_keys import keys
 from neurogauge.data.stream import Batch
-from neurogauge.models.devices import copied
-from neurogauge.models.evaluation import full_precision, plain_kernels
-from neurogauge.models.run import Run
+from neurogauge.engine.loop import Run
+from neurogauge.models.execution.devices import copied
+from neurogauge.models.execution.evaluation import full_precision, plain_kernels
 from neurogauge.results.checkpoint import Checkpoints
 from neurogauge.runtime.errors import InputError, ModelError
 from neurogauge.runtime.progress import progress_bar

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from neurogauge.runtime.ranks import is_follower
+from neurogauge.runtime.processes import is_follower
 from neurogauge.runtime.text import printable
 
 

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from neurogauge.data.source import Indices
-from neurogauge.models.neurons import measure
-from neurogauge.models.run import Run
+from neurogauge.engine.loop import Run
+from neurogauge.engine.neurons import measure
 from neurogauge.perturb.mutating import Mutator
 from neurogauge.perturb.pixels import require_pixels
 from neurogauge.runtime.errors import InputError

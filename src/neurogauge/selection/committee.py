@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from neurogauge.models.run import Run
+from neurogauge.engine.loop import Run
 from neurogauge.perturb.attacks.base import log_odds
 from neurogauge.perturb.mutating import Mutator
 from neurogauge.selection.bank import Bank, read_bank

@@ -4,10 +4,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from neurogauge.engine.loop import Run
 from neurogauge.maps.distance import mean_square
 from neurogauge.maps.ranking import top_maps
-from neurogauge.models.plan import Layer
-from neurogauge.models.run import Run
+from neurogauge.models.tracing.plan import Layer
 from neurogauge.perturb.attacks.base import margin
 from neurogauge.selection.reference import Reference
 from neurogauge.selection.selector import Candidates, Selector

@@ -11,12 +11,12 @@ from torch import Tensor
 
 from neurogauge.data.source import Indices
 from neurogauge.data.stream import Batch
-from neurogauge.models.neurons import measure
-from neurogauge.models.run import Run
+from neurogauge.engine.loop import Run
+from neurogauge.engine.neurons import measure
 from neurogauge.perturb.pixels import require_pixels
 from neurogauge.results.selection import Order, RankedPool
 from neurogauge.runtime.errors import InputError
-from neurogauge.runtime.ranks import Team, alone
+from neurogauge.runtime.processes import Team, alone
 from neurogauge.selection.reference import Reference
 from neurogauge.selection.selector import Candidates, Selector
 

@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 
 from neurogauge.coverage.profiling import profile_run
 from neurogauge.data.source import Indices
-from neurogauge.models.run import Run
-from neurogauge.models.runner import Runner
+from neurogauge.engine.loop import Run
+from neurogauge.models.execution.observed_model import Runner
 from neurogauge.perturb.families import Mutations
 from neurogauge.perturb.mutating import Mutator
 from neurogauge.results.profile import Profile

@@ -10,8 +10,8 @@ from torch import nn
 from neurogauge.coverage.surprises import BANK_SIZE
 from neurogauge.data.opening import Data
 from neurogauge.data.stream import Reading
+from neurogauge.engine.loop import Run
 from neurogauge.models.model import Model
-from neurogauge.models.run import Run
 from neurogauge.perturb.families import Mutations
 from neurogauge.perturb.mutating import Mutator
 from neurogauge.perturb.mutation import Fill
@@ -24,7 +24,7 @@ from neurogauge.selection.auto import Auto
 from neurogauge.selection.budgets import Budget, parse_budget
 from neurogauge.selection.pools import rank_pool
 from neurogauge.selection.reference import Reference
-from neurogauge.selection.table import Method, parse_method
+from neurogauge.selection.registry import Method, parse_method
 from neurogauge.selection.uncertainty import Gini, Random, Unsteady
 
 

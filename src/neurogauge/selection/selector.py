@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from neurogauge.data.source import Indices
-from neurogauge.models.neurons import Activations, Reduction
-from neurogauge.models.runner import Runner
+from neurogauge.engine.neurons import Activations, Reduction
+from neurogauge.models.execution.observed_model import Runner
 from neurogauge.selection.reference import Reference
 
 

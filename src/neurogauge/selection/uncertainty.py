@@ -5,7 +5,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from neurogauge.data.keyed import uniform
+from neurogauge.data.random_keys import uniform
 from neurogauge.perturb.attacks.base import margin
 from neurogauge.selection.reference import Reference
 from neurogauge.selection.selector import Candidates, Selector

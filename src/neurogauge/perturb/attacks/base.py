@@ -8,8 +8,8 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from neurogauge.data.keyed import uniform
-from neurogauge.models.evaluation import full_precision
+from neurogauge.data.random_keys import uniform
+from neurogauge.models.execution.evaluation import full_precision
 from neurogauge.runtime.errors import ModelError
 
 

@@ -7,14 +7,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from neurogauge.data.keyed import keys
 from neurogauge.data.opening import Data
+from neurogauge.data.random_keys import keys
 from neurogauge.data.stream import Batch, Reading
-from neurogauge.models.evaluation import full_precision
+from neurogauge.engine.loop import Run
+from neurogauge.models.execution.evaluation import full_precision
 from neurogauge.models.model import Model
-from neurogauge.models.run import Run
 from neurogauge.perturb.attacks.base import MASKED_GRADIENT, Attack, Target, by_row
-from neurogauge.perturb.attacks.table import ATTACKS, Amount, make_attack, settings_of
+from neurogauge.perturb.attacks.registry import ATTACKS, Amount, make_attack, settings_of
 from neurogauge.perturb.pixels import require_pixels
 from neurogauge.results.adversarial import Adversarial
 from neurogauge.runtime.errors import InputError, unknown, warn

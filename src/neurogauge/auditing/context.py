@@ -1,0 +1,135 @@
+"""What an audit is of, and what one pass of it costs."""
+
+import copy
+import time
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypedDict
+
+import numpy as np
+import torch
+
+from neurogauge.coverage.criterion import Criterion
+from neurogauge.data.source import Indices
+from neurogauge.data.stream import Reading
+from neurogauge.engine.loop import Run
+from neurogauge.models.model import Model
+from neurogauge.perturb.families import Mutations
+from neurogauge.perturb.mutating import Mutator
+from neurogauge.perturb.pixels import are_pixels
+
+Findings = tuple[dict[str, Any], dict[str, Any]]  # A step's result, and its details.
+
+
+class Options(TypedDict):
+    batch_size: int | None
+    seed: int
+    skip_unreadable: bool
+    progress: bool
+
+
+@dataclass(frozen=True)
+class Costs:
+    """Seconds for one input."""
+
+    read: float
+    forward: float
+    mutate: float
+
+
+@dataclass
+class Subject:
+    folder: Path
+    runs: dict[str, Run]  # `train` and `test`, and `val` and `pool` if they were given.
+    reading: Reading
+    criteria: list[Criterion]
+    mutations: Mutations | None
+    mutator: Mutator
+    fuzz_inputs: int
+
+    @property
+    def options(self) -> Options:
+        reading = self.reading
+        return Options(
+            batch_size=reading.batch_size,
+            seed=reading.seed,
+            skip_unreadable=reading.skip_unreadable,
+            progress=reading.progress,
+        )
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The options that give the figures their meaning."""
+        model, mutator = self.runs["test"].runner.model, self.mutator
+        return {
+            "layers": ",".join(model.layers),
+            "neuron": model.neuron,
+            "tolerance": model.task.tolerance,
+            "mutations": None if self.mutations is None else list(map(str, mutator.families)),
+            "severity": mutator.severity,
+            "fill": mutator.fill,
+            "fuzz-inputs": self.fuzz_inputs,
+            "limit": self.reading.limit,
+            "seed": self.reading.seed,
+        }
+
+    @cached_property
+    def model(self) -> Model:
+        """With the training set's order of classes, for steps that see only other data."""
+        model, names = copy.copy(self.runs["train"].runner.model), self.runs["train"].class_names
+        if (
+            names != model.published_classes
+            and len(names or ()) == self.runs["test"].runner.classes
+        ):
+            model.classes = names
+        return model
+
+    @cached_property
+    def conditions(self) -> list[object]:
+        return self.runs["test"].conditions()
+
+    @cached_property
+    def mutable(self) -> bool:
+        runner = self.runs["test"].runner
+        return runner.images and are_pixels(runner.pair) and runner.has_answers
+
+    def size(self, data: str) -> int:
+        return len(self.runs[data].stream.positions())
+
+    def sample(self, data: str, count: int) -> Indices:
+        return np.sort(self.runs[data].stream.shuffled("audit")[:count])
+
+    def fresh(self, data: str, limit: int) -> Run:
+        reading, known = replace(self.reading, limit=limit), self.runs["train"].class_names
+        training = data == "train"
+        return Run(
+            self.model, self.runs[data].source, reading, None if training else known, training
+        )
+
+    @cached_property
+    def costs(self) -> Costs:
+        run, started = self.runs["test"], time.perf_counter()
+        batch = next(run.batches("", run.stream.positions()[: 2 * run.batch_size]))
+        read, forward, mutate = time.perf_counter() - started, [], 0.0
+        for _ in range(3):
+            started = time.perf_counter()
+            run.runner.forward(batch.x).cpu()
+            forward.append(time.perf_counter() - started)
+        if self.mutable:
+            self.mutator(batch.x, batch.index)
+            started = time.perf_counter()
+            self.mutator(batch.x, batch.index).cpu()
+            mutate = time.perf_counter() - started
+        run.take_tally()
+        return Costs(*(seconds / len(batch) for seconds in (read, sorted(forward)[1], mutate)))
+
+
+def inputs_at(run: Run, positions: list[int]) -> dict[int, torch.Tensor]:
+    batches = run.batches("", np.unique(np.array(positions, np.int64)))
+    return {n: x for batch in batches for n, x in zip(batch.index.tolist(), batch.x, strict=True)}
+
+
+def own_part(result: dict[str, Any]) -> dict[str, Any]:
+    """A command's JSON, less what the audit states once."""
+    return {k: v for k, v in result.items() if k not in ("schema", "setup", "neuron", "layers")}

@@ -1,0 +1,173 @@
+"""Run an audit's steps: size each, reuse what is finished, and survive one that fails."""
+
+import math
+import time as clock
+import traceback
+import warnings
+from dataclasses import replace
+from importlib.metadata import version
+
+import torch
+from torch import nn
+
+from neurogauge.auditing.context import Subject
+from neurogauge.auditing.gated_steps import gated_steps
+from neurogauge.auditing.gates import Gates, judge_audit, parse_gates
+from neurogauge.auditing.reporting import write_report
+from neurogauge.auditing.reuse import carried_over, content_hashes, require_apart, step_key
+from neurogauge.auditing.steps.registry import Step, plan_steps
+from neurogauge.coverage.registry import DEFAULT_CRITERIA, Criteria, parse_criteria
+from neurogauge.data.opening import Data
+from neurogauge.data.stream import Reading
+from neurogauge.engine.loop import Run
+from neurogauge.models.model import Model
+from neurogauge.perturb.families import Mutations
+from neurogauge.perturb.mutating import Mutator
+from neurogauge.perturb.mutation import Fill
+from neurogauge.results.audit import DONE, FAILED, SKIPPED, UNFINISHED, Audit
+from neurogauge.results.changes import measures
+from neurogauge.results.checkpoint import digest
+from neurogauge.runtime.durations import Duration, parse_duration
+from neurogauge.runtime.errors import (
+    InputError,
+    NeurogaugeWarning,
+    listing,
+    reason,
+    require_at_least,
+    warn,
+)
+from neurogauge.runtime.files import StrPath
+from neurogauge.runtime.locks import locked
+from neurogauge.runtime.processes import current_team
+
+
+@torch.inference_mode(False)  # Which also turns gradients on, whatever the caller's mode.
+def audit(
+    model: Model | nn.Module,
+    *,
+    train: Data,
+    test: Data,
+    out: StrPath,
+    val: Data | None = None,
+    pool: Data | None = None,
+    repair: bool = False,
+    time: Duration = "5m",
+    fixed: bool = False,
+    fail_under: Gates = (),
+    criteria: Criteria = DEFAULT_CRITERIA,
+    fuzz_inputs: int = 500,
+    mutations: Mutations | None = None,
+    severity: float = 1.0,
+    fill: Fill = 0.0,
+    model_options: str = "--model MODEL",
+    command: str = "neurogauge audit …",
+    batch_size: int | None = None,
+    limit: int | None = None,
+    seed: int = 0,
+    skip_unreadable: bool = False,
+    progress: bool = False,
+) -> Audit:
+    """Ask every question of a model, and write the results and `report.html` into `out`.
+
+    Steps are sized to fit in `time`, unless they are gated by `fail_under`, or all are `fixed`.
+    A step that fails is recorded and the others go on: see the result's `complete` and `passed`.
+    The commands that the report suggests name the model by `model_options`, and this audit by
+    `command`.
+    """
+    deadline, gates = clock.monotonic() + (budget := parse_duration(time)), parse_gates(fail_under)
+    require_at_least(1, fuzz_inputs, "--fuzz-inputs")
+    if current_team().size > 1:
+        raise InputError("An audit runs in one process. Start it without torchrun.")
+    if not (chosen := parse_criteria(criteria)):
+        raise InputError("--criteria is empty. Leave it out for the usual ones.")
+    mutator = Mutator.of("deepfeature" if mutations is None else mutations, severity, fill, seed)
+    folder = Audit.begun_in(out).folder
+    reading = Reading(batch_size, limit, seed, skip_unreadable, progress)
+    runs = _open(model, {"train": train, "test": test, "val": val, "pool": pool}, reading)
+    subject = Subject(folder, runs, reading, chosen, mutations, mutator, fuzz_inputs)
+    steps = plan_steps(subject, repair)
+    require_apart(subject, steps)
+    gated = gated_steps(gates, subject, steps)
+    steady = {step.name for step in steps} if fixed else gated
+    if subject.runs["test"].runner.images and not subject.mutable:
+        _warn_of_skips(steps)
+
+    with locked(folder):
+        hashes, contents = content_hashes(subject, math.inf if fixed else max(1, budget / 20))
+        header = {
+            **runs["test"].runner.setup.to_dict(),
+            "release": version("neurogauge"),
+            "model_options": model_options,
+            "command": command,
+            "options": subject.settings,
+            "data": {
+                name: {"name": run.name, "size": subject.size(name)} for name, run in runs.items()
+            },
+            "hashes": hashes,
+            "contents": contents,
+        }
+        keys = {s.name: step_key(s, subject, hashes, s.name in steady or budget) for s in steps}
+        keys["coverage"] = digest(keys["coverage"], keys["profile"])
+        result = Audit(folder, header, carried_over(Audit.begun_in(folder), steps, keys, gated))
+        for number, step in enumerate(steps):
+            if result.steps[step.name].status in (DONE, SKIPPED):
+                for message in result.steps[step.name].warnings:
+                    warn(message)
+                continue
+            waiting = [s for s in steps[number:] if result.steps[s.name].status == UNFINISHED]
+            seconds = (deadline - clock.monotonic()) * step.share / sum(s.share for s in waiting)
+            _perform(step, subject, result, None if step.name in steady else seconds)
+
+        if gates and gated <= result.results.keys():
+            result = replace(result, verdicts=tuple(judge_audit(gates, measures(result))))
+        result.save()
+        write_report(result)
+    return result
+
+
+def _warn_of_skips(steps: list[Step]) -> None:
+    for cause in dict.fromkeys(step.obstacle for step in steps if step.obstacle):
+        warn(f"Skipped: {listing(s.name for s in steps if s.obstacle == cause)}. {cause}")
+
+
+def _open(
+    model: Model | nn.Module, data: dict[str, Data | None], reading: Reading
+) -> dict[str, Run]:
+    runs: dict[str, Run] = {}
+    for name, given in data.items():
+        if given is not None:
+            first = runs.get("train")
+            classes = first.class_names if first else None
+            run = runs[name] = Run(model, given, reading, classes, training=not first, like=first)
+            if first:
+                cure = "Give them one size with --resize HxW, or with --resize N and --crop N."
+                run.runner.setup.require_same(first.runner.setup, run.name, first.name, cure)
+    return runs
+
+
+def _perform(step: Step, subject: Subject, result: Audit, seconds: float | None) -> None:
+    record, started = result.steps[step.name], clock.monotonic()
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", NeurogaugeWarning)
+        try:
+            if step.after and step.after not in result.results:
+                raise InputError(f"It needs the {step.after} step, which failed.")
+            affordable = step.most if seconds is None else int(seconds / step.cost(subject.costs))
+            size = record.size or min(step.most, max(step.least, affordable))
+            record = result.steps[step.name] = replace(record, size=size, steady=size == step.most)
+            result.save()
+            found, details = step.run(subject, size)
+            result.save_details(step.name, details)
+            record = replace(record, status=DONE, result=found)
+        except InputError as error:
+            record = replace(record, status=FAILED, cause=str(error))
+        except Exception as error:
+            result.save_details(step.name, {"traceback": traceback.format_exc().splitlines()})
+            cause = f"{reason(error)}. The traceback is in details/{step.name}.json."
+            record = replace(record, status=FAILED, cause=cause)
+    ours = [str(w.message) for w in caught if issubclass(w.category, NeurogaugeWarning)]
+    record = replace(record, seconds=round(clock.monotonic() - started, 1))
+    result.steps[step.name] = replace(record, warnings=list(dict.fromkeys(ours)))
+    result.save()
+    for message in dict.fromkeys(ours):
+        warn(message)

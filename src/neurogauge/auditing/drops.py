@@ -1,0 +1,113 @@
+"""What changed between two audits, and `--max-drop`, which gates that."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from neurogauge.auditing.gates import Gate, implied_verdicts
+from neurogauge.results.audit import Audit
+from neurogauge.results.changes import CHECKS, RECOGNISED, Change, Changes, measures
+from neurogauge.results.gates import Verdict
+from neurogauge.runtime.errors import InputError, listing, unknown, warn
+
+
+def changes_between(new: Audit, old: Audit, drops: list[float | str]) -> Changes:
+    now, before = measures(new), measures(old)
+    rows = {name: Change(name, before[name], now[name]) for name in now if name in before}
+    ours, theirs = _options(new), _options(old)
+    options = [f"--{name}" for name in ours if ours[name] != theirs.get(name)]
+    same_data = {name: _same_data(new, old, name) for name in new.header["data"]}
+    differences = [f"{name} data" for name, same in same_data.items() if same is False] + options
+    if new.header["setup"]["weights"] != old.header["setup"]["weights"]:
+        differences.insert(0, "weights")
+    verdicts = []
+    if drops:
+        _require_comparable(new, old, options, same_data["test"])
+        # The allowance that names a measure most closely wins.
+        ordered = sorted(drops, key=lambda drop: ("=" in str(drop), bool({*":@"} & {*str(drop)})))
+        allowed = dict(pair for drop in ordered for pair in _allowances(drop, old))
+        for name, points in allowed.items():
+            _require_gateable(name, rows, new, "--seed" in options)
+            least = round(rows[name].old.value - points / 100, 12)
+            verdicts.append(Verdict(name, least, round(rows[name].new.value, 12), True))
+        # A class that was lost already is no change.
+        lost_more = RECOGNISED in rows and rows[RECOGNISED].amount < 0
+        verdicts += implied_verdicts([Gate(name, 0, True) for name in allowed if lost_more], now)
+    return Changes(str(old.folder), tuple(differences), tuple(rows.values()), tuple(verdicts))
+
+
+def _options(audit: Audit) -> dict[str, Any]:
+    """An audit of the first release has its seed only in its steps."""
+    seeds = (result["seed"] for result in audit.results.values() if "seed" in result)
+    return {"seed": next(seeds, 0), **audit.header["options"]}
+
+
+def _same_data(new: Audit, old: Audit, name: str) -> bool | None:
+    """None where that cannot be told: an audit may lack the hash of its data's content."""
+    if name not in old.header["data"]:
+        return False
+    ours, theirs = (audit.header.get("contents", {}).get(name) for audit in (new, old))
+    if ours and theirs:
+        return bool(ours == theirs)
+    if new.header["hashes"][name] == old.header["hashes"][name]:
+        return True
+    sizes = [audit.header["data"][name]["size"] for audit in (new, old)]
+    counts = [_class_counts(audit) for audit in (new, old)] if name == "test" else [None, None]
+    return False if sizes[0] != sizes[1] or (all(counts) and counts[0] != counts[1]) else None
+
+
+def _class_counts(audit: Audit) -> dict[int, int] | None:
+    if "accuracy" not in audit.results or not audit.steps["accuracy"].steady:
+        return None
+    rows = audit["accuracy"]["classes"]
+    return {row["number"]: row["recall_samples"] for row in rows if row["recall_samples"]}
+
+
+def _require_comparable(new: Audit, old: Audit, options: list[str], same_test: bool | None) -> None:
+    if new.header["options"]["limit"] is None:  # Then the seed sways only some figures.
+        options = [option for option in options if option != "--seed"]
+    if options:
+        raise InputError(f"The audits differ in {listing(options)}, so they cannot be gated.")
+    if unfinished := [str(audit.folder) for audit in (new, old) if not audit.complete]:
+        raise InputError(f"The audit in {unfinished[0]} is unfinished, so it cannot be gated.")
+    if same_test is False:
+        raise InputError(
+            "The audits are of different test data, so a change in their figures need not be the "
+            "model's. Audit both models on the same --test."
+        )
+    if same_test is None:
+        warn(
+            "The audits' test data have the same size and classes, but one audit has no hash of "
+            "its content, so they may differ. Audit both models again with --fixed."
+        )
+
+
+def _require_gateable(name: str, rows: dict[str, Change], new: Audit, other_seed: bool) -> None:
+    if name not in rows:
+        raise InputError(f"--max-drop gates {name}, which {new.folder} did not measure.")
+    cure = "or name the measures, as in --max-drop accuracy=1."
+    if not (rows[name].old.steady and rows[name].new.steady):
+        raise InputError(
+            f"The clock chose the inputs of {name}, so it cannot be gated. "
+            f"Run both audits with --fixed, {cure}"
+        )
+    if other_seed and (name in ("robust", "survival") or name.startswith("under:")):
+        raise InputError(
+            f"The audits differ in --seed, which moves {name} by chance, so it cannot be gated. "
+            f"Run both with the same --seed, {cure}"
+        )
+
+
+def _allowances(drop: float | str, old: Audit) -> Iterator[tuple[str, float]]:
+    shares = [n for n, measure in measures(old).items() if measure.is_share and n not in CHECKS]
+    name, _, text = str(drop).rpartition("=")
+    try:
+        points = float(text.removesuffix("%"))
+    except ValueError:
+        points = -1
+    if not 0 <= points <= 100:
+        raise InputError(f"--max-drop takes points, as in 1 or recall:crack=2, not '{drop}'.")
+    if not name:  # Accuracy and survival stand for robust, which is their product.
+        names = [share for share in shares if ":" not in share and share != "robust"]
+    elif not (names := [s for s in shares if name in (s, s.split(":")[0], s.split("@")[0])]):
+        raise unknown("measure", name, shares)
+    return ((share, points) for share in names)

@@ -1,0 +1,84 @@
+"""Draw the reports of a stored audit, alone or against an earlier one."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from jinja2 import TemplateError
+
+from neurogauge.auditing.drops import changes_between
+from neurogauge.report.html.notebook import framed
+from neurogauge.report.html.page import MARK as PAGE_MARK
+from neurogauge.report.html.page import page
+from neurogauge.report.markdown import MARK as MARKDOWN_MARK
+from neurogauge.report.markdown import summary
+from neurogauge.results.audit import Audit
+from neurogauge.results.changes import Changes
+from neurogauge.results.gates import Verdict
+from neurogauge.runtime.errors import InputError, reason
+from neurogauge.runtime.files import StrPath, atomic, check_target
+
+Drops = float | str | Iterable[float | str]
+
+
+@dataclass(frozen=True)
+class Report:
+    audit: Audit = field(repr=False)
+    changes: Changes | None = field(repr=False)
+    page: Path
+    summary: Path
+
+    @property
+    def verdicts(self) -> tuple[Verdict, ...]:
+        """Of `max_drop`. The audit's own gates were judged when it ran."""
+        return self.changes.verdicts if self.changes else ()
+
+    @property
+    def passed(self) -> bool:
+        return all(verdict.passed for verdict in self.verdicts)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {**self.audit.to_dict(), "changes": self.changes and self.changes.to_dict()}
+
+    def _repr_html_(self) -> str:
+        return framed(page(self.audit, self.changes))
+
+
+def write_report(
+    audit: Audit | StrPath,
+    *,
+    against: Audit | StrPath | None = None,
+    max_drop: Drops = (),
+    out: StrPath | None = None,
+) -> Report:
+    """Write `report.html` and `summary.md` from an audit's folder, or into `out`.
+
+    `against` adds what changed since another audit. `max_drop` gates that, in points: a number
+    for accuracy, coverage and survival, or text such as `recall:crack=2`.
+    """
+    new = audit if isinstance(audit, Audit) else Audit.load(audit)
+    drops = [max_drop] if isinstance(max_drop, float | int | str) else list(max_drop)
+    if drops and against is None:
+        raise InputError("--max-drop compares two audits. Give the earlier one with --against.")
+    old = against if against is None or isinstance(against, Audit) else Audit.load(against)
+    folder = new.folder if out is None else Path(out).expanduser()
+    try:
+        changes = None if old is None else changes_between(new, old, drops)
+        texts = {PAGE_MARK: page(new, changes), MARKDOWN_MARK: summary(new, changes)}
+    except InputError:
+        raise
+    except (LookupError, TypeError, ValueError, TemplateError) as error:
+        raise InputError(f"{new.folder} is unfinished or damaged ({reason(error)}).") from error
+    files = folder / "report.html", folder / "summary.md"
+    for file, (mark, text) in zip(files, texts.items(), strict=True):
+        check_target(file, "a report of ours", partial(_begins_with, mark))
+        with atomic(file) as draft:
+            draft.write_text(text, encoding="utf-8", errors="replace")
+    return Report(new, changes, *files)
+
+
+def _begins_with(mark: str, file: Path) -> bool:
+    with file.open("rb") as stream:
+        return mark.encode() in stream.read(1024)

@@ -1,0 +1,1 @@
+"""The steps of an audit, one in each file."""

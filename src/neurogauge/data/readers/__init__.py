@@ -1,0 +1,1 @@
+"""One reader for each form in which people keep their data."""

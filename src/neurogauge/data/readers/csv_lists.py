@@ -1,0 +1,143 @@
+"""CSV files of `path,label`, as people and spreadsheets save them."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+from neurogauge.data.labels import parse_number
+from neurogauge.data.readers.column_names import (
+    HALVES_OF_PAIRS,
+    IDS,
+    LABELS,
+    PATHS,
+    ROW_NUMBERS,
+    TEXTS,
+    is_unnamed,
+    plain_name,
+)
+from neurogauge.data.readers.csv_rows import Row, label_column, labels_of, read_rows
+from neurogauge.data.readers.folders import ImageFiles, is_image
+from neurogauge.data.readers.image_search import ImagesNear
+from neurogauge.data.readers.texts import SAMPLE, open_text_csv, require_one_text
+from neurogauge.data.readers.vectors import open_vectors
+from neurogauge.data.source import Source
+from neurogauge.runtime.errors import InputError
+
+
+def open_csv(path: Path) -> Source:
+    """A list of images, a list of texts, or a table of numbers: its header and cells tell."""
+    rows = _rows(path)
+    has_text, has_path = (_header_at(rows, names) is not None for names in (TEXTS, PATHS))
+    has_images = any(is_image(cell) for row in rows[:200] for cell in row.cells)
+    if has_text and not (has_path and has_images):
+        return open_text_csv(path)
+    if has_path or has_images or not rows:
+        return _open_list(path, rows)
+    if (start := _header_at(rows, HALVES_OF_PAIRS)) is not None:
+        require_one_text([row.record(rows[start]) for row in rows[start + 1 :][:SAMPLE]], path)
+    if (start := _header_at(rows, IDS)) is not None and _lists_ids(path, rows[start:]):
+        return _below_header(path, rows[start:], IDS)
+    return open_vectors(path)
+
+
+def listed_images(path: Path, rows: Sequence[Row], own: int, label: int | None) -> ImageFiles:
+    """The images that the column `own` names, relative to the list's folder."""
+    if bare := next((row for row in rows if not row.cell(own)), None):
+        raise InputError(f"Line {bare.line} of {path} has no path. Fill it in or remove it.")
+    names = [row.cell(own).replace("\\", "/") for row in rows]
+    files = [path.parent / name for name in names]
+    if not any(file.is_file() for file in files):
+        found = ImagesNear(path).find(names)
+        files = [near or file for near, file in zip(found, files, strict=True)]
+    for row, file in zip(rows, files, strict=True):
+        if not is_image(file.name) and not file.is_file():
+            raise InputError(
+                f"Line {row.line} of {path} holds '{row.cell(own)}', which is not an image file "
+                "beside it or in a subfolder. Give the whole file name, or remove the line."
+            )
+    return ImageFiles(str(path), list(map(str, files)), *labels_of(rows, label, path))
+
+
+def _header_at(rows: list[Row], names: Sequence[str]) -> int | None:
+    return next((n for n, row in enumerate(rows[:20]) if row.find(names) is not None), None)
+
+
+def _lists_ids(path: Path, rows: list[Row]) -> bool:
+    """Whether a header with a column of ids heads a list of images, and not a table."""
+    header = rows[0]
+    own = header.find(IDS) or 0
+    others = [
+        column
+        for column, name in enumerate(header.cells)
+        if column != own and not is_unnamed(name) and plain_name(name) not in ROW_NUMBERS
+    ]
+    features = [column for column in others if plain_name(header.cells[column]) not in LABELS]
+    if not features:
+        return True
+    first = [row.cell(column) for row in rows[1:2] for column in (own, *features)]
+    if len(others) > 1 and not any(math.isnan(parse_number(cell)) for cell in first):
+        return False  # Numbered rows of features, whatever numbered images lie near.
+    near = ImagesNear(path)
+    return any(near.matches(row.cell(own)) for row in rows[1:SAMPLE])
+
+
+def _open_list(path: Path, rows: list[Row]) -> ImageFiles:
+    """The header may be absent, and so may the label column."""
+    first = next((n for n, row in enumerate(rows) if any(map(is_image, row.cells))), len(rows))
+    if headed := [n for n, row in enumerate(rows[:first]) if row.find(PATHS) is not None]:
+        return _below_header(path, rows[headed[-1] :], PATHS)
+    if first == len(rows):
+        raise _no_images(path)
+    if first and (own := rows[first - 1].find(IDS)) is not None:
+        labelled = rows[first - 1].find(LABELS) is not None
+        if labelled and is_image(rows[first].cell(own)):
+            return _below_header(path, rows[first - 1 :], IDS)
+    rows = rows[first:]
+    own, label = _guessed_columns(path, rows[0])
+    for row in rows:
+        row.require_width(len(rows[0].cells), path)
+    return listed_images(path, rows, own, label)
+
+
+def _below_header(path: Path, rows: list[Row], names: Sequence[str]) -> ImageFiles:
+    header = rows[0]
+    own = header.find(names) or 0
+    label = label_column(header, own, path)
+    rows = [row for row in rows if row.cells != header.cells]  # Files joined end to end repeat it.
+    if not rows:
+        raise _no_images(path)
+    for row in rows:
+        row.require_width(len(header.cells), path)
+    return listed_images(path, rows, own, label)
+
+
+def _no_images(path: Path) -> InputError:
+    return InputError(f"{path} lists no images. It needs rows of path,label.")
+
+
+def _rows(path: Path) -> list[Row]:
+    """Split by the separator that leaves the most image names alone in their cells."""
+
+    def fit(rows: list[Row]) -> tuple[int, int, int, int]:
+        named = [row for row in rows if any(map(is_image, row.cells))]
+        headed = any(row.find(PATHS) is not None for row in rows)
+        has_ids = not named and any(len(r.cells) > 1 and r.find(IDS) is not None for r in rows)
+        return headed, len(named), has_ids, sum(len(row.cells) > 1 for row in named or rows)
+
+    return _uncommented(read_rows(path, lambda rows: fit(_uncommented(rows))))
+
+
+def _uncommented(rows: list[Row]) -> list[Row]:
+    return [r for r in rows if not r.cells[0].startswith("# ") or r.find(PATHS) is not None]
+
+
+def _guessed_columns(path: Path, row: Row) -> tuple[int, int | None]:
+    filled = [column for column, cell in enumerate(row.cells) if cell]
+    images = [column for column in filled if is_image(row.cells[column])]
+    if len(images) > 1 or len(filled) > 2:
+        raise InputError(
+            f"{path} has {len(filled)} columns and no header that we know. "
+            "Name the two that matter 'path' and 'label'."
+        )
+    others = [column for column in range(len(row.cells)) if column != images[0]]
+    return images[0], next((column for column in [*filled, *others] if column in others), None)

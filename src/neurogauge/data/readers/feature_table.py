@@ -1,0 +1,24 @@
+"""A table of numbers, with a feature vector in each row."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from neurogauge.data.readers.arrays import ArraySource
+from neurogauge.data.readers.column_names import plain_name
+
+
+class Table(ArraySource):
+    def __init__(
+        self, name: str, features: NDArray[np.float32], columns: Sequence[str] | None
+    ) -> None:
+        super().__init__(name, features)
+        self.columns = None if columns is None else tuple(map(plain_name, columns))
+
+    def arrange(self, columns: Sequence[str]) -> None:
+        own, wanted = self.columns or (), tuple(map(plain_name, columns))
+        if own != wanted and sorted(own) == sorted(wanted) and len(set(own)) == len(own):
+            position = {name: number for number, name in enumerate(own)}
+            self.x = np.asarray(self.x)[:, [position[name] for name in wanted]]
+            self.columns = wanted

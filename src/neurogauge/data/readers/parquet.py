@@ -1,0 +1,186 @@
+"""Parquet files of images, texts or numbers, as the model hub's data sets store them."""
+
+import json
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from neurogauge.data.labels import index_names, label_text
+from neurogauge.data.readers.column_names import (
+    IMAGES,
+    LABELS,
+    PATHS,
+    ROW_NUMBERS,
+    TEXTS,
+    find_key,
+    is_unnamed,
+    plain_name,
+)
+from neurogauge.data.readers.csv_rows import Row, label_column
+from neurogauge.data.readers.feature_table import Table
+from neurogauge.data.readers.texts import SAMPLE, require_one_text
+from neurogauge.data.source import Chunk, Encoded, Indices, Item, Source
+from neurogauge.runtime.errors import InputError, listing, reason, warn
+from neurogauge.runtime.extras import require_extra
+from neurogauge.runtime.memory import require_memory
+
+_INPUTS = (*IMAGES, *TEXTS, *PATHS)
+
+
+def open_parquet(name: str, files: Sequence[Path]) -> Source:
+    with _opened(files[0]) as file:
+        own = find_key(file.schema_arrow.names, _INPUTS)
+        if own is None or plain_name(own) in TEXTS:
+            first = next(file.iter_batches(SAMPLE, use_threads=False), None)
+            require_one_text([] if first is None else first.to_pylist(), files[0])
+    source = _open_table(name, files) if own is None else Parquet(name, files)
+    _read_labels(source, files)
+    return source
+
+
+class Parquet(Source):
+    """Images or texts, read a few rows at a time."""
+
+    def __init__(self, name: str, files: Sequence[Path]) -> None:
+        self.name = name
+        self._columns: dict[Path, str] = {}
+        self._groups: list[tuple[Path, int, int]] = []  # File, row group, rows.
+        for path in files:
+            with _opened(path) as file:
+                header = Row(0, file.schema_arrow.names)
+                if (own := header.find(_INPUTS)) is None:
+                    raise _no_inputs(path, header.cells)
+                label_column(header, own, path)  # For its warning.
+                self._columns[path] = header.cells[own]
+                self.decodes = plain_name(header.cells[own]) not in TEXTS
+                sizes = [file.metadata.row_group(n).num_rows for n in range(file.num_row_groups)]
+                self._groups += [(path, number, size) for number, size in enumerate(sizes)]
+        self.size = sum(size for _, _, size in self._groups)
+
+    def read(self, picks: Indices | None, batch_size: int) -> Generator[Chunk]:
+        items = self._items(np.arange(self.size or 0) if picks is None else picks)
+        for index in self.batched(picks, batch_size):
+            if len(found := list(islice(items, len(index)))) < len(index):
+                raise InputError(f"{self.name} holds fewer rows than it says. Fetch it again.")
+            yield Chunk(found, None if self.labels is None else self.labels[index], index)
+
+    def _items(self, picks: Indices) -> Iterator[Item]:
+        start = 0
+        for path, group, size in self._groups:
+            first, last = np.searchsorted(picks, [start, start + size])
+            if wanted := set((picks[first:last] - start).tolist()):
+                with _opened(path) as file:
+                    parts = file.iter_batches(64, [group], [self._columns[path]], use_threads=False)
+                    cells = (cell for part in parts for cell in part.column(0))
+                    for row, cell in enumerate(islice(cells, max(wanted) + 1)):
+                        if row in wanted:
+                            yield self._item(cell.as_py(), path, start + row)
+            start += size
+
+    def _item(self, cell: Any, path: Path, index: int) -> Item:
+        if not self.decodes:
+            if not isinstance(cell, str) or not cell.strip():
+                raise InputError(f"There is no text in {self.describe(index)}. Remove the row.")
+            return cell
+        if isinstance(cell, dict):
+            cell = cell.get("bytes") or cell.get("path")
+        if isinstance(cell, str):
+            return path.parent / cell
+        return Encoded(self.describe(index), cell if isinstance(cell, bytes) else b"")
+
+
+def _open_table(name: str, files: Sequence[Path]) -> Table:
+    """A table of numbers, loaded whole."""
+    parts: list[NDArray[np.float32]] = []
+    columns: list[str] = []
+    for path in files:
+        with _opened(path) as file:
+            own = _features(file.schema_arrow, path)
+            columns = columns or own
+            if sorted(own) != sorted(columns):
+                raise InputError(f"{path} has other columns than {files[0]}: {listing(own)}.")
+            cure = "Save its numbers as .npz, which is read in batches."
+            require_memory(16 * file.metadata.num_rows * len(columns), f"Reading {path}", cure)
+            table = file.read(columns, use_threads=False)
+            parts.append(np.stack([table[c].to_numpy().astype(np.float32) for c in columns], 1))
+            if (bad := np.argwhere(~np.isfinite(parts[-1]))).size:
+                raise InputError(
+                    f"Row {bad[0, 0] + 1} of {path} has no number in the column "
+                    f"{columns[bad[0, 1]]}. Fill it in or remove the row."
+                )
+    return Table(name, np.concatenate(parts), columns)
+
+
+def _features(schema: Any, path: Path) -> list[str]:
+    """The columns other than the labels and pandas's index, which must all be numbers."""
+    types = require_extra("pyarrow", "parquet", "Parquet").types
+    label = find_key(schema.names, LABELS)
+    if label is not None and plain_name(label) == "y":
+        warn(f"The column y of {path} is read as its labels. If it is a feature, rename it.")
+    index = _metadata(schema, b"pandas", "index_columns") or []
+    fields = [f for f in schema if f.name not in (label, *index) and not is_unnamed(f.name)]
+    while fields and plain_name(fields[0].name) in ROW_NUMBERS:
+        if types.is_floating(fields[0].type):
+            break
+        del fields[0]
+    numeric = (types.is_integer, types.is_floating, types.is_boolean)
+    if not fields or not all(any(test(field.type) for test in numeric) for field in fields):
+        raise _no_inputs(path, schema.names)
+    Row(0, schema.names).require_unique([schema.names.index(f.name) for f in fields], path)
+    return [field.name for field in fields]
+
+
+def _no_inputs(path: Path, columns: Sequence[str]) -> InputError:
+    return InputError(
+        f"{path} has no column image or text, and is no table of numbers. "
+        f"It has: {listing(columns)}."
+    )
+
+
+def _read_labels(source: Source, files: Sequence[Path]) -> None:
+    labels: list[str] = []
+    orders = set()
+    for path in files:
+        with _opened(path) as file:
+            if (column := find_key(file.schema_arrow.names, LABELS)) is not None:
+                cells = file.read([column], use_threads=False).column(0).to_pylist()
+                labels += map(label_text, cells)
+                keys = ("info", "features", column, "names")
+                names = _metadata(file.schema_arrow, b"huggingface", *keys)
+                orders.add(None if names is None else tuple(map(str, names)))
+    if len(orders) > 1:
+        raise InputError(f"The files of {source.name} number their classes differently.")
+    if set(labels) not in (set(), {""}, {"-1"}):  # −1 is the hub's mark for no label.
+        if "" in labels or len(labels) != source.size:
+            raise InputError(f"Some rows of {source.name} have no label. Label every row, or none.")
+        source.labels, source.class_names = index_names(labels)
+        source.stated_classes = orders.pop()
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
+    arrow = require_extra("pyarrow", "parquet", "Parquet")
+    parquet = require_extra("pyarrow.parquet", "parquet", "Parquet")
+    try:
+        with parquet.ParquetFile(path, buffer_size=2**20, page_checksum_verification=True) as file:
+            yield file
+    except (OSError, UnicodeError, arrow.ArrowException) as error:
+        raise InputError(
+            f"{path} is truncated or damaged ({reason(error)}). Fetch or save it again."
+        ) from error
+
+
+def _metadata(schema: Any, writer: bytes, *keys: str) -> list[Any] | None:
+    """A list from the JSON that the library `writer` left in a file."""
+    try:
+        found = json.loads((schema.metadata or {})[writer])
+        for key in keys:
+            found = found[key]
+        return list(found)
+    except (KeyError, TypeError, ValueError):
+        return None

@@ -1,0 +1,1 @@
+"""One pass of a model over a data set: batches, labels, the tally and the shares of processes."""

@@ -1,0 +1,218 @@
+"""Put a data set's labels in the model's terms: its class numbers, or its outputs."""
+
+from collections.abc import Generator, Sequence
+from contextlib import closing
+
+import numpy as np
+
+from neurogauge.data.labels import (
+    as_targets,
+    class_numbers,
+    name_as_number,
+    one_hot_classes,
+    require_classes,
+)
+from neurogauge.data.source import Indices, Labels, Source
+from neurogauge.models.execution.observed_model import Runner
+from neurogauge.runtime.errors import InputError, listing, warn
+
+_LOOK = 64  # Labels that are read to tell whether a Dataset has any.
+
+
+class Labelling:
+    """`order` is the training set's order of named classes. `training` says that this data may
+    set that order itself. Unless they are `used`, the data's labels go unread.
+
+    `rival` gives each class the number that it would have if the names were sorted as text, as
+    `ImageFolder` sorts them. It is set where the names are numbers, no order was given, and the
+    two orders differ.
+    """
+
+    def __init__(
+        self,
+        runner: Runner,
+        source: Source,
+        order: Sequence[str] | None,
+        training: bool,
+        used: bool,
+    ) -> None:
+        self.runner, self.source = runner, source
+        given, count = runner.model.classes, runner.classes
+        if given is not None and count is not None and len(given) != count:
+            raise InputError(f"--classes names {len(given)} classes, but the model has {count}.")
+        self.names = given or (None if order is None else tuple(order))
+        self.used = used and (count is not None or runner.regression)
+        if self.used and count is not None and self._marked_unlabelled():
+            self.used = False
+        self.rival: Indices | None = None
+        self._table: Labels | None = None  # What each of the source's names stands for.
+        self._renumbering: dict[float, int] | None = None  # The same, for labels that are numbers.
+        if self.used and source.class_names is not None:
+            if count is None:
+                self._table = as_targets(source.class_names, source.name)
+            else:
+                self._table = self._number(self._spelled(source.class_names), count, training)
+        elif self.used and count is not None and source.made_with is None:
+            self._renumbering = self._by_stated_names() or self._by_given_numbers(count)
+        for names in (runner.model.published_classes, source.stated_classes):
+            if len(names or ()) == count:
+                self.names = self.names or names
+        if self.used and source.labels is not None:
+            self(source.labels, np.arange(len(source.labels)))  # A bad one is refused at once.
+
+    def __call__(self, labels: Labels, index: Indices) -> Labels:
+        labels = labels if self._table is None else self._table[labels]
+        if (count := self.runner.classes) is None:
+            return self._targets(labels.reshape(len(labels), -1), index)
+        if self._renumbering is not None and labels.size == len(labels):
+            return self._renumbered(labels.ravel(), self._renumbering, index)
+        labels = require_classes(labels, self.source.name)
+        if (beyond := np.flatnonzero(labels >= count)).size:
+            raise InputError(
+                f"The label of {self.source.describe(int(index[beyond[0]]))} is "
+                f"{labels[beyond[0]]}, but the model has {count} classes, 0 to {count - 1}. "
+                "Number the labels from 0, or give their order with --classes."
+            )
+        return labels
+
+    def _targets(self, labels: Labels, index: Indices) -> Labels:
+        if labels.shape[1] != (outputs := int(np.prod(self.runner.plan.layers[-2].shape))):
+            raise InputError(
+                f"{self.source.name} has {labels.shape[1]} numbers in a label, "
+                f"but the model has {outputs} outputs."
+            )
+        if (bad := np.flatnonzero(~np.isfinite(labels).all(1))).size:
+            where = self.source.describe(int(index[bad[0]]))
+            raise InputError(f"The label of {where} is NaN or infinity. Repair or remove it.")
+        return labels.astype(np.float32)
+
+    def _renumbered(self, labels: Labels, numbers: dict[float, int], index: Indices) -> Indices:
+        for position, label in zip(index.tolist(), labels.tolist(), strict=True):
+            if label not in numbers:
+                raise InputError(
+                    f"The label of {self.source.describe(position)} is {label:g}, which is not "
+                    f"among its classes ({listing((f'{n:g}' for n in numbers), 12)})."
+                )
+        return np.array([numbers[label] for label in labels.tolist()], np.int64)
+
+    def _marked_unlabelled(self) -> bool:
+        """Whether the labels are all −1, the model hub's mark for none."""
+        source = self.source
+        if "-1" in (self.names or ()):
+            return False
+        if source.class_names is not None:
+            return all(name_as_number(name) == -1 for name in source.class_names)
+        if source.labels is not None:
+            return bool((source.labels == -1).all())
+        if source.latest_labels is None or (source.latest_labels != -1).any():
+            return False
+        spread = None
+        if source.size is not None:
+            spread = np.unique(np.linspace(0, source.size - 1, _LOOK).astype(np.int64))
+        with closing(source.read(spread, _LOOK)) as chunks:
+            labels = next(chunks).labels
+        return labels is None or bool((labels == -1).all())
+
+    def _by_stated_names(self) -> dict[float, int] | None:
+        """Where a Dataset names its classes, and the model has them in another order."""
+        numbers = [str(number) for number in range(len(self.source.stated_classes or ()))]
+        if not numbers or (spelled := self._spelled(numbers)) is numbers:
+            return None
+        order = self.names or self.runner.model.published_classes or ()
+        position = {name: number for number, name in enumerate(order)}
+        return {number: position[name] for number, name in enumerate(spelled)}
+
+    def _by_given_numbers(self, count: int) -> dict[float, int] | None:
+        """Where the classes are numbers, such as 1 to 10, and the labels are those numbers.
+
+        Labels that could count from 0 do. So only a label that fits one reading alone decides.
+        """
+        numbers = {name_as_number(name): n for n, name in enumerate(self.names or ())}
+        from_zero = set(range(count))
+        if len(numbers) != count or np.isnan(list(numbers)).any() or set(numbers) == from_zero:
+            return None
+        with closing(self._label_values()) as values:
+            for value in values:
+                if value not in from_zero:
+                    return numbers if value in numbers else None
+                if value not in numbers:
+                    return None
+        if self.source.labels is not None or self.source.latest_labels is not None:
+            warn(
+                f"The labels of {self.source.name} could be the classes "
+                f"{listing(self.names or (), 12)}, or count those from 0. They are taken to count "
+                "from 0. If they do not, renumber them so."
+            )
+        return None
+
+    def _label_values(self) -> Generator[float]:
+        if self.source.labels is not None:
+            yield from np.unique(self.source.labels)[::-1].tolist()
+        elif self.source.latest_labels is not None:
+            with closing(self.source.read(None, _LOOK)) as chunks:
+                for chunk in chunks:
+                    if chunk.labels is not None:
+                        yield from np.unique(chunk.labels)[::-1].tolist()
+
+    def _spelled(self, numbers: Sequence[str]) -> Sequence[str]:
+        """Numbered classes by their stated names, if the model's order holds those too."""
+        order = self.names or self.runner.model.published_classes or ()
+        known, stated = {n.casefold(): n for n in order}, self.source.stated_classes or ()
+        spelled = {
+            str(number): known.get(name.casefold(), "") for number, name in enumerate(stated)
+        }
+        if len(known) == len(order) and all(spelled.get(number) for number in numbers):
+            return [spelled[number] for number in numbers]
+        return numbers
+
+    def _number(self, names: Sequence[str], count: int, training: bool) -> Indices:
+        assert self.source.labels is not None
+        used = [names[position] for position in np.unique(self.source.labels)]
+        published = self.runner.model.published_classes or ()
+        if self.names in (None, published) and len(published) == count:
+            folded = [name.casefold() for name in published]
+            if all(folded.count(name.casefold()) == 1 for name in used):
+                return np.array([folded.index(n.casefold()) if n in used else 0 for n in names])
+            self.names = None  # The data may name them otherwise, as ImageNet's folders do.
+        if not set(used) <= set(self.names or ()):
+            classes = one_hot_classes(names, count, self.source.name)
+            if classes is not None:
+                return classes
+        numbers = class_numbers(names, used, self.names, self.source.name)
+        if numbers is not None:
+            if self.names is None and self.source.stated_classes is None:
+                self.rival = _sorted_as_text(used, count)
+            return numbers
+        # Sorted order, as in torchvision's ImageFolder.
+        order = used if len(used) == count else names
+        cause = (
+            f"{self.source.name} has {len(order)} classes ({listing(order, 12)}), the model {count}"
+        )
+        if len(order) > count:
+            raise InputError(f"{cause}. Check that the path is the folder of the classes.")
+        if len(order) < count:
+            self.used = training
+            outcome = "They are numbered in sorted order" if training else "Its labels go unused"
+            warn(f"{cause}. {outcome}; give every class, in order, with --classes.")
+        folded = [name.casefold() for name in published]
+        moved = [
+            n
+            for i, n in enumerate(order)
+            if n.casefold() in folded and folded[i : i + 1] != [n.casefold()]
+        ]
+        if moved and len(order) == count and not self.runner.model.classes:
+            raise InputError(
+                f"Only some classes of {self.source.name} have the model's names "
+                f"({listing(published, 12)}), and sorted order would misplace {listing(moved, 3)}. "
+                "Rename the others, or give the order with --classes."
+            )
+        self.names = tuple(order) if self.used else None
+        position = {name: number for number, name in enumerate(order)}
+        return np.array([position.get(name, 0) for name in names])
+
+
+def _sorted_as_text(names: Sequence[str], count: int) -> Indices | None:
+    """Each class number's place when all are sorted as text; None if that moves none."""
+    width = max((len(name) for name in names if name.isdigit() and name[0] == "0"), default=1)
+    order = sorted(range(count), key=lambda number: str(number).zfill(width))
+    return None if order == sorted(order) else np.argsort(order)

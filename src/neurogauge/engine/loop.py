@@ -1,0 +1,335 @@
+"""One model going through one data set."""
+
+import math
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from dataclasses import replace
+from functools import cache
+from itertools import islice
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from neurogauge.data.opening import Data, open_data
+from neurogauge.data.readers.arrays import ArraySource
+from neurogauge.data.readers.corpora import CorpusSource
+from neurogauge.data.source import Indices, Source
+from neurogauge.data.stream import Batch, Reading, Stream
+from neurogauge.engine import doubts
+from neurogauge.engine.finite import Columns, Sentinel
+from neurogauge.engine.labelling import Labelling
+from neurogauge.engine.transfer import decoders, on_their_way
+from neurogauge.models.execution.observed_model import Runner
+from neurogauge.models.fingerprint import hash_tensors
+from neurogauge.models.model import Model, as_model
+from neurogauge.models.tracing.computation import hash_sources
+from neurogauge.results.setup import Setup
+from neurogauge.results.tally import Part, Tally
+from neurogauge.runtime.errors import InputError, ModelError, listing, warn
+from neurogauge.runtime.processes import Team, current_team
+from neurogauge.runtime.progress import progress_bar
+from neurogauge.runtime.shards import WHOLE
+
+_OUTPUT = (("output", slice(None)),)
+
+
+class Run:
+    """Yields batches whose labels are in the model's terms, and keeps the tally.
+
+    `classes`, `training` and `labels` say how labels are read: see `Labelling`. `like` is the run
+    on the training data, or its setup, whose order of columns and normalisation this data follows.
+    """
+
+    _correct: Tensor | int  # It stays on the device until it is asked for.
+    _lowest: float
+    _highest: float
+
+    def __init__(
+        self,
+        model: Model | nn.Module,
+        data: Data,
+        reading: Reading,
+        classes: Sequence[str] | None = None,
+        training: bool = False,
+        labels: bool = True,
+        like: "Run | Setup | None" = None,
+    ) -> None:
+        model = as_model(model)
+        if model.task.tolerance is not None:  # Its labels are no strata.
+            reading = replace(reading, blind=True)
+        self.reading, self.source = reading, open_data(data)
+        self.name = self.source.name
+        if like is not None:
+            self._follow(like)
+        self.stream = Stream(self.source, reading)
+        self.runner = Runner(model, self.stream.first(2), self.source)
+        self.batch_size = reading.batch_size or self._usual_batch_size()
+        self._check_outputs(labels)
+        self.labelling = Labelling(self.runner, self.source, classes, training, labels)
+        self._disputed: Tensor | None = None  # Right only in our order, and only in the rival's.
+        self.class_names = self.labelling.names
+        self.sentinel = Sentinel(self.source)
+        self.team = Team()  # Those who share the data, once it is divided.
+        self._restart_tally()
+
+    def batches(
+        self, activity: str, picks: Indices | None = None, size: int | None = None
+    ) -> Iterator[Batch]:
+        """The inputs, on the model's device; or only those at `picks`."""
+        total, device = self.stream.size if picks is None else len(picks), self.runner.device
+        read = self.stream.batches(
+            self.runner.preparation, size or self.batch_size, picks, decoders(device)
+        )
+        with progress_bar(activity, total, self.reading.progress and bool(activity)) as advance:
+            for batch in on_their_way(map(self.admit, read), device):
+                yield batch
+                advance(len(batch))
+
+    def admit(self, batch: Batch) -> Batch:
+        """Check a batch's values, and put its labels in the model's terms."""
+        lowest, highest = map(float, torch.aminmax(batch.x))
+        if not math.isfinite(lowest + highest):
+            row = int((~batch.x.isfinite()).flatten(1).any(1).nonzero()[0])
+            raise InputError(
+                f"There is NaN or infinity in {self.source.describe(int(batch.index[row]))}, "
+                f"before the first layer ({self.runner.layers[0].name}). Repair or remove it."
+            )
+        if self.runner.undone is not None:
+            batch = replace(batch, x=self.runner.undone.undo(batch.x))
+            lowest, highest = map(float, torch.aminmax(batch.x))
+        if (scaling := self.runner.normalisation) and not (
+            self.runner.model.mean or self.runner.model.std
+        ):
+            # With no --mean or --std, the range is that which the network gets.
+            lowest, highest = map(float, torch.aminmax(scaling.apply(batch.x)))
+        self._lowest, self._highest = min(self._lowest, lowest), max(self._highest, highest)
+        if batch.labels is None or not self.labelling.used:
+            return replace(batch, labels=None)
+        labels = self.labelling(batch.labels.numpy(), batch.index.numpy())
+        return replace(batch, labels=torch.from_numpy(labels))
+
+    def join_team(self) -> Team:
+        """Agree with the other processes, if there are any, that all run the same job."""
+        if (team := current_team()) != self.team:
+            job = self.runner.setup.weights, self.identity(), self.reading.seed
+            if any(other != job for other in team.gather(job)):
+                raise InputError(
+                    f"The processes of this job differ in weights, seed or data ({self.name}). "
+                    "Give each the whole data set: it is divided here. To work in one process "
+                    "only, call this inside `with neurogauge.alone():`."
+                )
+            self.team = team
+        return team
+
+    def divided(self, picks: Indices | None = None) -> Indices | None:
+        """This process's share of `picks`, or of all inputs. `tally` then counts every share."""
+        if (team := self.join_team()).size == 1:
+            return picks
+        picks = self.stream.positions() if picks is None else picks
+        if len(picks) < team.size:
+            raise InputError(f"{self.name} has too few inputs for {team.size} processes.")
+        self._divided = True
+        # Whole batches, so that each input is rounded as it would be in a single process.
+        block = min(self.batch_size, len(picks) // team.size)
+        return np.extract(np.arange(len(picks)) // block % team.size == team.rank, picks)
+
+    @property
+    def labelled(self) -> bool:
+        if self.source.labels is not None or not self.labelling.used:
+            return self.labelling.used
+        with closing(self.source.read(None, 1)) as chunks:
+            return next(chunks).labels is not None
+
+    def require_labels(self, job: str) -> None:
+        if not self.labelled:
+            raise InputError(f"{job} needs labels, and {self.name} has none that can be used.")
+
+    def record(self, batch: Batch, logits: Tensor) -> None:
+        """Count a batch, and the predictions on it, into the tally."""
+        self.require_finite(logits, batch)
+        self._inputs += len(batch)
+        if batch.labels is not None:
+            self._with_label += len(batch)
+            right = self.runner.task.right(logits, batch.labels)
+            self._correct = self._correct + right.sum()
+            if (rival := self.labelling.rival) is not None:
+                other = self.runner.task.right(logits, batch.labels.new_tensor(rival)[batch.labels])
+                disputed = torch.stack([right & ~other, other & ~right]).sum(1)
+                self._disputed = disputed if self._disputed is None else self._disputed + disputed
+
+    def require_finite(self, values: Tensor, batch: Batch, layers: Columns = _OUTPUT) -> None:
+        self.sentinel.inspect(values, batch.index, layers)
+
+    def tally(self) -> Tally:
+        """The totals of the finished run."""
+        team = self.team if self._divided else Team()
+        shares = team.gather((set(self.stream.skipped), self.take_tally()))
+        skipped = sorted(set().union(*(positions for positions, _ in shares)))
+        tally = replace(Tally.of_pieces([piece for _, piece in shares]), skipped=len(skipped))
+        if skipped and tally.inputs:
+            named = listing(map(self.source.describe, skipped), 3)
+            warn(f"Skipped {len(skipped)} unreadable of {self.name}: {named}.")
+        return self.checked(tally)
+
+    def tally_so_far(self) -> Tally:
+        self.sentinel.check()
+        return Tally(
+            name=self.name,
+            inputs=self._inputs,
+            labelled=self._with_label,
+            correct=int(self._correct),
+            skipped=len(self.stream.skipped),
+            lowest=self._lowest,
+            highest=self._highest,
+            parts=(Part(self.identity(), self.reading.shard),),
+        )
+
+    def take_tally(self) -> Tally:
+        """The totals since this was last called."""
+        tally = self.tally_so_far()
+        self._restart_tally()
+        return tally
+
+    def resume(self, tally: Tally, skipped: Sequence[int]) -> None:
+        """Go on counting from where an earlier run was saved."""
+        self._inputs, self._with_label, self._correct = tally.inputs, tally.labelled, tally.correct
+        self._lowest, self._highest = tally.lowest, tally.highest
+        self.stream.skipped.update(skipped)
+
+    def checked(self, tally: Tally) -> Tally:
+        """Refuse a run of no inputs, and warn of one that looks set up wrongly."""
+        if not tally.inputs:
+            raise InputError(f"{self.name} holds no readable inputs.")
+        if not isinstance(self.source, CorpusSource):  # Whose inputs are all meant to fail.
+            self._warn_of_rival_order()
+            self._warn_near_chance(tally)
+        return tally
+
+    def identity(self) -> str:
+        """A quick hash of the data's size, labels, sample and first inputs. It tells which shards
+        belong together, and proves nothing: for that there is `content`.
+        """
+        known = [array for array in (self.source.labels, self.stream.sample) if array is not None]
+        tensors = [self.runner.pair, *map(torch.from_numpy, known)]
+        return hash_tensors(tensors, str(self.source.size))
+
+    def conditions(self) -> list[object]:
+        """All that results depend on, besides the data: the weights, the code and the options."""
+        runner = self.runner
+        return [
+            runner.setup.to_dict(),
+            runner.computation,
+            hash_sources(runner.network),
+            hash_tensors([runner.forward(runner.pair)]),
+            runner.normalisation,
+            [runner.plan.output.key, runner.plan.output.form],
+            self.class_names,
+            self.source.class_names,
+            replace(self.reading, progress=False),
+        ]
+
+    def content(
+        self, picks: Indices | None = None, stored: bool = False, seconds: float = math.inf
+    ) -> str | None:
+        """A hash of every input and label, or of those at `picks`; None if `seconds` run out.
+
+        It is of what the transform makes of them too, unless it is only of what is `stored`.
+        """
+        total, deadline = 0, time.monotonic() + seconds
+        preparation = None if stored else self.runner.preparation
+        for number, part in enumerate(self.stream.hashes(preparation, self.batch_size, picks)):
+            if number and time.monotonic() > deadline:
+                return None
+            total += part
+        return hash_tensors([], f"{total} {self.source.class_names}")
+
+    def fingerprint(self) -> list[object]:
+        """This model on this data. Whatever is reused or resumed rests on it, or on its parts."""
+        return [*self.conditions(), self.content()]
+
+    def in_memory(self, picks: Indices) -> Source:
+        """Some of the images, already prepared, as data of their own."""
+        read = Batch.joined(list(self.batches("", picks)))
+        source = ArraySource(self.name, read.x)
+        source.labels = None if read.labels is None else read.labels.cpu().numpy()
+        source.made_with, source.normalisation = self.runner.setup, self.runner.normalisation
+        return source
+
+    def same_data(self, other: "Run") -> bool:
+        """Whether both have the same size and begin alike, whatever their labels and samples."""
+
+        def start(run: Run) -> str:
+            batches = run.stream.batches(run.runner.preparation, count, np.arange(count))
+            return hash_tensors(batch.x for batch in islice(batches, 1))
+
+        count = min(8, self.source.size or 0)
+        return bool(count) and self.source.size == other.source.size and start(self) == start(other)
+
+    def _follow(self, like: "Run | Setup") -> None:
+        if columns := (like.source.columns if isinstance(like, Run) else like.columns):
+            self.source.arrange(columns)
+        if isinstance(like, Run):
+            self.source.normalisation = self.source.normalisation or like.runner.normalisation
+
+    def _check_outputs(self, with_labels: bool) -> None:
+        runner = self.runner
+
+        @cache
+        def sample() -> tuple[Tensor, Tensor | None]:
+            stream = Stream(self.source, replace(self.reading, limit=None, shard=WHOLE))
+            count = min(doubts.INPUTS, self.source.size or doubts.INPUTS)
+            # Spread out, since folders hold their classes one after another.
+            picks = np.linspace(0, (self.source.size or count) - 1, count).round().astype(np.int64)
+            read = list(stream.batches(runner.preparation, self.batch_size, picks))
+            pixels = (runner.undone.undo(b.x) if runner.undone else b.x for b in read)
+            labels = [batch.labels for batch in read if batch.labels is not None]
+            logits = torch.cat([runner.forward(x) for x in pixels])
+            return logits, torch.cat(labels) if labels else None
+
+        if ambiguity := doubts.why_ambiguous(runner, sample):
+            if with_labels and sample()[1] is not None:
+                raise ModelError(ambiguity)
+            runner.refusal = ambiguity
+        elif refusal := doubts.why_not_classes(runner, sample):
+            if with_labels and self.source.labels is not None:
+                warn(f"The labels of {self.name} go unused. {refusal}")
+            runner.refusal = refusal
+
+    def _warn_of_rival_order(self) -> None:
+        ours, theirs = (0, 0) if self._disputed is None else self._disputed.tolist()
+        if theirs - ours > 2 * math.sqrt(ours + theirs):
+            rival = self.labelling.rival
+            assert rival is not None
+            warn(
+                f"The model gets {theirs - ours:,} more inputs of {self.name} right if its classes "
+                "are in the order of torchvision's ImageFolder, which puts 10 before 2. If it was "
+                "trained so, give that order with --classes "
+                f"{','.join(map(str, np.argsort(rival)[:12]))}{',…' if len(rival) > 12 else ''}."
+            )
+
+    def _restart_tally(self) -> None:
+        self._inputs = self._with_label = self._correct = 0
+        self._lowest, self._highest = math.inf, -math.inf
+        self._divided = False
+        self.stream.skipped.clear()
+
+    def _usual_batch_size(self) -> int:
+        """As many inputs as keep a CPU's tensors near its cache, and neuron values small."""
+        runner = self.runner
+        room = 2**18 if runner.device.type == "cpu" else 2**23
+        size = runner.pair[0].numel()
+        by_input = max(room // size, min(8, 2**22 // size))
+        return max(1, min(512, by_input, 2**24 // runner.layout.neurons))
+
+    def _warn_near_chance(self, tally: Tally) -> None:
+        if tally.labelled < 10 or self.runner.classes is None:
+            return
+        accuracy, chance = tally.correct / tally.labelled, 1 / self.runner.classes
+        if accuracy < chance + max(0.1, 2 * math.sqrt(chance * (1 - chance) / tally.labelled)):
+            warn(
+                f"Accuracy on {self.name} is {accuracy:.1%}, where chance is {chance:.1%}. Unless "
+                "the inputs are adversarial, check the weights, the preprocessing (--mean, --std, "
+                "--resize) and the class order (--classes)."
+            )

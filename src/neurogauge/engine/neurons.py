@@ -1,0 +1,201 @@
+"""Neuron values, batch by batch."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from neurogauge.data.opening import Data
+from neurogauge.data.padding import by_length
+from neurogauge.data.random_keys import keys
+from neurogauge.data.stream import Batch, Reading
+from neurogauge.engine.loop import Run
+from neurogauge.models.execution.observed_model import Runner
+from neurogauge.models.model import Model
+from neurogauge.models.tracing.plan import Layer
+from neurogauge.results.layout import Layout
+from neurogauge.results.setup import Setup
+from neurogauge.runtime.errors import InputError, ModelError
+
+# From a layer's (inputs, channels, *positions) and the kind of neuron, to (inputs, neurons).
+Reduction = Callable[[Tensor, str], Tensor]
+_COLUMNS = ("values", "logits", "labels", "index", "features")
+
+
+@dataclass(frozen=True, eq=False)
+class Activations:
+    """One batch. Tensors are on the model's device, with a row for each input."""
+
+    values: Tensor  # (inputs, neurons), float32.
+    logits: Tensor
+    labels: Tensor | None
+    index: Tensor  # Positions in the data set.
+    seed: int
+    layout: Layout = field(repr=False)
+    features: Tensor | None = None  # The flattened input of the last linear operation.
+    reduced: dict[Reduction, Tensor] = field(default_factory=dict, repr=False)
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __getitem__(self, rows: slice | Tensor) -> "Activations":
+        """Some of the inputs."""
+        cut = {n: getattr(self, n)[rows] for n in _COLUMNS if getattr(self, n) is not None}
+        return replace(self, **cut, reduced={k: v[rows] for k, v in self.reduced.items()})
+
+    @property
+    def key(self) -> Tensor:
+        """A random int64 for each input, the same in any batch or shard."""
+        return keys(self.seed, "key", self.index)
+
+    def layer(self, name: str) -> Tensor:
+        """The (inputs, neurons) of one layer."""
+        return self.values[:, self.layout.slices[name]]
+
+
+def neuron_values(grid: Tensor, neuron: str) -> Tensor:
+    if neuron == "element" or grid.ndim == 2:
+        return grid.flatten(1)
+    wide = torch.promote_types(grid.dtype, torch.float32)
+    if grid.ndim == 4 and grid.stride(1) == 1 and grid.shape[1] < 8:
+        # A few channels side by side do not fill a vector register, but a whole row does.
+        inputs, channels, height, width = grid.shape
+        columns = grid.movedim(1, -1).flatten(2).sum(1, dtype=wide)
+        return columns.view(inputs, width, channels).sum(1).div_(height * width)
+    return grid.mean(tuple(range(2, grid.ndim)), dtype=wide)
+
+
+def joined(parts: Sequence[Activations]) -> Activations:
+    first = parts[0]
+    present = (name for name in _COLUMNS if getattr(first, name) is not None)
+    columns: dict[str, Any] = {n: torch.cat([getattr(part, n) for part in parts]) for n in present}
+    reduced = {key: torch.cat([part.reduced[key] for part in parts]) for key in first.reduced}
+    return replace(first, **columns, reduced=reduced)
+
+
+class Gauge:
+    """The callback of one pass, which fills the neuron values and each further reduction."""
+
+    def __init__(
+        self, runner: Runner, inputs: int, reductions: Iterable[Reduction], features: bool
+    ) -> None:
+        self.runner, self.layout = runner, runner.layout
+        self.layers = (*runner.layers, runner.require_features()) if features else runner.layers
+        shape = inputs, self.layout.neurons
+        self.filled = {
+            reduction: torch.empty(shape, dtype=torch.float32, device=runner.device)
+            for reduction in (neuron_values, *reductions)
+        }
+        self.features: Tensor | None = None
+
+    def __call__(self, layer: Layer, grid: Tensor) -> None:
+        if layer is self.runner.plan.features:
+            self.features = grid.movedim(1, -1).flatten(1).to(torch.float32, copy=True)
+            return
+        for reduction, matrix in self.filled.items():
+            columns = matrix[:, self.layout.slices[layer.name]]
+            if reduction is neuron_values and self.layout.neuron == "element":
+                require_size(layer, grid)
+                columns.view(grid.shape).copy_(grid)
+            elif reduction is neuron_values and grid.ndim > 2 and self.runner.triton:
+                self.runner.triton.channel_means(grid, columns)
+            elif (values := reduction(grid, self.layout.neuron)).shape == columns.shape:
+                columns.copy_(values)
+            else:
+                raise ModelError(
+                    f"A reduction of layer {layer.name} gave shape {tuple(values.shape)}, "
+                    f"where {tuple(columns.shape)} is needed."
+                )
+
+    def read(self, run: Run, batch: Batch, logits: Tensor) -> Activations:
+        reduced = dict(self.filled)
+        values = reduced.pop(neuron_values)
+        batch = replace(batch, index=batch.index.to(values.device, non_blocking=True))
+        run.require_finite(values, batch, list(self.layout.slices.items()))
+        known = batch.labels, batch.index, run.reading.seed, self.layout
+        return Activations(values, logits, *known, self.features, reduced)
+
+
+def require_size(layer: Layer, grid: Tensor) -> None:
+    if grid[0].numel() != math.prod(layer.shape):
+        raise ModelError(
+            f"Layer {layer.name} has shape {tuple(grid.shape[1:])}, where the first input gave "
+            f"{layer.shape}. With --neuron element, every input must have the same size."
+        )
+
+
+def measure(
+    run: Run, batch: Batch, reductions: Iterable[Reduction] = (), features: bool = False
+) -> Activations:
+    """One forward pass of each input."""
+
+    runner, reductions = run.runner, tuple(reductions)
+
+    def gauged(x: Tensor) -> tuple[Gauge, Tensor]:
+        gauge = Gauge(runner, len(x), reductions, features)
+        return gauge, runner.forward(x, gauge.layers, gauge)
+
+    def of_one_size(batch: Batch) -> Activations:
+        gauge, logits = gauged(batch.x)
+        return gauge.read(run, batch, logits)
+
+    if runner.model.kernels == "graphed" and not runner.tokens:
+        gauge, logits = runner.replayed((reductions, features), gauged, batch.x)
+        return joined([gauge.read(run, batch, logits)])  # A copy, which the next replay spares.
+    if not runner.tokens:
+        return of_one_size(batch)
+    groups = by_length(batch.x)
+    parts = [of_one_size(replace(batch[rows], x=tokens)) for rows, tokens in groups]
+    return joined(parts)[torch.cat([rows for rows, _ in groups]).argsort()]
+
+
+def measure_all(
+    run: Run, activity: str, reductions: Iterable[Reduction] = (), features: bool = False
+) -> Iterator[Activations]:
+    for batch in run.batches(activity):
+        measured = measure(run, batch, reductions, features)
+        run.record(batch, measured.logits)
+        yield measured
+
+
+def activations(
+    model: Model | nn.Module,
+    data: Data,
+    *,
+    batch_size: int | None = None,
+    limit: int | None = None,
+    seed: int = 0,
+    skip_unreadable: bool = False,
+    progress: bool = False,
+) -> Iterator[Activations]:
+    """Yield the neuron values, logits and labels of each batch of `data`.
+
+    Between batches the model carries no hook and is in the mode that it came in.
+    """
+    run = Run(model, data, Reading(batch_size, limit, seed, skip_unreadable, progress))
+
+    def batches() -> Iterator[Activations]:
+        features = run.runner.plan.features is not None and run.runner.classes is not None
+        yield from measure_all(run, "Running", features=features)
+        run.tally()  # For its warnings.
+
+    return batches()
+
+
+def layers(
+    model: Model | nn.Module, data: Data | None = None, *, skip_unreadable: bool = False
+) -> Setup:
+    """Find the layers that `model` is observed at: see the result's `layout`.
+
+    Only the first two inputs of `data` are read. Models of the zoo need none.
+    """
+    if data is None:
+        net = model.net if isinstance(model, Model) else model
+        if not isinstance(shape := getattr(net, "input_shape", None), tuple):
+            raise InputError("Layers are found by running the model. Give some inputs with --data.")
+        data = torch.zeros(2, *shape)
+    reading = Reading(skip_unreadable=skip_unreadable)
+    return Run(model, data, reading, training=True).runner.setup

@@ -1,0 +1,75 @@
+"""The strategies and spaces by name."""
+
+import copy
+from collections.abc import Callable
+
+from neurogauge.coverage.registry import Criteria, parse_criteria
+from neurogauge.fuzzing.auto import Auto
+from neurogauge.fuzzing.by_coverage import CoverageGuided
+from neurogauge.fuzzing.by_maps import DeepFeature
+from neurogauge.fuzzing.natural import Natural
+from neurogauge.fuzzing.space import Ball, Space
+from neurogauge.fuzzing.strategy import PGD, Random, Strategy
+from neurogauge.perturb.attacks.registry import Amount, parse_amount
+from neurogauge.perturb.attacks.signed import USUAL_EPS
+from neurogauge.perturb.families import Mutations
+from neurogauge.perturb.mutating import Mutator
+from neurogauge.perturb.mutation import Fill
+from neurogauge.results.profile import Profile, as_profile
+from neurogauge.runtime.errors import InputError, unknown
+from neurogauge.runtime.files import StrPath
+from neurogauge.runtime.imports import build_object, is_reference
+
+USUAL_SEVERITY = 0.2  # Seven mutations at once, each in full, would not keep the label.
+USUAL_PASSES = {"natural": 64, "linf": 200}
+
+_TABLE: dict[str, Callable[[], Strategy]] = {
+    "auto": Auto,
+    "deepfeature": DeepFeature,
+    "random": Random,
+    "pgd": PGD,
+}
+
+
+def make_space(
+    name: str,
+    mutations: Mutations,
+    severity: float | None,
+    fill: Fill,
+    eps: Amount | None,
+    seed: int,
+    white: int,
+) -> Space:
+    bound = parse_amount(eps, "--eps")
+    if name == "linf":
+        if severity is not None:
+            raise InputError("--severity sizes the natural space. Size --space linf with --eps.")
+        return Ball(USUAL_EPS if bound is None else bound, white)
+    if name != "natural":
+        raise unknown("space", name, USUAL_PASSES)
+    if bound is not None:
+        raise InputError(
+            "--eps sizes the ball. Add --space linf, or size this one with --severity."
+        )
+    mutator = Mutator.of(mutations, USUAL_SEVERITY if severity is None else severity, fill, seed)
+    return Natural(mutator, white)
+
+
+def make_strategy(
+    strategy: str | Strategy, space: Space, criteria: Criteria, profile: Profile | StrPath | None
+) -> Strategy:
+    made: object = strategy
+    if isinstance(strategy, str) and is_reference(strategy):
+        made = build_object(strategy, Strategy)
+    elif strategy == "coverage":
+        chosen = parse_criteria(criteria) or parse_criteria("nc" if profile is None else "kmnc")
+        made = CoverageGuided(chosen, None if profile is None else as_profile(profile))
+    elif isinstance(strategy, str):
+        if strategy not in _TABLE:
+            raise unknown("strategy", strategy, [*_TABLE, "coverage", "file.py:name"])
+        made = _TABLE[strategy]()
+    if not isinstance(made, Strategy) or not isinstance(getattr(made, "name", None), str):
+        raise InputError(f"{strategy} is not a neurogauge.Strategy with a `name`.")
+    if space.name not in made.spaces:
+        raise InputError(f"{made.name} cannot search that space. Give --space {made.spaces[0]}.")
+    return copy.copy(made)

@@ -1,0 +1,59 @@
+"""Where a model runs, and in which type."""
+
+import copy
+import os
+from itertools import chain
+
+import torch
+from torch import nn
+
+from neurogauge.runtime.errors import InputError, reason
+from neurogauge.runtime.memory import require_memory
+from neurogauge.runtime.processes import under_torchrun
+
+
+def choose_device(name: str | torch.device) -> torch.device:
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    if name == "cuda" and under_torchrun():
+        name = f"cuda:{os.environ['LOCAL_RANK']}"
+    try:
+        probe = torch.zeros(1, dtype=torch.float64, device=name)  # Statistics need float64.
+        probe.item()
+    except (AssertionError, ImportError, RuntimeError, TypeError) as error:
+        raise InputError(
+            f"--device {name} cannot be used here ({reason(error)}). Try cpu, cuda or auto."
+        ) from error
+    if probe.is_cuda and under_torchrun():
+        torch.cuda.set_device(probe.device)  # NCCL and pinned memory use the current one.
+    return probe.device
+
+
+def device_of(net: nn.Module) -> torch.device:
+    return next((t.device for t in chain(net.parameters(), net.buffers())), torch.device("cpu"))
+
+
+def dtype_of(net: nn.Module) -> torch.dtype:
+    tensors = chain(net.parameters(), net.buffers())
+    return next((t.dtype for t in tensors if t.is_floating_point()), torch.float32)
+
+
+def copied(net: nn.Module) -> nn.Module:
+    """Pruning and weight_norm leave computed tensors on a module, which `deepcopy` refuses."""
+    held = (value for module in net.modules() for value in vars(module).values())
+    memo = {
+        id(t): t.detach().clone() for t in held if isinstance(t, torch.Tensor) and not t.is_leaf
+    }
+    return copy.deepcopy(net, memo)
+
+
+def on_device(net: nn.Module, device: torch.device, dtype: torch.dtype) -> nn.Module:
+    """The model itself, or a copy if it has to change: the user's stays as it is."""
+    if device_of(net) == device and dtype_of(net) == dtype:
+        return net
+    return copied(net).to(device, None if dtype_of(net) == dtype else dtype)
+
+
+def require_device_memory(needed: int, device: torch.device, what: str, cure: str) -> None:
+    free = torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else None
+    require_memory(needed, what, cure, free)

@@ -1,0 +1,143 @@
+"""Find the reading of the data that the model takes, by trying the few that could be meant."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor, nn
+
+from neurogauge.data.padding import by_length
+from neurogauge.data.preparation import Preparation
+from neurogauge.data.source import Item, Source
+from neurogauge.models.defaults import defaults_of
+from neurogauge.models.execution.failures import located, stated_size_advice, tried_size_advice
+from neurogauge.models.fingerprint import describe_code
+from neurogauge.models.loading.publishers import check_first_inputs
+from neurogauge.models.model import Model
+from neurogauge.runtime.errors import InputError, ModelError, warn
+
+_COLOURS = (1, 3, 4)
+
+
+@dataclass(frozen=True)
+class _Failure:
+    error: Exception
+    preparation: Preparation
+    pair: Tensor | None = None  # The inputs, if they could be made.
+
+
+def fit(
+    model: Model, items: list[Item], source: Source, attempt: Callable[[Tensor, bool], object]
+) -> tuple[Preparation, Tensor]:
+    """Return the first preparation under which `attempt` succeeds, and two inputs made by it."""
+    wanted = _first_convolution_channels(model.net)
+    failures: list[_Failure] = []
+    where = source.name
+    if source.as_fed:
+        candidates = [Preparation("nchw" if getattr(items[0], "ndim", 0) == 3 else "plain")]
+    else:
+        candidates = _finished(model, source) or _candidates(model, items[0], wanted, where)
+    for preparation in candidates:
+        try:
+            one, other = preparation.one(items[0]), preparation.one(items[-1])
+        except InputError as error:
+            failures.append(_Failure(error, preparation))
+            continue
+        if one.ndim == 2 and not one.is_floating_point():
+            one, other = (by_length(tokens)[0][1] for tokens in (one, other))
+        pair = torch.cat([one, other if other.shape == one.shape else one])
+        try:
+            attempt(pair, preparation.axes != "plain")
+        except Exception as error:
+            failures.append(_Failure(error, preparation, pair))
+        else:
+            check_first_inputs(defaults_of(model.net), preparation, items, where)
+            return preparation, pair
+    # The likeliest reading is the first that has the channels which the model wants.
+    failure = max(failures, key=lambda f: f.pair is not None and f.pair.shape[1:2] == (wanted,))
+    if isinstance(failure.error, InputError) or failure.pair is None:
+        raise failure.error
+    advice = ""
+    if failure.preparation.axes != "plain" and failure.pair.ndim == 4:
+        if isinstance(stated := getattr(model.net, "input_shape", None), tuple | list):
+            advice = stated_size_advice(stated, failure.pair)
+        advice = advice or tried_size_advice(lambda x: attempt(x, True), failure.pair)
+    raise ModelError(
+        f"The model fails on the inputs of {where}, of shape {tuple(failure.pair.shape[1:])}, "
+        f"with {located(failure.error)}.{advice}"
+    ) from failure.error
+
+
+def _first_convolution_channels(net: nn.Module) -> int | None:
+    first = next((m.in_channels for m in net.modules() if isinstance(m, nn.Conv2d)), None)
+    return getattr(net, "input_channels", first)
+
+
+def _finished(model: Model, source: Source) -> list[Preparation]:
+    """Images that we made are resized, cropped and transformed already. Twice would undo them."""
+    if (setup := source.made_with) is None:
+        return []
+    transform = None if model.transform is None else describe_code(model.transform)
+    asked = model.resize, model.crop, transform
+    if asked == (setup.resize, setup.crop, setup.transform) or not any(asked):
+        return [Preparation("nchw", (setup.image and setup.image[0]) or None)]
+    warn(
+        f"{source.name} was made under another --resize, --crop or --transform. "
+        "This run's are applied on top of those, which can undo its changes."
+    )
+    return []
+
+
+def _candidates(model: Model, item: Item, wanted: int | None, where: str) -> list[Preparation]:
+    if isinstance(item, str):
+        return [Preparation("plain", transform=model.transform)]
+    base = Preparation(
+        "nchw", None, model.resize, model.crop, model.transform, interpolation=model.interpolation
+    )
+    if isinstance(item, Tensor):
+        found = _array_readings(model, base, item, wanted, where)
+    else:
+        found = [replace(base, channels=count) for count in (3, 1, *[4] * (wanted == 4))]
+    if model.transform is None:
+        return found
+    with_pil = [replace(one, transform_takes_pil=True) for one in found if one.axes != "plain"]
+    return with_pil + found
+
+
+def _array_readings(
+    model: Model, base: Preparation, item: Tensor, wanted: int | None, where: str
+) -> list[Preparation]:
+    sized = bool(model.resize or model.crop)
+    plain = [] if sized else [replace(base, axes="plain")]
+    if item.ndim == 2:
+        axes, channels = "nhw", 1
+    elif item.ndim == 3 and (found := model.axes or _image_axes(item.shape, wanted, where)):
+        axes, channels = found, item.shape[0 if found == "nchw" else 2]
+    elif plain:
+        return plain
+    else:
+        raise InputError(
+            f"--resize and --crop need images, but an input of {where} has shape "
+            f"{tuple(item.shape)}. If these are images, give their order with --axes."
+        )
+    images = [replace(base, axes=axes)]
+    if channels in _COLOURS and wanted in _COLOURS and channels != wanted:
+        converted = replace(base, axes=axes, channels=wanted)
+        # Grey becomes colour without loss. The reverse is left to a model that does it itself.
+        images.insert(0 if channels == 1 else 1, converted)
+    if axes == "nhw" and wanted is None and item.dtype != torch.uint8:
+        return plain + images  # With no convolution, (N, T, C) is likelier than (N, H, W).
+    return images + (plain if axes != "nchw" else [])
+
+
+def _image_axes(shape: torch.Size, wanted: int | None, where: str) -> str | None:
+    for counts in ((wanted,), (1, 3), (4,)):
+        first, last = shape[0] in counts, shape[2] in counts
+        if first and last:
+            raise InputError(
+                f"An input of {where} has shape {tuple(shape)}, which is ambiguous: its channels "
+                "could be first or last. Say which with --axes nchw or --axes nhwc."
+            )
+        if first or last:
+            return "nchw" if first else "nhwc"
+    return None if wanted is None else "nchw"

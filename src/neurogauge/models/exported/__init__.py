@@ -1,1 +1,0 @@
-"""Models from other tools, as torch modules, so that the one observer sees into them."""

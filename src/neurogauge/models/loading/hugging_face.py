@@ -1,0 +1,239 @@
+"""Models of transformers, from the model hub or a folder, with their own preprocessing."""
+
+import json
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from neurogauge.models.defaults import Defaults
+from neurogauge.models.loading.checkpoints import (
+    ADAPTER_CONFIG,
+    Checkpoint,
+    adapter_error,
+    read_checkpoint,
+)
+from neurogauge.models.loading.embeddings import POOLINGS, Embedder, UnitLength
+from neurogauge.models.loading.processors import image_defaults
+from neurogauge.models.loading.renamings import TIMM_PREFIX
+from neurogauge.runtime.errors import InputError, warn
+
+_TASKS = {"multi_label_classification": "multilabel", "regression": "regression"}
+_POOLING_FLAGS = {"cls": "cls_token", "max": "max_tokens", "mean": "mean_tokens"}
+_USUAL_LONGEST = 512  # In tokens, for a model that states no limit.
+
+
+def load_transformer(hub: Any, name: str, weights: Checkpoint | None) -> tuple[nn.Module, Defaults]:
+    """`hub` is the module `transformers`. Given `weights`, the caller is to load them."""
+    with _quiet(hub):
+        if _fetched(name, "config.json") is None and _fetched(name, ADAPTER_CONFIG):
+            raise adapter_error(name)
+        config = hub.AutoConfig.from_pretrained(name, trust_remote_code=False)
+        sees = type(config) in hub.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING
+        if not sees and type(config) not in hub.MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING:
+            raise InputError(
+                f"hf:{name} is a {config.model_type}, which classifies no image or text."
+            )
+        maker = (
+            hub.AutoModelForImageClassification if sees else hub.AutoModelForSequenceClassification
+        )
+        encode = None if sees else hub.AutoTokenizer.from_pretrained(name)
+        net = _classifier(maker, name, config, weights)
+        if net is None:
+            net = _embedder(hub, name, config, weights, encode)
+        if sees:
+            usual = image_defaults(hub.AutoImageProcessor.from_pretrained(name), name, config)
+        else:
+            usual = Defaults(transform=_tokenizer(encode, net, name))
+    if isinstance(net, Embedder):
+        return net, replace(usual, task="embedding")
+    names = tuple(config.id2label[n].split(",")[0] for n in range(config.num_labels))
+    return net, replace(
+        usual, class_names=None if names[0] == "LABEL_0" else names, task=_task(config)
+    )
+
+
+def _task(config: Any) -> str | None:
+    if config.num_labels > 1:
+        return _TASKS.get(config.problem_type, "classification")
+    # One label is two classes. One output of no stated type may be that, or a regression.
+    if config.problem_type is None:
+        return None
+    return "regression" if config.problem_type == "regression" else "classification"
+
+
+def _classifier(maker: Any, name: str, config: Any, weights: Checkpoint | None) -> Any:
+    """The model with its head, or None if neither the publisher nor `weights` has one."""
+    has_head = config.num_labels > 0 and all(
+        "ImageClassification" in kind or "SequenceClassification" in kind
+        for kind in config.architectures or ()
+    )
+    if weights is not None:
+        config.num_labels = config.num_labels or 2  # The file decides.
+        if not has_head:
+            with torch.device("meta"):
+                head = _head_weight(maker.from_config(config))
+            if weights.find(head.removeprefix(TIMM_PREFIX)) is None:
+                return None
+        return maker.from_config(config, dtype="float32")
+    if not has_head:
+        return None
+    net, info = maker.from_pretrained(name, output_loading_info=True, dtype="float32")
+    if _head_weight(net) in info["missing_keys"]:
+        return None
+    _warn_of_untrained(name, info["missing_keys"])
+    return net
+
+
+def _head_weight(net: nn.Module) -> str:
+    linear = [name for name, module in net.named_modules() if isinstance(module, nn.Linear)]
+    return f"{linear[-1]}.weight" if linear else ""
+
+
+def _warn_of_untrained(name: str, missing: list[str]) -> None:
+    if lacking := [key for key in missing if "num_batches" not in key]:
+        warn(f"hf:{name} has no trained {min(lacking)}. Give fine-tuned --weights.")
+
+
+def _embedder(
+    hub: Any, name: str, config: Any, weights: Checkpoint | None, encode: Any
+) -> Embedder:
+    if weights is None:
+        body, info = hub.AutoModel.from_pretrained(name, output_loading_info=True, dtype="float32")
+        missing = list(info["missing_keys"])
+    else:
+        body = hub.AutoModel.from_config(config, dtype="float32")
+        missing = [
+            k for k in body.state_dict() if k.startswith("pooler.") and weights.find(k) is None
+        ]
+    if any(key.startswith("pooler.") for key in missing):
+        body.pooler = None
+    _warn_of_untrained(name, [key for key in missing if not key.startswith("pooler.")])
+
+    if encode is not None and (modules := _fetched_json(name, "modules.json")):
+        return _sentence_embedder(body, name, modules)
+    if (kinds := config.architectures) and type(body).__name__ not in kinds and weights is None:
+        warn(
+            f"hf:{name} has no head that classifies a whole input, so its body is tested as an "
+            "embedding model. For a classifier, give fine-tuned --weights."
+        )
+    if encode is None:
+        has_class_token = any(key.endswith("cls_token") for key in body.state_dict())
+        pooling = "cls" if has_class_token else "mean"
+    elif encode("a")["input_ids"][0] == encode.cls_token_id:
+        pooling = "cls"
+    else:  # Only the last token of a decoder has seen the whole text.
+        pooling = "mean" if config.is_encoder_decoder else "lasttoken"
+    return Embedder(body, [pooling], own_pooler=True)
+
+
+def _sentence_embedder(body: Any, name: str, modules: list[dict[str, Any]]) -> Embedder:
+    """The steps that sentence-transformers lists in `modules.json`, after the body."""
+    if hasattr(body, "pooler"):  # Its result is not used, so it is no layer to cover.
+        body.pooler = None
+    poolings: list[str] = []
+    after: list[nn.Module] = []
+    for module in modules[1:]:
+        kind = module["type"].rpartition(".")[2]
+        if kind == "Normalize":
+            after.append(UnitLength())
+        elif kind == "Dense":
+            after += _dense(name, module["path"])
+        elif kind == "Pooling":
+            poolings = _poolings(_fetched_json(name, f"{module['path']}/config.json"))
+        else:
+            raise InputError(f"hf:{name} has a step {kind}, which is not supported.")
+    if not poolings or not set(poolings) <= set(POOLINGS):
+        raise InputError(f"hf:{name} must pool its tokens by one of {', '.join(POOLINGS)}.")
+    return Embedder(body, poolings, own_pooler=False, after=after)
+
+
+def _poolings(settings: dict[str, Any]) -> list[str]:
+    if named := settings.get("pooling_mode"):
+        return [named] if isinstance(named, str) else list(named)
+    return [
+        pooling
+        for pooling in (*POOLINGS, "weightedmean_tokens")
+        if settings.get(f"pooling_mode_{_POOLING_FLAGS.get(pooling, pooling)}")
+    ]
+
+
+def _dense(name: str, folder: str) -> list[nn.Module]:
+    settings = _fetched_json(name, f"{folder}/config.json")
+    file = _fetched(name, f"{folder}/model.safetensors")
+    file = file or _fetched(name, f"{folder}/pytorch_model.bin")
+    if file is None:
+        raise InputError(f"hf:{name} has no weights in {folder}.")
+    linear = nn.Linear(settings["in_features"], settings["out_features"], settings["bias"])
+    nn.ModuleDict({"linear": linear}).load_state_dict(read_checkpoint(file).tensors)
+    return [linear, getattr(nn, settings["activation_function"].rpartition(".")[2])()]
+
+
+def _fetched(name: str, file: str) -> Path | None:
+    """A file of the model's folder or repository, if it has one."""
+    if Path(name).exists():
+        return Path(name, file) if Path(name, file).is_file() else None
+    client = import_module("huggingface_hub")
+    try:
+        return Path(client.hf_hub_download(name, file))
+    except import_module("huggingface_hub.errors").EntryNotFoundError:
+        return None
+
+
+def _fetched_json(name: str, file: str) -> Any:
+    path = _fetched(name, file)
+    return {} if path is None else json.loads(path.read_bytes())
+
+
+@contextmanager
+def _quiet(hub: Any) -> Iterator[None]:
+    """The library prints nothing unless asked."""
+    shown, level = hub.logging.is_progress_bar_enabled(), hub.logging.get_verbosity()
+    hub.logging.disable_progress_bar()
+    hub.logging.set_verbosity_error()
+    try:
+        yield
+    finally:
+        hub.logging.set_verbosity(level)
+        if shown:
+            hub.logging.enable_progress_bar()
+
+
+@dataclass(frozen=True)
+class Tokenizer:
+    """From one text to its token numbers. The fields that it shows are its fingerprint."""
+
+    vocabulary: int
+    longest: int  # As the publisher states it.
+    sample: tuple[int, ...]
+    _encode: Callable[..., Any] = field(repr=False)
+    _room: int = field(repr=False)  # What the model can take of that.
+    _lower_case: bool = field(repr=False)
+
+    def __call__(self, text: str) -> Any:
+        text = text.lower() if self._lower_case else text
+        return self._encode(text, truncation=True, max_length=self._room)
+
+
+def _tokenizer(encode: Any, net: Any, name: str) -> Tokenizer:
+    settings = {}
+    if isinstance(net, Embedder):
+        net, settings = net.body, _fetched_json(name, "sentence_bert_config.json")
+    if getattr(net.config, "pad_token_id", 0) is None:  # A decoder asks for one, to batch at all.
+        net.config.pad_token_id = -1
+    positions = getattr(net.config, "max_position_embeddings", _USUAL_LONGEST)
+    stated = settings.get("max_seq_length") or encode.model_max_length
+    longest = room = min(stated, positions if positions > 0 else _USUAL_LONGEST)  # XLNet's is -1.
+    for path, table in net.named_modules():
+        # RoBERTa and its kin number their positions from after the padding's.
+        if path.endswith("position_embeddings") and getattr(table, "padding_idx", None) is not None:
+            room = min(room, len(table.weight) - table.padding_idx - 1)
+    sample = tuple(encode("A naïve Test, 42!")["input_ids"])
+    return Tokenizer(
+        len(encode), longest, sample, encode, room, bool(settings.get("do_lower_case"))
+    )

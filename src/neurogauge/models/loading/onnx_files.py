@@ -1,0 +1,172 @@
+"""ONNX files, converted by onnx2pytorch and checked against ONNX Runtime."""
+
+import re
+import warnings
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from neurogauge.models.execution.devices import dtype_of
+from neurogauge.models.execution.failures import stated_size_advice
+from neurogauge.models.fingerprint import hash_weights
+from neurogauge.models.loading.exported import Foreign, Shape, in_batches, regrown, require_match
+from neurogauge.models.tracing.operations import tensors_in
+from neurogauge.runtime.errors import InputError, ModelError, reason
+from neurogauge.runtime.extras import require_extra
+
+_CURE = "Give the model that it was exported from, or a .pt2 of that."
+_INTEGERS = {"INT64": torch.int64, "INT32": torch.int32, "UINT8": torch.uint8}
+
+
+class Converted(Foreign):
+    def __init__(
+        self, inner: nn.Module, shape: Shape, takes: torch.dtype | None, path: Path
+    ) -> None:
+        """`takes` is the type of the graph's input, if that is an integer."""
+        super().__init__(inner, shape[1:], takes in (torch.int32, torch.int64))
+        self.path, self.fixed, self.takes = path, shape[0], takes
+        self.batch = [0]  # The size of the present one, shared with the modules that need it.
+        self._unproven: str | None = hash_weights(self)
+
+    def arranged(self, x: Tensor) -> Tensor:
+        x = super().arranged(x)
+        if self.takes != torch.uint8:
+            return x if self.takes is None else x.to(self.takes)
+        # Whole numbers up to 255, but still floats, so that gradients pass.
+        levels = 255 * x
+        return levels + (levels.round().clamp(0, 255) - levels).detach()
+
+    def forward(self, x: Tensor) -> object:
+        self.batch[0] = len(x)
+        with warnings.catch_warnings(action="ignore", category=UserWarning):  # The converter's.
+            return super().forward(x)
+
+    def verify(self, x: Tensor) -> None:
+        """Called with the first inputs. Other weights than the file's cannot be checked."""
+        if self.takes == torch.uint8 and not 0 <= x.min() <= x.max() <= 1:
+            raise InputError(
+                f"{self.path} takes bytes, which are made from pixels in [0, 1], but the inputs "
+                f"range from {x.min():.3g} to {x.max():.3g}. Leave out --mean and --std, and any "
+                "normalisation in the data."
+            )
+        if self._unproven != hash_weights(self):
+            return
+        runtime = require_extra("onnxruntime", "onnx", "An ONNX model")
+        try:
+            session = runtime.InferenceSession(self.path, providers=["CPUExecutionProvider"])
+
+            def run(part: Tensor) -> list[Tensor]:
+                part = part.to(self.takes or part.dtype)
+                given = {session.get_inputs()[0].name: part.cpu().contiguous().numpy()}
+                return list(map(torch.from_numpy, session.run(None, given)))
+
+            theirs = in_batches(run, self.arranged(x), self.fixed or len(x))
+        except Exception as error:
+            raise ModelError(
+                f"ONNX Runtime cannot run {self.path} on inputs of shape {tuple(x.shape[1:])} "
+                f"({reason(error)[:200]}).{stated_size_advice(self.stated_shape, x)}"
+            ) from error
+        fault = f"Converted to PyTorch, {self.path} differs from ONNX Runtime"
+        require_match(list(tensors_in(self(x))), theirs, fault, _CURE)
+        self._unproven = None
+
+
+def load_onnx(path: Path) -> nn.Module:
+    onnx, converter, _ = (
+        require_extra(name, "onnx", "An ONNX model")
+        for name in ("onnx", "onnx2pytorch", "onnxruntime")
+    )
+    try:
+        model = onnx.load(path)
+    except Exception as error:
+        raise InputError(f"{path} is damaged or is not ONNX ({reason(error)[:160]}).") from error
+    constants = {tensor.name for tensor in model.graph.initializer}
+    if len(inputs := [one for one in model.graph.input if one.name not in constants]) != 1:
+        raise ModelError(f"{path} takes {len(inputs)} inputs. It must take one tensor.")
+    _unshare(model.graph)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            warnings.filterwarnings("error", "No explicit conversion")  # Or it would guess.
+            inner = converter.ConvertModel(model)
+    except Exception as error:
+        named = re.search(r"op_type=(\w+)", str(error))
+        cause = f"its operator {named[1]} is not supported" if named else reason(error)
+        raise ModelError(f"{path} cannot be converted to PyTorch: {cause}. {_CURE}") from error
+    kind = inputs[0].type.tensor_type
+    shape = [max(0, size.dim_value) or None for size in kind.shape.dim] or [None]
+    net = Converted(
+        inner, shape, _INTEGERS.get(onnx.TensorProto.DataType.Name(kind.elem_type)), path
+    )
+    if net.fixed and net.input_shape:
+        _free_batch(net, model.graph, net.fixed, net.input_shape)
+    return net.eval()
+
+
+def _unshare(graph: Any) -> None:
+    """Exporters store equal weights once, behind an Identity, which the converter cannot follow."""
+    weights = {tensor.name: tensor for tensor in graph.initializer}
+    for node in list(graph.node):
+        if node.op_type == "Identity" and node.input[0] in weights:
+            twin = weights[node.output[0]] = graph.initializer.add()
+            twin.CopyFrom(weights[node.input[0]])
+            twin.name = node.output[0]
+            graph.node.remove(node)
+
+
+class _Refitted(nn.Module):
+    """A reshape or an expansion that learns its shapes from a first batch of the exported size."""
+
+    def __init__(self, original: nn.Module, expands: bool, batch: list[int]) -> None:
+        super().__init__()
+        self.original, self.expands, self.batch = original, expands, batch
+        self.learned: tuple[int, torch.Size, torch.Size] | None = None
+
+    def forward(self, x: Tensor, *more: Tensor) -> Tensor:
+        if self.learned is None or not x.is_floating_point():
+            result: Tensor = self.original(x, *more)
+            self.learned = self.batch[0], x.shape, result.shape
+            return result
+        size, source, target = self.learned
+        if self.expands:
+            return x.expand((self.batch[0], *target[1:]) if target[:1] == (size,) else target)
+        return x.reshape(regrown(x.shape, source, target, size))
+
+
+class _Joined(nn.Module):
+    """A concatenation, some of whose parts are constants of the exported batch size."""
+
+    def __init__(self, axis: int, batch: list[int]) -> None:
+        super().__init__()
+        self.axis, self.batch = axis, batch
+
+    def forward(self, *parts: Tensor) -> Tensor:
+        size = self.batch[0]
+        if self.axis % parts[0].ndim and any(len(part) == size for part in parts):
+            parts = tuple(p if len(p) == size else p[:1].expand(size, *p.shape[1:]) for p in parts)
+        return torch.cat(parts, self.axis)
+
+
+def _free_batch(net: Converted, graph: Any, size: int, single: Shape) -> None:
+    inner: Any = net.inner
+    for node in graph.node:
+        name = inner.mapping.get(node.output[0])
+        if node.op_type in ("Reshape", "Expand"):
+            setattr(
+                inner, name, _Refitted(getattr(inner, name), node.op_type == "Expand", net.batch)
+            )
+        elif node.op_type == "Concat":
+            setattr(inner, name, _Joined(node.attribute[0].i, net.batch))
+    dtype = torch.long if net.takes_indices else dtype_of(net)
+    for count in (size, size + 1):
+        zeros = torch.zeros([count, *(side or 1 for side in single)], dtype=dtype)
+        with torch.no_grad(), suppress(RuntimeError):
+            if len(next(tensors_in(net.eval()(zeros)))) == count:
+                continue
+        raise ModelError(
+            f"{net.path} was exported for batches of {size}, and cannot be made to take others. "
+            "Export it with a dynamic batch axis."
+        )

@@ -1,0 +1,158 @@
+"""Build the layer plan from two short passes."""
+
+from collections import Counter
+from dataclasses import replace
+from itertools import zip_longest
+
+import torch
+from torch import Tensor, nn
+
+from neurogauge.models.execution.evaluation import evaluating
+from neurogauge.models.tracing import operations as ops
+from neurogauge.models.tracing.axes import usual_axis
+from neurogauge.models.tracing.intercept import Network, Place
+from neurogauge.models.tracing.outputs import find_output, is_scores, members
+from neurogauge.models.tracing.plan import Layer, Plan
+from neurogauge.models.tracing.tracer import Step, Tracer, Value, batch_axis
+from neurogauge.runtime.errors import ModelError, warn
+
+
+def discover(
+    network: Network, pair: Tensor, images: bool, logits: str | None, form: str | None
+) -> Plan:
+    """Run two inputs, then three: the axis that grows is the batch, wherever the model puts it."""
+    net = network.net
+    first = Tracer(network, images)
+    with evaluating(network, pair.device):
+        before = first.trace(pair.clone())
+    second = Tracer(network, images, first.steps)
+    with evaluating(network, pair.device):
+        returned = second.trace(pair[[0, 1, 0]])
+    places = [[step.place for step in tracer.steps] for tracer in (first, second)]
+    for one, other in zip_longest(*places):
+        if one != other:
+            raise different_paths(one, other)
+
+    output, value = find_output(returned, 3, second, logits, form)
+    scores = members(returned)[output.key]
+    _check_steady(members(before)[output.key], scores[:2])
+    if second.quantised:
+        unseen = "The model is quantised, and layers that run in integers cannot be observed"
+        if not any(step.kind for step in second.steps):
+            raise ModelError(f"{unseen}. Give the float model that it was made from.")
+        warn(f"{unseen}. Neurons and maps are those of its float layers alone.")
+    if not any(step.kind for step in second.steps):
+        parts = ", ".join(dict.fromkeys(type(module).__name__ for module in net.modules()))
+        raise ModelError(
+            "The model has no layer to observe: no activation, pooling, convolution, linear, "
+            f"normalisation, recurrent or attention operation ran. It is made of: {parts}."
+        )
+
+    layers = _layers(net, first.steps, second.steps)
+    # The step that computes the logits is the output layer, and is not listed twice.
+    same = [layer for layer in layers if layer.step == value.step and layer.batch_axis is not None]
+    same = [layer for layer in same if layer.positions == 1 or not is_scores(scores.shape[1:])]
+    converted = output.form == "probabilities" or (
+        output.form != "logits" and scores[0].numel() == 1
+    )
+    if converted and output.softmax is None:
+        same = []
+    layers = [one for one in layers if one not in same and one.step != output.softmax]
+    layers += _final_layers(tuple(scores.shape[1:]), value, same)
+    features = _features(
+        first.steps, second.steps[: None if value.step is None else value.step + 1]
+    )
+    return Plan(network, tuple(places[0]), tuple(layers), output, features)
+
+
+def different_paths(expected: Place | None, found: Place | None) -> ModelError:
+    return ModelError(
+        "The model takes different paths for different inputs or batch sizes: one pass reached "
+        f"{expected or 'its end'} where another reached {found or 'its end'}. Layers must be the "
+        "same for every input. Compute both branches and choose with torch.where, or measure "
+        "each branch as a model of its own."
+    )
+
+
+def _check_steady(two: Tensor, three: Tensor) -> None:
+    tolerance = max(1e-2, 16 * torch.finfo(two.dtype).eps) * two.abs().max() + 1e-5
+    if two.shape == three.shape and (two - three).abs().max() > tolerance:
+        warn(
+            "The model gives another output for the same input in another batch, even in "
+            "evaluation mode, so results will vary. Look for F.dropout without "
+            "training=self.training, sampling, or statistics taken over the batch."
+        )
+
+
+def _layers(net: nn.Module, first: list[Step], second: list[Step]) -> list[Layer]:
+    leaves = {path for path, module in net.named_modules() if not _has_children(module)}
+    made = []
+    for number, (two, three) in enumerate(zip(first, second, strict=True)):
+        axis = batch_axis(two.shape, three.shape)
+        # With no batch axis it is a function of the weights, or a statistic of the whole batch.
+        apart = not three.value.from_input or three.operation in ops.REDUCTIONS
+        if three.kind is not None and (axis is not None or not apart):
+            made.append((number, three, None if three.batch_outer is None else axis))
+
+    operations: dict[str, set[str]] = {}
+    for _, step, _ in made:
+        operations.setdefault(step.place.module, set()).add(step.operation)
+    seen = Counter(["output", "softmax"])
+    layers = []
+    for number, step, axis in made:
+        assert step.kind is not None
+        module = step.place.module
+        # A module that is one operation lends its name, unless that is only a number.
+        alone = module in leaves and len(operations[module]) == 1 and module != ""
+        named = alone and not module.rpartition(".")[2].isdigit()
+        name = module if named else f"{module}.{step.operation}".removeprefix(".")
+        seen[name] += 1
+        layers.append(
+            Layer(
+                name=name if seen[name] == 1 else f"{name}#{seen[name]}",
+                kind=step.kind,
+                operation=step.operation,
+                step=number,
+                single=_single(step.shape, axis),
+                batch_axis=axis,
+                batch_outer=bool(step.batch_outer),
+                channel_axis=_channel_axis(step.value.channel, axis, len(step.shape)),
+                aliases=(module,) if alone and not named else (),
+            )
+        )
+    return layers
+
+
+def _features(first: list[Step], second: list[Step]) -> Layer | None:
+    for number, step in reversed(list(enumerate(second))):
+        axis = batch_axis(first[number].source_shape, step.source_shape)
+        if step.kind == ops.LINEAR and axis is not None and step.batch_outer is not None:
+            single = _single(step.source_shape, axis)
+            channel = _channel_axis(len(single) - 1, axis, len(single))
+            name, outer = "the penultimate features", step.batch_outer
+            return Layer(name, ops.FEATURES, step.operation, number, single, axis, outer, channel)
+    return None
+
+
+def _single(shape: tuple[int, ...], batch: int | None) -> tuple[int, ...]:
+    return tuple(size // 3 if axis == batch else size for axis, size in enumerate(shape))
+
+
+def _has_children(module: nn.Module) -> bool:
+    return any(name not in {"parametrizations", "out_proj"} for name, _ in module.named_children())
+
+
+def _channel_axis(followed: int | None, batch: int | None, rank: int) -> int | None:
+    choices = (followed, usual_axis(rank), rank - 1, rank - 2)
+    return next((axis for axis in choices if axis is not None and 0 <= axis != batch), None)
+
+
+def _final_layers(shape: tuple[int, ...], value: Value, same: list[Layer]) -> list[Layer]:
+    if is_scores(shape):
+        shape, channel = (torch.Size(shape).numel(),), 1
+    else:
+        channel = _channel_axis(value.channel, 0, len(shape) + 1) or 1
+    aliases = tuple(name for layer in same for name in (layer.name, *layer.aliases))
+    logits = Layer("output", ops.OUTPUT, "logits", None, (1, *shape), 0, True, channel, aliases)
+    softmax = replace(logits, name="softmax", kind=ops.SOFTMAX, operation="softmax", aliases=())
+    return [logits, softmax]

@@ -1,1 +1,0 @@
-"""Jobs of several steps, and the gates on their results."""

@@ -1,0 +1,42 @@
+"""An attack's outcome in the terminal."""
+
+from rich.console import Console
+
+from neurogauge.report.terminal.elements import describe, print_facts, print_table, setup_facts
+from neurogauge.report.words import share
+from neurogauge.results.adversarial import Adversarial
+
+_SIZES = {
+    "linf": "Largest change of a value (L∞)",
+    "l2": "Length (L2)",
+    "changed": "Values changed",
+}
+
+
+def show_attack(console: Console, result: Adversarial) -> None:
+    summary = result.to_dict()
+    settings = ", ".join(
+        f"{name.replace('_', ' ')} {value if isinstance(value, str | int) else f'{value:.4g}'}"
+        for name, value in result.settings.items()
+        if value is not None
+    )
+    pool = "correctly classified inputs" if result.against == "true" else "predictions"
+    outcome = "none to measure: every input was already wrong"
+    if result.success_rate is not None:
+        counts = f"{summary['successes']:,} of {summary['eligible']:,} {pool} changed"
+        outcome = f"{share(result.success_rate)}: {counts}"
+    if result.attacked_accuracy is not None:
+        outcome += f"; accuracy is now {result.attacked_accuracy:.2%}"
+    facts = [
+        *setup_facts(result.setup)[:2],
+        ("Data", describe(result.tally)),
+        ("Attack", f"{result.method} against the {result.against} label ({settings})"),
+        ("Success", outcome),
+    ]
+    print_facts(console, facts)
+    rows = [
+        (_SIZES[name], *map(share if name == "changed" else "{:.4g}".format, size.values()))
+        for name, size in summary["distances"].items()
+    ]
+    if rows:
+        print_table(console, "The changes that succeeded", ("", ">Median", ">Largest"), rows)

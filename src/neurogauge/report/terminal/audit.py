@@ -1,0 +1,62 @@
+"""An audit, and its changes since another, in the terminal."""
+
+from rich.console import Console
+from rich.padding import Padding
+from rich.text import Text
+
+from neurogauge.report.findings import CAUTION, FAULT, GOOD, findings
+from neurogauge.report.terminal.elements import (
+    print_facts,
+    print_note,
+    print_table,
+    setup_facts,
+    text,
+)
+from neurogauge.report.words import (
+    differences_in_words,
+    fallen_in_words,
+    figure,
+    movement,
+    step_in_words,
+)
+from neurogauge.results.audit import Audit
+from neurogauge.results.changes import CHECKS, Changes, measures
+from neurogauge.results.setup import Setup
+
+_STYLES = {FAULT: "bold red", CAUTION: "bold yellow", GOOD: "bold green"}
+
+
+def show_audit(console: Console, audit: Audit) -> None:
+    print_facts(console, setup_facts(Setup.from_dict(audit.header)))
+    rows = [(name, step_in_words(name, step)) for name, step in audit.steps.items()]
+    print_table(console, "", ("Step", ""), rows)
+    figures = [
+        (name, figure(found.value, found.is_share), f"{found.samples:,}")
+        for name, found in measures(audit).items()
+        if ":" not in name and name not in CHECKS
+    ]
+    print_table(console, "", ("Measure", ">Value", ">Inputs"), figures)
+    for finding in findings(audit):
+        console.print()
+        console.print(Text.assemble(("● ", _STYLES[finding.level]), text(finding.headline, "bold")))
+        detail = Padding.indent(text(finding.detail), 2)
+        console.print(detail, width=min(console.width, 100))
+        console.print(text(f"  {finding.command}", "cyan"), soft_wrap=True)
+
+
+def show_changes(console: Console, changes: Changes) -> None:
+    print_facts(console, [("Against", changes.against)])
+    print_note(console, differences_in_words(changes.differences))
+    rows = (
+        (
+            row.measure,
+            *(figure(side.value, side.is_share) for side in (row.old, row.new)),
+            movement(row.amount, row.new.is_share),
+            f"{row.old.samples:,} → {row.new.samples:,}",
+        )
+        for row in changes.notable
+    )
+    print_table(console, "", ("Measure", ">Old", ">New", ">Change", ">Inputs"), rows)
+    if fallen := fallen_in_words(changes):
+        console.print()
+        console.print(text(fallen, "bold yellow"), width=min(console.width, 100))

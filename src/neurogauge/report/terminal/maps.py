@@ -1,0 +1,98 @@
+"""The ranking of feature maps in the terminal."""
+
+from pathlib import PurePath
+
+from rich.console import Console
+
+from neurogauge.report.terminal.elements import (
+    Cell,
+    bar,
+    describe,
+    print_facts,
+    print_note,
+    print_table,
+    setup_facts,
+    text,
+)
+from neurogauge.report.words import plural, share
+from neurogauge.results.maps import FeatureMap, Healing, MapRanking, MapSearch, MovedInput
+from neurogauge.results.shares import Share
+
+
+def show_ranking(console: Console, ranking: MapRanking, top: int, with_setup: bool = True) -> None:
+    if with_setup:
+        _show_setup(console, ranking)
+    shown = ranking.top(top)
+    largest = max(entry.fvs for entry in shown) or 1
+    rows = []
+    for rank, entry in enumerate(shown, 1):
+        row: list[Cell] = [str(rank), entry.layer, str(entry.channel), f"{entry.fvs:.4g}"]
+        if ranking.search:
+            row += [share(entry.fas or 0), _interval(entry.broken), f"{entry.broken.samples:,}"]
+        rows.append([*row, bar(console, entry.fvs / largest if entry.fas is None else entry.fas)])
+    attacked = (">FAS", ">95% interval", ">Inputs") if ranking.search else ()
+    title = f"The {len(shown):,} most vulnerable of {plural(len(ranking.maps), 'feature map')}"
+    print_table(console, title, (">#", "Layer", ">Channel", ">FVS", *attacked, ""), rows)
+    print_note(console, "FVS is a map's mean squared change when the input is mutated.")
+    if ranking.search:
+        _explain_search(console, ranking.search)
+    if constant := sum(entry.constant for entry in ranking.maps):
+        print_note(console, f"{plural(constant, 'map')} stayed constant under every mutation.")
+    if ranking.healing:
+        _show_healing(console, ranking.healing, shown)
+
+
+def _show_setup(console: Console, ranking: MapRanking) -> None:
+    effects = [f"severity {ranking.severity:g}"]
+    if ranking.mutated_accuracy is not None:
+        effects.append(f"accuracy {ranking.mutated_accuracy:.2%}")
+    if ranking.changed is not None:
+        effects.append(f"{share(ranking.changed)} of predictions change")
+    facts = setup_facts(ranking.setup, plural(len(ranking.maps), "feature map"))
+    facts += [("Data", describe(ranking.tally)), ("Changes", " ".join(ranking.mutations))]
+    print_facts(console, [*facts, ("Mutated", ", ".join(effects))])
+
+
+def _interval(measured: Share) -> str:
+    low, high = measured.interval
+    return f"{100 * low:.0f}–{high:.0%}"
+
+
+def _explain_search(console: Console, search: MapSearch) -> None:
+    how = f"Every map was attacked in full, in {search.passes:,} passes."
+    if not search.exhaustive:
+        how = (
+            f"Halving took {search.passes:,} of the exhaustive {search.exhaustive_passes:,} passes."
+        )
+    print_note(
+        console,
+        "FAS is the share of correct predictions that an attack on the map breaks "
+        f"(eps {search.eps:.4g}, {search.steps} steps). {how}",
+    )
+
+
+def _show_healing(console: Console, healing: Healing, shown: list[FeatureMap]) -> None:
+    console.print()
+    failures = f"{plural(healing.top.samples, 'failure')} among {healing.inputs:,} held-out inputs"
+    console.print(text(f"Healing: {failures}", "bold"))
+    for measured, what in (
+        (healing.top, f"the top {plural(healing.maps, 'map')}"),
+        (healing.control, "as many random maps from the same layers"),
+    ):
+        if measured.value is not None:
+            console.print(f"{share(measured.value):>6} ({_interval(measured)}) by restoring {what}")
+    rows = (
+        (
+            *(str(rank), entry.layer, str(entry.channel)),
+            "" if entry.healed is None else share(entry.healed),
+            entry.cause.mutation if entry.cause else "",
+            ", ".join(map(_name, entry.cause.inputs)) if entry.cause else "",
+        )
+        for rank, entry in enumerate(shown[: healing.maps], 1)
+    )
+    columns = (">#", "Layer", ">Channel", ">Heals alone", "Moved most by", "On inputs")
+    print_table(console, "", columns, rows)
+
+
+def _name(moved: MovedInput) -> str:
+    return str(moved.index) if moved.path is None else "/".join(PurePath(moved.path).parts[-2:])

@@ -1,0 +1,78 @@
+"""A repair in the terminal."""
+
+from rich.console import Console
+
+from neurogauge.report.terminal.elements import (
+    print_facts,
+    print_note,
+    print_table,
+    print_verdict,
+    setup_facts,
+)
+from neurogauge.report.words import points
+from neurogauge.results.paired import Paired
+from neurogauge.results.repair import HARMED, INCONCLUSIVE, Repair
+from neurogauge.runtime.errors import listing
+
+
+def show_repair(console: Console, repair: Repair) -> None:
+    method = f"{repair.method}, the weights after {repair.step:,} of {repair.settings['steps']:,}"
+    print_facts(console, [*setup_facts(repair.setup), ("Repair", f"{method} steps")])
+    control, rows = repair.control, []
+    for name, paired in repair.changes.items():
+        left_out = name not in ("clean", "mutated", *repair.trained_on)
+        figures = [paired.before, paired.after, *([control[name]] if control else [])]
+        counts = f"{paired.fixed:,}", f"{paired.broken:,}"
+        rows.append(
+            [name + " *" * left_out, *(f"{n:.2%}" for n in figures), _change(paired), *counts]
+        )
+    headings = ["Inputs", ">Before", ">After", *[">Control"] * bool(control)]
+    headings += [">Change (95% interval)", ">Fixed", ">Broken"]
+    print_table(console, f"Accuracy on {repair.test_data}", headings, rows)
+    print_note(
+        console, "* Not trained on." + " The control is plain further training." * bool(control)
+    )
+    console.print()
+    facts = []
+    if over := repair.over_control:
+        gains = ", ".join(f"{name} {_change(over[name])}" for name in ("mutated", "clean"))
+        facts.append(("Control", f"the repair is ahead by: {gains}"))
+    if repair.cases:
+        facts.append(
+            ("Cases", f"{repair.cases.before:.1%} right before, {repair.cases.after:.1%} after")
+        )
+    if fuzzed := [
+        f"{found.survivors.count:,} of {found.survivors.samples:,} seeds survive {when}"
+        for when, found in repair.fuzzing.items()
+    ]:
+        facts.append(("Fuzzing", "; ".join(fuzzed)))
+    print_facts(console, facts)
+    for note in repair.notes:
+        print_note(console, note)
+    _show_guard(console, repair)
+
+
+def _show_guard(console: Console, repair: Repair) -> None:
+    if small := [check.name for check in repair.checks if check.status == INCONCLUSIVE]:
+        print_note(console, f"Inconclusive, for want of inputs: {listing(small)}.")
+    console.print()
+    limit = f"more than --max-drop {repair.settings['max_drop']:g} on {repair.guard_data}"
+    for check in repair.checks:
+        if check.status == HARMED and check.paired:
+            fall = f"from {check.paired.before:.1%} to {check.paired.after:.1%}"
+            print_verdict(console, False, f"{check.name} fell {fall}, {limit}.")
+    verdict = f"Accepted: nothing was shown to fall by {limit}."
+    if repair.harmed_on_test:
+        verdict += f" But on {repair.test_data}, {listing(repair.harmed_on_test, 5)} did."
+    refusal = "Not accepted. Train on what fell, with --mutations, or lower --learning-rate."
+    if not repair.harmed and (clean := repair.checks[0].paired):
+        refusal = (
+            f"Not accepted: {clean.samples:,} inputs cannot rule out a fall in clean accuracy of "
+            f"{-100 * clean.interval[0]:.1f} points. Give a larger --val."
+        )
+    print_verdict(console, repair.accepted, verdict if repair.accepted else refusal)
+
+
+def _change(paired: Paired) -> str:
+    low, high = map(points, paired.interval)
+    return f"{points(paired.change)} ({low} to {high})"

@@ -1,0 +1,78 @@
+"""Selections and comparisons in the terminal."""
+
+from itertools import groupby
+
+from rich.console import Console
+
+from neurogauge.report.terminal.elements import (
+    describe,
+    print_facts,
+    print_note,
+    print_table,
+    setup_facts,
+)
+from neurogauge.report.words import amount, plural, share
+from neurogauge.results.comparison import Comparison
+from neurogauge.results.selection import Selection
+
+_SHOWN = 10
+_MEASURES = (
+    "FDR is the share of the picks that the model gets wrong. A fault type is a pair of true and "
+    "predicted class. APFD says how early the whole order finds the faults; chance is 50%."
+)
+
+
+def show_selection(console: Console, selection: Selection) -> None:
+    order, pool = selection.order, selection.pool
+    cost = f"{order.passes:,} passes on the pool"
+    cost += f" and {order.setup_passes:,} before it" if order.setup_passes else ""
+    facts = [("Pool", describe(pool.tally)), ("Method", f"{selection.method}: {cost}")]
+    print_facts(console, [*setup_facts(selection.setup)[:2], *facts])
+    picks = selection.table()[:_SHOWN]
+    rows = (
+        (str(rank), str(index), name or str(predicted), f"{score:.4g}", path)
+        for rank, index, path, predicted, score, name in picks
+    )
+    title = f"The first {len(picks)} of {plural(selection.budget, 'input')} to label"
+    columns = (">#", ">Index", "Predicted", ">Score", "Path" if pool.paths else "")
+    print_table(console, title, columns, rows)
+    if evaluations := selection.evaluations:
+        judged = (
+            (
+                name,
+                amount(found.faults),
+                share(found.fdr),
+                amount(found.fault_types),
+                _area(found.apfd),
+            )
+            for name, found in evaluations.items()
+        )
+        headings = ("Method", ">Faults", ">FDR", ">Fault types", ">APFD")
+        print_table(console, "Judged by the pool's labels", headings, judged)
+        print_note(console, _MEASURES)
+    for note in order.notes:
+        print_note(console, note)
+
+
+def show_comparison(console: Console, comparison: Comparison) -> None:
+    pools = [("Pool", describe(runs[0].tally)) for runs in comparison.pools.values()]
+    seeds = ("Seeds", ", ".join(map(str, comparison.seeds)))
+    print_facts(console, [*setup_facts(comparison.setup)[:2], *pools, seeds])
+    columns = ("Method", ">FDR", ">±", f">Over {comparison.baseline}", ">95% interval", ">Types")
+    for (pool, budget), group in groupby(comparison.standings, lambda s: (s.pool, s.budget)):
+        rows = (
+            (
+                *(s.method, share(s.fdr), f"{100 * s.fdr_spread:.1f}", f"{100 * s.gain:+.1f}"),
+                " to ".join(f"{100 * end:+.1f}" for end in s.gain_interval),
+                *(f"{s.fault_types:.1f}", _area(s.apfd), f"{s.passes:.3g}"),
+            )
+            for s in sorted(group, key=lambda s: -s.fdr)
+        )
+        print_table(console, f"{pool}, budget {budget}", (*columns, ">APFD", ">Passes"), rows)
+    print_note(console, f"{_MEASURES} ± is the deviation over seeds, and passes are per input.")
+    for note in comparison.notes:
+        print_note(console, note)
+
+
+def _area(apfd: float | None) -> str:
+    return "" if apfd is None else share(apfd)

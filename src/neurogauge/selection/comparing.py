@@ -1,0 +1,85 @@
+"""Compare methods of selection on labelled pools."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+import torch
+from torch import nn
+
+from neurogauge.coverage.surprises import BANK_SIZE
+from neurogauge.data.opening import Data, named_data
+from neurogauge.data.stream import Reading
+from neurogauge.models.model import Model
+from neurogauge.perturb.families import Mutations
+from neurogauge.perturb.mutation import Fill
+from neurogauge.results.comparison import Comparison
+from neurogauge.results.profile import Profile
+from neurogauge.results.selection import RankedPool
+from neurogauge.runtime.errors import InputError, require_at_least
+from neurogauge.runtime.files import StrPath
+from neurogauge.selection.budgets import parse_budget
+from neurogauge.selection.pools import rank_pool, require_needs
+from neurogauge.selection.registry import Method, parse_method, parse_methods
+from neurogauge.selection.selecting import Desk
+from neurogauge.selection.standings import standings
+
+Pool = Data | Callable[[int], Data]  # A function makes the pool for each seed.
+
+
+@torch.inference_mode(False)  # Which also turns gradients on, whatever the caller's mode.
+def compare(
+    model: Model | nn.Module,
+    pools: Pool | Mapping[str, Pool] | Sequence[StrPath],
+    *,
+    methods: Method | Iterable[Method] = "auto,gini,random",
+    baseline: str = "gini",
+    budgets: str | Iterable[str | float] = "5%",
+    repeats: int = 3,
+    train: Data | None = None,
+    val: Data | None = None,
+    originals: Data | None = None,
+    profile: Profile | StrPath | None = None,
+    bank_size: int = BANK_SIZE,
+    mutations: Mutations | None = None,
+    severity: float = 1.0,
+    fill: Fill = 0.0,
+    batch_size: int | None = None,
+    limit: int | None = None,
+    seed: int = 0,
+    skip_unreadable: bool = False,
+    progress: bool = False,
+) -> Comparison:
+    """Run every method on every pool, under `repeats` seeds from `seed` on.
+
+    `pools` is one pool, a mapping from names, or a list of paths. All share `originals`. Each
+    method's FDR is set against that of `baseline`, which is added to them if it is not there.
+    """
+    require_at_least(1, repeats, "--repeats")
+    selectors = parse_methods(methods)
+    if baseline not in (selector.name for selector in selectors):
+        selectors.append(parse_method(baseline))
+        baseline = selectors[-1].name
+    texts = budgets.split(",") if isinstance(budgets, str) else budgets
+    if not (allowed := list(dict.fromkeys(map(parse_budget, texts)))):
+        raise InputError("--budgets is empty. Give some, such as 1%,5%.")
+    seeds = tuple(range(seed, seed + repeats))
+    ranked: dict[str, list[RankedPool]] = {}
+    for current in seeds:
+        reading = Reading(batch_size, limit, current, skip_unreadable, progress)
+        desk = Desk(model, train, val, profile, bank_size, reading, (mutations, severity, fill))
+        opened = {}
+        for name, pool in named_data(pools, "--pool"):
+            run, reference = desk.open(
+                pool(current) if callable(pool) else pool, originals, allowed
+            )
+            run.name = name or run.name
+            run.runner.require_classifier("compare")
+            run.require_labels("compare")
+            require_needs(selectors, reference)
+            if run.name in opened:
+                raise InputError(f"{run.name} is given twice. Give each --pool once.")
+            opened[run.name] = run, reference
+        for name, (run, reference) in opened.items():
+            ranked.setdefault(name, []).append(rank_pool(run, selectors, reference))
+    found = (s for name, runs in ranked.items() for s in standings(name, runs, allowed, baseline))
+    runs_by_pool = {name: tuple(runs) for name, runs in ranked.items()}
+    return Comparison(run.runner.setup, seeds, baseline, tuple(found), runs_by_pool)

@@ -1,0 +1,62 @@
+"""The methods of selection by name."""
+
+from collections.abc import Callable, Iterable
+from functools import partial
+
+from neurogauge.coverage.criterion import Criterion
+from neurogauge.coverage.registry import parse_criterion
+from neurogauge.runtime.errors import InputError, unknown
+from neurogauge.runtime.imports import build_object, is_reference
+from neurogauge.runtime.terms import terms_of
+from neurogauge.selection.auto import Auto
+from neurogauge.selection.greedy import Greedy
+from neurogauge.selection.neighbours import DATIS, Surprising
+from neurogauge.selection.paired import DeepFeature, Flip
+from neurogauge.selection.selector import Selector
+from neurogauge.selection.uncertainty import Gini, Margin, Random
+
+Method = str | Selector | Criterion
+
+_TABLE: dict[str, Callable[[], Selector]] = {
+    "auto": Auto,
+    "gini": Gini,
+    "margin": Margin,
+    "random": Random,
+    "datis": DATIS,
+    **{measure: partial(Surprising, measure) for measure in ("lsa", "dsa", "mdsa")},
+    "deepfeature": DeepFeature,
+    "flip": Flip,
+}
+_CRITERIA = ("kmnc", "nbc", "snac", "tknc", "nc")
+METHODS = (*_TABLE, *_CRITERIA)
+
+
+def parse_methods(methods: Method | Iterable[Method]) -> list[Selector]:
+    """Methods from names, `a,b` lists, `file.py:name` and objects."""
+    found: dict[str, Selector] = {}
+    for selector in map(parse_method, terms_of(methods, Selector | Criterion)):
+        if found.setdefault(selector.name, selector) is not selector:
+            raise InputError(f"Two methods are named {selector.name}. Give each one once.")
+    if not found:
+        raise InputError("--methods is empty. Name some, such as auto,gini,random.")
+    return list(found.values())
+
+
+def parse_method(method: Method) -> Selector:
+    made: object = method
+    if isinstance(method, str) and is_reference(method.strip()):
+        made = build_object(method.strip(), (Selector, Criterion))
+    elif isinstance(method, str):
+        name = method.strip().lower()
+        if name in _TABLE:
+            return _TABLE[name]()
+        if name.partition("@")[0] in _CRITERIA:
+            return Greedy(parse_criterion(name), name)
+        raise unknown("method", name, [*METHODS, "file.py:name"])
+    if isinstance(made, Criterion):
+        return Greedy(parse_criterion(made), made.name)
+    if not isinstance(made, Selector) or not isinstance(getattr(made, "name", None), str):
+        raise InputError(f"{method} is not a neurogauge.Selector with a `name`.")
+    if made.name in METHODS and type(made) is not type(parse_method(made.name)):
+        raise InputError(f"{made.name} is a built-in method. Give yours another name.")
+    return made
