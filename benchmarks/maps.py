@@ -11,8 +11,8 @@ import torch
 from common import MNIST, cifar, print_table, tensors, trained
 
 import neurogauge as ng
-from neurogauge.data.stream import Batch, Reading
-from neurogauge.engine.loop import Run
+from neurogauge.data.stream import Batch, ReadOptions
+from neurogauge.engine.loop import EvaluationLoop
 from neurogauge.maps.attacking import MapAttack
 from neurogauge.maps.distance import map_layers, maps_of
 
@@ -56,7 +56,7 @@ def halving(options):
 
 
 def fresh_fas(model, data, names, search, count):
-    run = Run(model, data, Reading(seed=1))
+    run = EvaluationLoop(model, data, ReadOptions(seed=1))
     x, y = data
     right = (
         torch.cat([run.runner.forward(part) for part in x.split(100)]).argmax(1) == y

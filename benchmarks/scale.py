@@ -16,8 +16,8 @@ from neurogauge.coverage.meter import Meter
 from neurogauge.coverage.registry import parse_criteria
 from neurogauge.data.opening import open_data
 from neurogauge.data.preparation import Preparation
-from neurogauge.data.stream import Reading, Stream
-from neurogauge.engine.loop import Run
+from neurogauge.data.stream import ReadOptions, Stream
+from neurogauge.engine.loop import EvaluationLoop
 
 
 def decoding():
@@ -28,7 +28,7 @@ def decoding():
             Image.open(file).convert("RGB").resize((500, 375)).save(
                 Path(folder, file.name), quality=95
             )
-        stream = Stream(open_data(folder), Reading())
+        stream = Stream(open_data(folder), ReadOptions())
         torch.set_num_threads(1)
         batches = stream.batches(Preparation("nchw", 3, (256,), (224,)), 32, workers=0)
         count, seconds = timed(lambda: sum(map(len, batches)))
@@ -65,7 +65,7 @@ def state(neuron, criteria):
     """Every array that outlives a batch, the profile's too."""
     model = ng.Model(torchvision.models.resnet50().eval(), neuron=neuron)
     x = torch.rand(12, 3, 224, 224)
-    profile, run = ng.profile(model, x[:6]), Run(model, x[6:], Reading())
+    profile, run = ng.profile(model, x[:6]), EvaluationLoop(model, x[6:], ReadOptions())
     meter = Meter(run, parse_criteria(criteria), profile)
     for batch in run.batches(""):
         meter.add(batch)

@@ -11,7 +11,7 @@ from conftest import ROOT
 from support import quadrant_net, quadrants
 
 import neurogauge as ng
-from neurogauge.auditing import context as subject
+from neurogauge.auditing import context
 from neurogauge.auditing.pictures import from_windows, on_grid
 from neurogauge.auditing.steps import registry as steps
 from neurogauge.report.findings import findings
@@ -99,7 +99,7 @@ def test_a_failing_step_keeps_the_others_and_exits_3(files, cli, monkeypatch):
 def test_a_slow_machine_changes_no_gated_step(files, cli, monkeypatch):
     gates = "--fail-under accuracy=50%,kmnc=1% --fail-under survival=0% --json -"
     quick = cli(AUDIT, gates, "--fixed -o quick").json
-    monkeypatch.setattr(subject.Subject, "costs", subject.Costs(9, 9, 9))
+    monkeypatch.setattr(context.AuditContext, "costs", context.Costs(9, 9, 9))
     slow = cli(AUDIT, gates, "-o slow").json
     assert slow["gates"] == quick["gates"]
     assert {n: s["size"] for n, s in slow["steps"].items() if not s["steady"]} == {

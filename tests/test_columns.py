@@ -18,8 +18,8 @@ from torch.utils.data import ConcatDataset, DataLoader, Dataset, IterableDataset
 
 import neurogauge as ng
 from neurogauge.data.opening import open_data
-from neurogauge.data.stream import Reading
-from neurogauge.engine.loop import Run
+from neurogauge.data.stream import ReadOptions
+from neurogauge.engine.loop import EvaluationLoop
 
 BYTES, Y = random_bytes(4, 6, 5), [2, 0, 1, 2]
 X = torch.from_numpy(BYTES)[:, None] / 255
@@ -226,7 +226,9 @@ def test_the_order_of_image_folder_is_a_rival():
         root = Path("-".join(names))
         for name in names:
             write_image(root / name / "a.png")
-        found = Run(ng.Model(small_cnn(classes=count), **options), root, Reading()).labelling.rival
+        found = EvaluationLoop(
+            ng.Model(small_cnn(classes=count), **options), root, ReadOptions()
+        ).labelling.rival
         return None if found is None else found.tolist()
 
     numbers = [str(number) for number in range(12)]

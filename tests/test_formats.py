@@ -22,7 +22,7 @@ from torch.testing import assert_close
 import neurogauge as ng
 from neurogauge.data.opening import open_data
 from neurogauge.data.preparation import Preparation
-from neurogauge.data.stream import Reading, Stream
+from neurogauge.data.stream import ReadOptions, Stream
 from neurogauge.runtime import files
 
 X, Y = random_bytes(7, 6, 5, 3), np.array([0, 1, 2, 9, 4, 0, 3])
@@ -208,7 +208,7 @@ def everything(path):
     if isinstance(next(source.read(None, 1)).items[0], str) or path.endswith("csv"):
         return [(chunk.items, chunk.labels) for chunk in source.read(None, 99)]
     reading = Preparation("nchw") if path.endswith("mat") else reading
-    return [(batch.x, batch.labels) for batch in Stream(source, Reading()).batches(reading, 99)]
+    return [(batch.x, batch.labels) for batch in Stream(source, ReadOptions()).batches(reading, 99)]
 
 
 def write_npz():

@@ -14,8 +14,8 @@ from support import labels, small_cnn, values
 from torch.testing import assert_close
 
 import neurogauge as ng
-from neurogauge.data.stream import Reading
-from neurogauge.engine.loop import Run
+from neurogauge.data.stream import ReadOptions
+from neurogauge.engine.loop import EvaluationLoop
 from neurogauge.models.defaults import Defaults
 
 SST2 = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
@@ -55,7 +55,9 @@ def test_preprocessing_and_names_are_the_publishers(spec, real, tmp_path):
     weights = None
     if spec.startswith("torchvision"):
         torch.save(torchvision.models.resnet18().state_dict(), weights := tmp_path / "w.pt")
-    run = Run(ng.load_network(spec, weights), real / "imagenet-sample/test.csv", Reading(limit=6))
+    run = EvaluationLoop(
+        ng.load_network(spec, weights), real / "imagenet-sample/test.csv", ReadOptions(limit=6)
+    )
     (batch,), steps = run.batches(""), published_steps(spec)
     theirs = torch.stack(
         [steps(Image.open(run.source.path(n)).convert("RGB")) for n in batch.index]

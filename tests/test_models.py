@@ -14,8 +14,8 @@ from torch.nn import functional as F
 from torch.testing import assert_close
 
 import neurogauge as ng
-from neurogauge.data.stream import Reading
-from neurogauge.engine.loop import Run
+from neurogauge.data.stream import ReadOptions
+from neurogauge.engine.loop import EvaluationLoop
 
 X = torch.rand(12, 1, 8, 8, generator=torch.Generator().manual_seed(1))
 Pair = namedtuple("Pair", "features scores")
@@ -263,7 +263,7 @@ def test_the_automatic_device():
 
 def test_a_callback_can_keep_gradients_replace_values_and_end_the_pass():
     net = small_cnn()
-    runner = Run(net, X, Reading()).runner
+    runner = EvaluationLoop(net, X, ReadOptions()).runner
     relu, ran = runner.layers[:1], []
     net[3].register_forward_hook(lambda *_: ran.append(True))
     x, kept = X.clone().requires_grad_(), []

@@ -15,8 +15,8 @@ from torch.nn import functional as F
 from torch.testing import assert_close
 
 import neurogauge as ng
-from neurogauge.data.stream import Reading
-from neurogauge.engine.loop import Run
+from neurogauge.data.stream import ReadOptions
+from neurogauge.engine.loop import EvaluationLoop
 from neurogauge.models.defaults import defaults_of
 
 MINI_LM = "sentence-transformers/all-MiniLM-L6-v2"
@@ -45,7 +45,7 @@ def tiny_vit(kind="ViTForImageClassification", **options):
 
 
 def fed(net, photos):
-    run = Run(net, photos[0].parent, Reading())
+    run = EvaluationLoop(net, photos[0].parent, ReadOptions())
     (batch,) = run.batches("")
     assert 0 <= batch.x.min() < batch.x.max() <= 1  # As mutations need them.
     return run.runner.feed(batch.x)

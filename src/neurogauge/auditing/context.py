@@ -12,8 +12,8 @@ import torch
 
 from neurogauge.coverage.criterion import Criterion
 from neurogauge.data.source import Indices
-from neurogauge.data.stream import Reading
-from neurogauge.engine.loop import Run
+from neurogauge.data.stream import ReadOptions
+from neurogauge.engine.loop import EvaluationLoop
 from neurogauge.models.model import Model
 from neurogauge.perturb.families import Mutations
 from neurogauge.perturb.mutating import Mutator
@@ -39,10 +39,10 @@ class Costs:
 
 
 @dataclass
-class Subject:
+class AuditContext:
     folder: Path
-    runs: dict[str, Run]  # `train` and `test`, and `val` and `pool` if they were given.
-    reading: Reading
+    runs: dict[str, EvaluationLoop]  # `train` and `test`, and `val` and `pool` if they were given.
+    reading: ReadOptions
     criteria: list[Criterion]
     mutations: Mutations | None
     mutator: Mutator
@@ -100,10 +100,10 @@ class Subject:
     def sample(self, data: str, count: int) -> Indices:
         return np.sort(self.runs[data].stream.shuffled("audit")[:count])
 
-    def fresh(self, data: str, limit: int) -> Run:
+    def fresh(self, data: str, limit: int) -> EvaluationLoop:
         reading, known = replace(self.reading, limit=limit), self.runs["train"].class_names
         training = data == "train"
-        return Run(
+        return EvaluationLoop(
             self.model, self.runs[data].source, reading, None if training else known, training
         )
 
@@ -125,7 +125,7 @@ class Subject:
         return Costs(*(seconds / len(batch) for seconds in (read, sorted(forward)[1], mutate)))
 
 
-def inputs_at(run: Run, positions: list[int]) -> dict[int, torch.Tensor]:
+def inputs_at(run: EvaluationLoop, positions: list[int]) -> dict[int, torch.Tensor]:
     batches = run.batches("", np.unique(np.array(positions, np.int64)))
     return {n: x for batch in batches for n, x in zip(batch.index.tolist(), batch.x, strict=True)}
 

@@ -10,7 +10,7 @@ from importlib.metadata import version
 import torch
 from torch import nn
 
-from neurogauge.auditing.context import Subject
+from neurogauge.auditing.context import AuditContext
 from neurogauge.auditing.gated_steps import gated_steps
 from neurogauge.auditing.gates import Gates, judge_audit, parse_gates
 from neurogauge.auditing.reporting import write_report
@@ -18,8 +18,8 @@ from neurogauge.auditing.reuse import carried_over, content_hashes, require_apar
 from neurogauge.auditing.steps.registry import Step, plan_steps
 from neurogauge.coverage.registry import DEFAULT_CRITERIA, Criteria, parse_criteria
 from neurogauge.data.opening import Data
-from neurogauge.data.stream import Reading
-from neurogauge.engine.loop import Run
+from neurogauge.data.stream import ReadOptions
+from neurogauge.engine.loop import EvaluationLoop
 from neurogauge.models.model import Model
 from neurogauge.perturb.families import Mutations
 from neurogauge.perturb.mutating import Mutator
@@ -38,7 +38,7 @@ from neurogauge.runtime.errors import (
 )
 from neurogauge.runtime.files import StrPath
 from neurogauge.runtime.locks import locked
-from neurogauge.runtime.processes import current_team
+from neurogauge.runtime.processes import current_group
 
 
 @torch.inference_mode(False)  # Which also turns gradients on, whatever the caller's mode.
@@ -76,37 +76,37 @@ def audit(
     """
     deadline, gates = clock.monotonic() + (budget := parse_duration(time)), parse_gates(fail_under)
     require_at_least(1, fuzz_inputs, "--fuzz-inputs")
-    if current_team().size > 1:
+    if current_group().size > 1:
         raise InputError("An audit runs in one process. Start it without torchrun.")
     if not (chosen := parse_criteria(criteria)):
         raise InputError("--criteria is empty. Leave it out for the usual ones.")
     mutator = Mutator.of("deepfeature" if mutations is None else mutations, severity, fill, seed)
     folder = Audit.begun_in(out).folder
-    reading = Reading(batch_size, limit, seed, skip_unreadable, progress)
+    reading = ReadOptions(batch_size, limit, seed, skip_unreadable, progress)
     runs = _open(model, {"train": train, "test": test, "val": val, "pool": pool}, reading)
-    subject = Subject(folder, runs, reading, chosen, mutations, mutator, fuzz_inputs)
-    steps = plan_steps(subject, repair)
-    require_apart(subject, steps)
-    gated = gated_steps(gates, subject, steps)
+    context = AuditContext(folder, runs, reading, chosen, mutations, mutator, fuzz_inputs)
+    steps = plan_steps(context, repair)
+    require_apart(context, steps)
+    gated = gated_steps(gates, context, steps)
     steady = {step.name for step in steps} if fixed else gated
-    if subject.runs["test"].runner.images and not subject.mutable:
+    if context.runs["test"].runner.images and not context.mutable:
         _warn_of_skips(steps)
 
     with locked(folder):
-        hashes, contents = content_hashes(subject, math.inf if fixed else max(1, budget / 20))
+        hashes, contents = content_hashes(context, math.inf if fixed else max(1, budget / 20))
         header = {
             **runs["test"].runner.setup.to_dict(),
             "release": version("neurogauge"),
             "model_options": model_options,
             "command": command,
-            "options": subject.settings,
+            "options": context.settings,
             "data": {
-                name: {"name": run.name, "size": subject.size(name)} for name, run in runs.items()
+                name: {"name": run.name, "size": context.size(name)} for name, run in runs.items()
             },
             "hashes": hashes,
             "contents": contents,
         }
-        keys = {s.name: step_key(s, subject, hashes, s.name in steady or budget) for s in steps}
+        keys = {s.name: step_key(s, context, hashes, s.name in steady or budget) for s in steps}
         keys["coverage"] = digest(keys["coverage"], keys["profile"])
         result = Audit(folder, header, carried_over(Audit.begun_in(folder), steps, keys, gated))
         for number, step in enumerate(steps):
@@ -116,7 +116,7 @@ def audit(
                 continue
             waiting = [s for s in steps[number:] if result.steps[s.name].status == UNFINISHED]
             seconds = (deadline - clock.monotonic()) * step.share / sum(s.share for s in waiting)
-            _perform(step, subject, result, None if step.name in steady else seconds)
+            _perform(step, context, result, None if step.name in steady else seconds)
 
         if gates and gated <= result.results.keys():
             result = replace(result, verdicts=tuple(judge_audit(gates, measures(result))))
@@ -131,32 +131,34 @@ def _warn_of_skips(steps: list[Step]) -> None:
 
 
 def _open(
-    model: Model | nn.Module, data: dict[str, Data | None], reading: Reading
-) -> dict[str, Run]:
-    runs: dict[str, Run] = {}
+    model: Model | nn.Module, data: dict[str, Data | None], reading: ReadOptions
+) -> dict[str, EvaluationLoop]:
+    runs: dict[str, EvaluationLoop] = {}
     for name, given in data.items():
         if given is not None:
             first = runs.get("train")
             classes = first.class_names if first else None
-            run = runs[name] = Run(model, given, reading, classes, training=not first, like=first)
+            run = runs[name] = EvaluationLoop(
+                model, given, reading, classes, training=not first, like=first
+            )
             if first:
                 cure = "Give them one size with --resize HxW, or with --resize N and --crop N."
                 run.runner.setup.require_same(first.runner.setup, run.name, first.name, cure)
     return runs
 
 
-def _perform(step: Step, subject: Subject, result: Audit, seconds: float | None) -> None:
+def _perform(step: Step, context: AuditContext, result: Audit, seconds: float | None) -> None:
     record, started = result.steps[step.name], clock.monotonic()
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", NeurogaugeWarning)
         try:
             if step.after and step.after not in result.results:
                 raise InputError(f"It needs the {step.after} step, which failed.")
-            affordable = step.most if seconds is None else int(seconds / step.cost(subject.costs))
+            affordable = step.most if seconds is None else int(seconds / step.cost(context.costs))
             size = record.size or min(step.most, max(step.least, affordable))
             record = result.steps[step.name] = replace(record, size=size, steady=size == step.most)
             result.save()
-            found, details = step.run(subject, size)
+            found, details = step.run(context, size)
             result.save_details(step.name, details)
             record = replace(record, status=DONE, result=found)
         except InputError as error:

@@ -6,7 +6,7 @@ from itertools import count
 from pathlib import Path
 from secrets import token_hex
 
-from neurogauge.auditing.context import Subject
+from neurogauge.auditing.context import AuditContext
 from neurogauge.auditing.steps.coverage import PROFILE
 from neurogauge.auditing.steps.registry import Step
 from neurogauge.auditing.steps.repair import CASES, WEIGHTS
@@ -18,13 +18,13 @@ from neurogauge.runtime.errors import InputError
 
 
 def content_hashes(
-    subject: Subject, seconds: float
+    context: AuditContext, seconds: float
 ) -> tuple[dict[str, str], dict[str, str | None]]:
     """Of each data set: as the model gets it, and as it is stored. If reading one takes over
     `seconds`, the first is a hash that matches nothing, and the second is None.
     """
     prepared, stored = {}, {}
-    for name, run in subject.runs.items():
+    for name, run in context.runs.items():
         stored[name] = found = run.content(stored=True, seconds=seconds)
         if found and run.runner.preparation.transform is not None:
             found = run.content(seconds=seconds)
@@ -32,16 +32,16 @@ def content_hashes(
     return prepared, stored
 
 
-def step_key(step: Step, subject: Subject, hashes: dict[str, str], budget: object) -> str:
-    mutator, options = subject.mutator, list[object]()
+def step_key(step: Step, context: AuditContext, hashes: dict[str, str], budget: object) -> str:
+    mutator, options = context.mutator, list[object]()
     if step.name in ("profile", "coverage"):
-        counted = (c for c in subject.criteria if c.learns or step.name == "coverage")
+        counted = (c for c in context.criteria if c.learns or step.name == "coverage")
         options = [(c.name, describe_code(type(c))) for c in counted]
     elif step.name != "accuracy":
         families = [(str(f), describe_code(f.apply)) for f in mutator.families]
-        options = [families, mutator.severity, mutator.fill, subject.mutations is None]
+        options = [families, mutator.severity, mutator.fill, context.mutations is None]
     data = [hashes.get(name) for name in step.data]
-    return digest(version("neurogauge"), subject.conditions, data, options, step.most, budget)
+    return digest(version("neurogauge"), context.conditions, data, options, step.most, budget)
 
 
 def carried_over(
@@ -71,15 +71,15 @@ def carried_over(
     return records
 
 
-def require_apart(subject: Subject, steps: list[Step]) -> None:
+def require_apart(context: AuditContext, steps: list[Step]) -> None:
     """What a step replaces must not be what is audited."""
     for name in (name for step in steps for name in step.files):
-        path = (subject.folder / name).resolve()
-        for run in subject.runs.values():
+        path = (context.folder / name).resolve()
+        for run in context.runs.values():
             if Path(run.source.name).resolve().is_relative_to(path):
                 raise InputError(f"{run.name} is among this audit's own results. Give another -o.")
         if name == WEIGHTS:
-            check_out(path, subject.runs["test"].runner.setup.weights)
+            check_out(path, context.runs["test"].runner.setup.weights)
 
 
 def _shelve(folder: Path, names: tuple[str, ...]) -> None:

@@ -6,7 +6,7 @@ from typing import Protocol
 from neurogauge.coverage.criterion import Criterion, to_arrays, to_state
 from neurogauge.coverage.scoring import States
 from neurogauge.data.stream import Batch
-from neurogauge.engine.loop import Run
+from neurogauge.engine.loop import EvaluationLoop
 from neurogauge.models.fingerprint import describe_code
 from neurogauge.results.checkpoint import Checkpoints, digest
 from neurogauge.results.stored import Arrays
@@ -23,7 +23,7 @@ class Accumulator(Protocol):
 
 
 def accumulate(
-    run: Run, sink: Accumulator, activity: str, saved: Checkpoints, basis: object
+    run: EvaluationLoop, sink: Accumulator, activity: str, saved: Checkpoints, basis: object
 ) -> tuple[Tally, States]:
     """`basis` is whatever else the state depends on."""
 

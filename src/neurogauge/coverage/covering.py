@@ -13,8 +13,8 @@ from neurogauge.coverage.registry import DEFAULT_CRITERIA, Criteria, parse_crite
 from neurogauge.coverage.scoring import score_suites
 from neurogauge.coverage.surprises import BANK
 from neurogauge.data.opening import Data, named_data
-from neurogauge.data.stream import Reading
-from neurogauge.engine.loop import Run
+from neurogauge.data.stream import ReadOptions
+from neurogauge.engine.loop import EvaluationLoop
 from neurogauge.models.execution.devices import require_device_memory
 from neurogauge.models.model import Model
 from neurogauge.results.checkpoint import Checkpoints
@@ -51,20 +51,20 @@ def cover(
     profile = None if profile is None else as_profile(profile)
     check_request(chosen, profile, train)
     saved = Checkpoints(checkpoint)
-    reading = Reading(batch_size, limit, seed, skip_unreadable, progress, parse_shard(shard))
+    reading = ReadOptions(batch_size, limit, seed, skip_unreadable, progress, parse_shard(shard))
 
     # Open and check everything before the first long pass.
     if train is not None:
-        training = Run(model, train, replace(reading, shard=WHOLE), training=True)
+        training = EvaluationLoop(model, train, replace(reading, shard=WHOLE), training=True)
         setup, classes, origin = training.runner.setup, training.class_names, training.name
     elif profile is not None:
         setup, classes, origin = profile.setup, profile.classes, "the profile"
     else:
         setup, classes, origin = None, None, ""
     like = training if train is not None else setup
-    runs: list[Run] = []
+    runs: list[EvaluationLoop] = []
     for name, data in named_data(test, "--test"):
-        runs.append(run := Run(model, data, reading, classes, like=like))
+        runs.append(run := EvaluationLoop(model, data, reading, classes, like=like))
         run.name = name or run.name
         if setup is None:
             setup, origin = run.runner.setup, run.name
@@ -110,7 +110,7 @@ def require_statistics(criteria: Sequence[Criterion], profile: Profile | None, c
             )
 
 
-def require_room(criteria: Sequence[Criterion], runs: Sequence[Run]) -> None:
+def require_room(criteria: Sequence[Criterion], runs: Sequence[EvaluationLoop]) -> None:
     layout = runs[0].runner.layout
     # With several suites there is also their union, and the next one while it is merged.
     copies = len(runs) + 2 * (len(runs) > 1)

@@ -9,8 +9,8 @@ from neurogauge.coverage.criterion import Context, Criterion, Training
 from neurogauge.coverage.scoring import States, merge_states
 from neurogauge.coverage.sweeping import Sweeper, is_sweepable
 from neurogauge.data.stream import Batch
-from neurogauge.engine.loop import Run
-from neurogauge.engine.neurons import Activations, Gauge, joined, measure
+from neurogauge.engine.loop import EvaluationLoop
+from neurogauge.engine.neurons import Activations, NeuronRecorder, joined, measure
 from neurogauge.kernels.choosing import choose_sweep
 from neurogauge.models.execution.observer import Callback
 from neurogauge.models.tracing.plan import Layer
@@ -22,7 +22,9 @@ _WORTH_AN_UPDATE = 2**19  # Values. Each update has a fixed cost, so small batch
 
 
 class Meter:
-    def __init__(self, run: Run, criteria: Sequence[Criterion], profile: Profile | None) -> None:
+    def __init__(
+        self, run: EvaluationLoop, criteria: Sequence[Criterion], profile: Profile | None
+    ) -> None:
         runner, self.run = run.runner, run
         layout, device = runner.layout, runner.device
         self.criteria = [copy.copy(criterion) for criterion in criteria]
@@ -54,8 +56,8 @@ class Meter:
             if forward is None:
                 seen = measure(run, batch, self.reductions, self.features)
             else:
-                gauge = Gauge(runner, len(batch), self.reductions, self.features)
-                seen = gauge.read(run, batch, forward(gauge.layers, gauge))
+                recorder = NeuronRecorder(runner, len(batch), self.reductions, self.features)
+                seen = recorder.read(run, batch, forward(recorder.layers, recorder))
             self._waiting.append(seen)
             if self.features or len(self._waiting) * seen.values.numel() >= _WORTH_AN_UPDATE:
                 self._update()

@@ -14,8 +14,8 @@ from neurogauge.coverage.registry import Criteria, parse_criteria
 from neurogauge.coverage.scoring import States
 from neurogauge.coverage.surprises import BANK_SIZE, SurpriseCoverage
 from neurogauge.data.opening import Data
-from neurogauge.data.stream import Batch, Reading
-from neurogauge.engine.loop import Run
+from neurogauge.data.stream import Batch, ReadOptions
+from neurogauge.engine.loop import EvaluationLoop
 from neurogauge.engine.neurons import measure
 from neurogauge.models.execution.devices import require_device_memory
 from neurogauge.models.model import Model
@@ -68,7 +68,7 @@ class _Study:
     join the total, so that a large total, such as a bank of features, is not copied for each.
     """
 
-    def __init__(self, run: Run, criteria: Sequence[Criterion]) -> None:
+    def __init__(self, run: EvaluationLoop, criteria: Sequence[Criterion]) -> None:
         self.run, self.batches = run, 0
         self.learners = {c.learns_as: copy.copy(c) for c in criteria if c.learns}
         self.criteria = list(self.learners.values())
@@ -125,15 +125,15 @@ def profile(
     if surprise or bank_size is not None:
         size = BANK_SIZE if bank_size is None else bank_size
         chosen.append(SurpriseCoverage("dsa", bank_size=size))
-    reading = Reading(batch_size, limit, seed, skip_unreadable, progress, parse_shard(shard))
+    reading = ReadOptions(batch_size, limit, seed, skip_unreadable, progress, parse_shard(shard))
     saved = Checkpoints(checkpoint)
-    result = profile_run(Run(model, train, reading, training=True), chosen, saved)
+    result = profile_run(EvaluationLoop(model, train, reading, training=True), chosen, saved)
     saved.clear()
     return result
 
 
 def profile_run(
-    run: Run, criteria: Sequence[Criterion], saved: Checkpoints | None = None
+    run: EvaluationLoop, criteria: Sequence[Criterion], saved: Checkpoints | None = None
 ) -> Profile:
     setup, device = run.runner.setup, run.runner.device
     require_device_memory(

@@ -8,8 +8,8 @@ from torch import Tensor, nn
 from neurogauge.coverage.adequacy import MEASURES
 from neurogauge.coverage.criterion import Context, Criterion, State, to_state, with_parameter
 from neurogauge.data.opening import Data
-from neurogauge.data.stream import Reading
-from neurogauge.engine.loop import Run
+from neurogauge.data.stream import ReadOptions
+from neurogauge.engine.loop import EvaluationLoop
 from neurogauge.engine.neurons import Activations, measure_all
 from neurogauge.models.model import Model
 from neurogauge.results.layout import Layout
@@ -120,8 +120,8 @@ def surprise(
     profile = as_profile(profile)
     if BANK not in profile.learned:
         raise InputError("The profile holds no training features. Make it with surprise=True.")
-    reading = Reading(batch_size, progress=progress)
-    run = Run(model, data, reading, profile.classes, like=profile.setup)
+    reading = ReadOptions(batch_size, progress=progress)
+    run = EvaluationLoop(model, data, reading, profile.classes, like=profile.setup)
     run.runner.setup.require_same(profile.setup, "This run", "the profile", "Make it again.")
     bank = to_state(profile.learned[BANK], run.runner.device)
     score = MEASURES[measure](bank["features"], bank["class"])

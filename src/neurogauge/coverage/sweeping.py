@@ -11,7 +11,7 @@ from neurogauge.coverage.ranges import KMNC, NBC, SNAC
 from neurogauge.coverage.scoring import States
 from neurogauge.engine.neurons import require_size
 from neurogauge.kernels.choosing import Ranges, Sweep
-from neurogauge.models.execution.observed_model import Runner
+from neurogauge.models.execution.observed_model import ObservedModel
 from neurogauge.models.tracing.plan import Layer
 
 
@@ -23,7 +23,7 @@ class Sweeper:
     """The kernel sets KMNC's bits, and keeps each neuron's extremes for the other two."""
 
     def __init__(
-        self, sweep: Sweep, runner: Runner, criteria: Sequence[Criterion], states: States
+        self, sweep: Sweep, runner: ObservedModel, criteria: Sequence[Criterion], states: States
     ) -> None:
         self.sweep, self.criteria, self.states = sweep, criteria, states
         self.slices = runner.layout.slices

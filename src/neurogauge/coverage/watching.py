@@ -16,8 +16,8 @@ from neurogauge.coverage.registry import DEFAULT_CRITERIA, Criteria, parse_crite
 from neurogauge.coverage.scoring import score_suites
 from neurogauge.data.padding import masked
 from neurogauge.data.readers.arrays import ArraySource
-from neurogauge.data.stream import Batch, Reading
-from neurogauge.engine.loop import Run
+from neurogauge.data.stream import Batch, ReadOptions
+from neurogauge.engine.loop import EvaluationLoop
 from neurogauge.models.execution.evaluation import full_precision
 from neurogauge.models.execution.observer import Callback, observe_call
 from neurogauge.models.model import Model, as_model
@@ -98,7 +98,7 @@ class Watch(Mapping[str, float]):
     def _start(self, x: Tensor) -> Meter:
         source = ArraySource(_NAME, x[:2].cpu().clone())
         source.as_fed = True
-        run = Run(self._model.without_preprocessing(), source, Reading())
+        run = EvaluationLoop(self._model.without_preprocessing(), source, ReadOptions())
         if (profile := self._profile) is not None:
             # Preprocessing is the loop's own affair, so the profile's is taken on trust.
             theirs = {name: getattr(profile.setup, name) for name in PREPROCESSING}

@@ -17,12 +17,12 @@ from neurogauge.data.sampling import stratified_order, stratified_sample
 from neurogauge.data.source import Chunk, Encoded, Indices, Item, Source
 from neurogauge.runtime.errors import InputError, require_at_least
 from neurogauge.runtime.prefetching import prefetched
-from neurogauge.runtime.processes import Team
+from neurogauge.runtime.processes import ProcessGroup
 from neurogauge.runtime.shards import WHOLE, Shard
 
 
 @dataclass(frozen=True)
-class Reading:
+class ReadOptions:
     """How to go through a data set."""
 
     batch_size: int | None = None
@@ -55,7 +55,7 @@ class Batch:
             cut(self.x), None if self.labels is None else cut(self.labels), cut(self.index)
         )
 
-    def share(self, team: Team) -> "Batch":
+    def share(self, team: ProcessGroup) -> "Batch":
         """One member's rows. Each gets at least one, since all must take part in a step."""
         return self[torch.arange(team.rank % len(self), len(self), team.size)]
 
@@ -82,7 +82,7 @@ def _hash(prepared: _Prepared, preparation: Preparation) -> int:
 
 
 class Stream:
-    def __init__(self, source: Source, reading: Reading) -> None:
+    def __init__(self, source: Source, reading: ReadOptions) -> None:
         self.source, self.reading = source, reading
         self.skipped: set[int] = set()
         # Once this is a number, each input that `batches` goes past adds its hash to it.

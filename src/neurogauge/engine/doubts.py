@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from neurogauge.models.execution.observed_model import Runner
+from neurogauge.models.execution.observed_model import ObservedModel
 
 INPUTS = 256
 _NOT_CLASSES = {
@@ -19,7 +19,7 @@ _OVERRULE = "If they are the scores of classes after all, give --output logits."
 Sample = Callable[[], tuple[Tensor, Tensor | None]]
 
 
-def why_not_classes(runner: Runner, sample: Sample) -> str:
+def why_not_classes(runner: ObservedModel, sample: Sample) -> str:
     """Why the highest output is not the model's answer; empty if it is."""
     model = runner.model
     if runner.classes is None or model.output is not None:
@@ -33,7 +33,7 @@ def why_not_classes(runner: Runner, sample: Sample) -> str:
     return ""
 
 
-def why_ambiguous(runner: Runner, sample: Sample) -> str:
+def why_ambiguous(runner: ObservedModel, sample: Sample) -> str:
     """A single number is a logit, split at 0, or a probability, split at a half."""
     single = runner.classes is not None and runner.plan.layers[-2].shape == (1,)
     if not single or runner.model.output is not None or runner.plan.output.form != "logits":

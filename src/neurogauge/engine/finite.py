@@ -14,7 +14,7 @@ Columns = Sequence[tuple[str, slice]]  # Each layer's name, and its part of a ro
 PROMPT = ("cpu",)  # Devices that answer at no cost.
 
 
-class Sentinel:
+class FiniteCheck:
     """Asking a GPU for an answer stalls it. So while `deferring`, a fault is only noted on the
     device and replaced by zero, and `check` raises it later.
     """

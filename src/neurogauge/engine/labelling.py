@@ -13,7 +13,7 @@ from neurogauge.data.labels import (
     require_classes,
 )
 from neurogauge.data.source import Indices, Labels, Source
-from neurogauge.models.execution.observed_model import Runner
+from neurogauge.models.execution.observed_model import ObservedModel
 from neurogauge.runtime.errors import InputError, listing, warn
 
 _LOOK = 64  # Labels that are read to tell whether a Dataset has any.
@@ -30,7 +30,7 @@ class Labelling:
 
     def __init__(
         self,
-        runner: Runner,
+        runner: ObservedModel,
         source: Source,
         order: Sequence[str] | None,
         training: bool,

@@ -16,26 +16,26 @@ from neurogauge.data.opening import Data, open_data
 from neurogauge.data.readers.arrays import ArraySource
 from neurogauge.data.readers.corpora import CorpusSource
 from neurogauge.data.source import Indices, Source
-from neurogauge.data.stream import Batch, Reading, Stream
+from neurogauge.data.stream import Batch, ReadOptions, Stream
 from neurogauge.engine import doubts
-from neurogauge.engine.finite import Columns, Sentinel
+from neurogauge.engine.finite import Columns, FiniteCheck
 from neurogauge.engine.labelling import Labelling
-from neurogauge.engine.transfer import decoders, on_their_way
-from neurogauge.models.execution.observed_model import Runner
+from neurogauge.engine.transfer import decoders, to_device
+from neurogauge.models.execution.observed_model import ObservedModel
 from neurogauge.models.fingerprint import hash_tensors
 from neurogauge.models.model import Model, as_model
 from neurogauge.models.tracing.computation import hash_sources
 from neurogauge.results.setup import Setup
 from neurogauge.results.tally import Part, Tally
 from neurogauge.runtime.errors import InputError, ModelError, listing, warn
-from neurogauge.runtime.processes import Team, current_team
+from neurogauge.runtime.processes import ProcessGroup, current_group
 from neurogauge.runtime.progress import progress_bar
 from neurogauge.runtime.shards import WHOLE
 
 _OUTPUT = (("output", slice(None)),)
 
 
-class Run:
+class EvaluationLoop:
     """Yields batches whose labels are in the model's terms, and keeps the tally.
 
     `classes`, `training` and `labels` say how labels are read: see `Labelling`. `like` is the run
@@ -50,11 +50,11 @@ class Run:
         self,
         model: Model | nn.Module,
         data: Data,
-        reading: Reading,
+        reading: ReadOptions,
         classes: Sequence[str] | None = None,
         training: bool = False,
         labels: bool = True,
-        like: "Run | Setup | None" = None,
+        like: "EvaluationLoop | Setup | None" = None,
     ) -> None:
         model = as_model(model)
         if model.task.tolerance is not None:  # Its labels are no strata.
@@ -64,14 +64,14 @@ class Run:
         if like is not None:
             self._follow(like)
         self.stream = Stream(self.source, reading)
-        self.runner = Runner(model, self.stream.first(2), self.source)
+        self.runner = ObservedModel(model, self.stream.first(2), self.source)
         self.batch_size = reading.batch_size or self._usual_batch_size()
         self._check_outputs(labels)
         self.labelling = Labelling(self.runner, self.source, classes, training, labels)
         self._disputed: Tensor | None = None  # Right only in our order, and only in the rival's.
         self.class_names = self.labelling.names
-        self.sentinel = Sentinel(self.source)
-        self.team = Team()  # Those who share the data, once it is divided.
+        self.sentinel = FiniteCheck(self.source)
+        self.team = ProcessGroup()  # Those who share the data, once it is divided.
         self._restart_tally()
 
     def batches(
@@ -83,7 +83,7 @@ class Run:
             self.runner.preparation, size or self.batch_size, picks, decoders(device)
         )
         with progress_bar(activity, total, self.reading.progress and bool(activity)) as advance:
-            for batch in on_their_way(map(self.admit, read), device):
+            for batch in to_device(map(self.admit, read), device):
                 yield batch
                 advance(len(batch))
 
@@ -110,9 +110,9 @@ class Run:
         labels = self.labelling(batch.labels.numpy(), batch.index.numpy())
         return replace(batch, labels=torch.from_numpy(labels))
 
-    def join_team(self) -> Team:
+    def join_team(self) -> ProcessGroup:
         """Agree with the other processes, if there are any, that all run the same job."""
-        if (team := current_team()) != self.team:
+        if (team := current_group()) != self.team:
             job = self.runner.setup.weights, self.identity(), self.reading.seed
             if any(other != job for other in team.gather(job)):
                 raise InputError(
@@ -164,7 +164,7 @@ class Run:
 
     def tally(self) -> Tally:
         """The totals of the finished run."""
-        team = self.team if self._divided else Team()
+        team = self.team if self._divided else ProcessGroup()
         shares = team.gather((set(self.stream.skipped), self.take_tally()))
         skipped = sorted(set().union(*(positions for positions, _ in shares)))
         tally = replace(Tally.of_pieces([piece for _, piece in shares]), skipped=len(skipped))
@@ -257,20 +257,20 @@ class Run:
         source.made_with, source.normalisation = self.runner.setup, self.runner.normalisation
         return source
 
-    def same_data(self, other: "Run") -> bool:
+    def same_data(self, other: "EvaluationLoop") -> bool:
         """Whether both have the same size and begin alike, whatever their labels and samples."""
 
-        def start(run: Run) -> str:
+        def start(run: EvaluationLoop) -> str:
             batches = run.stream.batches(run.runner.preparation, count, np.arange(count))
             return hash_tensors(batch.x for batch in islice(batches, 1))
 
         count = min(8, self.source.size or 0)
         return bool(count) and self.source.size == other.source.size and start(self) == start(other)
 
-    def _follow(self, like: "Run | Setup") -> None:
-        if columns := (like.source.columns if isinstance(like, Run) else like.columns):
+    def _follow(self, like: "EvaluationLoop | Setup") -> None:
+        if columns := (like.source.columns if isinstance(like, EvaluationLoop) else like.columns):
             self.source.arrange(columns)
-        if isinstance(like, Run):
+        if isinstance(like, EvaluationLoop):
             self.source.normalisation = self.source.normalisation or like.runner.normalisation
 
     def _check_outputs(self, with_labels: bool) -> None:

@@ -11,9 +11,9 @@ from torch import Tensor, nn
 from neurogauge.data.opening import Data
 from neurogauge.data.padding import by_length
 from neurogauge.data.random_keys import keys
-from neurogauge.data.stream import Batch, Reading
-from neurogauge.engine.loop import Run
-from neurogauge.models.execution.observed_model import Runner
+from neurogauge.data.stream import Batch, ReadOptions
+from neurogauge.engine.loop import EvaluationLoop
+from neurogauge.models.execution.observed_model import ObservedModel
 from neurogauge.models.model import Model
 from neurogauge.models.tracing.plan import Layer
 from neurogauge.results.layout import Layout
@@ -76,11 +76,11 @@ def joined(parts: Sequence[Activations]) -> Activations:
     return replace(first, **columns, reduced=reduced)
 
 
-class Gauge:
+class NeuronRecorder:
     """The callback of one pass, which fills the neuron values and each further reduction."""
 
     def __init__(
-        self, runner: Runner, inputs: int, reductions: Iterable[Reduction], features: bool
+        self, runner: ObservedModel, inputs: int, reductions: Iterable[Reduction], features: bool
     ) -> None:
         self.runner, self.layout = runner, runner.layout
         self.layers = (*runner.layers, runner.require_features()) if features else runner.layers
@@ -110,7 +110,7 @@ class Gauge:
                     f"where {tuple(columns.shape)} is needed."
                 )
 
-    def read(self, run: Run, batch: Batch, logits: Tensor) -> Activations:
+    def read(self, run: EvaluationLoop, batch: Batch, logits: Tensor) -> Activations:
         reduced = dict(self.filled)
         values = reduced.pop(neuron_values)
         batch = replace(batch, index=batch.index.to(values.device, non_blocking=True))
@@ -128,23 +128,23 @@ def require_size(layer: Layer, grid: Tensor) -> None:
 
 
 def measure(
-    run: Run, batch: Batch, reductions: Iterable[Reduction] = (), features: bool = False
+    run: EvaluationLoop, batch: Batch, reductions: Iterable[Reduction] = (), features: bool = False
 ) -> Activations:
     """One forward pass of each input."""
 
     runner, reductions = run.runner, tuple(reductions)
 
-    def gauged(x: Tensor) -> tuple[Gauge, Tensor]:
-        gauge = Gauge(runner, len(x), reductions, features)
-        return gauge, runner.forward(x, gauge.layers, gauge)
+    def recorded(x: Tensor) -> tuple[NeuronRecorder, Tensor]:
+        recorder = NeuronRecorder(runner, len(x), reductions, features)
+        return recorder, runner.forward(x, recorder.layers, recorder)
 
     def of_one_size(batch: Batch) -> Activations:
-        gauge, logits = gauged(batch.x)
-        return gauge.read(run, batch, logits)
+        recorder, logits = recorded(batch.x)
+        return recorder.read(run, batch, logits)
 
     if runner.model.kernels == "graphed" and not runner.tokens:
-        gauge, logits = runner.replayed((reductions, features), gauged, batch.x)
-        return joined([gauge.read(run, batch, logits)])  # A copy, which the next replay spares.
+        recorder, logits = runner.replayed((reductions, features), recorded, batch.x)
+        return joined([recorder.read(run, batch, logits)])  # A copy, which the next replay spares.
     if not runner.tokens:
         return of_one_size(batch)
     groups = by_length(batch.x)
@@ -153,7 +153,7 @@ def measure(
 
 
 def measure_all(
-    run: Run, activity: str, reductions: Iterable[Reduction] = (), features: bool = False
+    run: EvaluationLoop, activity: str, reductions: Iterable[Reduction] = (), features: bool = False
 ) -> Iterator[Activations]:
     for batch in run.batches(activity):
         measured = measure(run, batch, reductions, features)
@@ -175,7 +175,9 @@ def activations(
 
     Between batches the model carries no hook and is in the mode that it came in.
     """
-    run = Run(model, data, Reading(batch_size, limit, seed, skip_unreadable, progress))
+    run = EvaluationLoop(
+        model, data, ReadOptions(batch_size, limit, seed, skip_unreadable, progress)
+    )
 
     def batches() -> Iterator[Activations]:
         features = run.runner.plan.features is not None and run.runner.classes is not None
@@ -197,5 +199,5 @@ def layers(
         if not isinstance(shape := getattr(net, "input_shape", None), tuple):
             raise InputError("Layers are found by running the model. Give some inputs with --data.")
         data = torch.zeros(2, *shape)
-    reading = Reading(skip_unreadable=skip_unreadable)
-    return Run(model, data, reading, training=True).runner.setup
+    reading = ReadOptions(skip_unreadable=skip_unreadable)
+    return EvaluationLoop(model, data, reading, training=True).runner.setup

@@ -15,7 +15,7 @@ def decoders(device: torch.device) -> int:
     return 1 if device.type == "cpu" else max(1, min(16, (os.cpu_count() or 1) // sharing - 1))
 
 
-def on_their_way(batches: Iterable[Batch], device: torch.device) -> Iterator[Batch]:
+def to_device(batches: Iterable[Batch], device: torch.device) -> Iterator[Batch]:
     """A GPU gets each batch from pinned memory on a second stream, beside the pass before it."""
     if device.type != "cuda":
         for batch in batches:

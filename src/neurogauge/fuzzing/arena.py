@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from neurogauge.data.stream import Batch
-from neurogauge.engine.loop import Run
+from neurogauge.engine.loop import EvaluationLoop
 from neurogauge.fuzzing.space import Space
 from neurogauge.perturb.attacks.base import gradient
 from neurogauge.runtime.errors import InputError
@@ -57,7 +57,9 @@ class Arena:
         low: The least of each coordinate, in the shape of a point. The most is 1.
     """
 
-    def __init__(self, run: Run, space: Space, seeds: Batch, outputs: Tensor, key: int) -> None:
+    def __init__(
+        self, run: EvaluationLoop, space: Space, seeds: Batch, outputs: Tensor, key: int
+    ) -> None:
         assert seeds.labels is not None
         self.run, self.space, self.seeds, self.labels = run, space, seeds, seeds.labels
         self.task, self.device = run.runner.task, seeds.x.device

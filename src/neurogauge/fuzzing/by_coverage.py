@@ -9,7 +9,7 @@ from torch import Tensor
 from neurogauge.coverage.covering import require_statistics
 from neurogauge.coverage.criterion import Context, Criterion, Training
 from neurogauge.data.stream import Batch
-from neurogauge.engine.loop import Run
+from neurogauge.engine.loop import EvaluationLoop
 from neurogauge.engine.neurons import Activations, measure
 from neurogauge.fuzzing.arena import Arena
 from neurogauge.fuzzing.strategy import Strategy, varied
@@ -30,7 +30,7 @@ class CoverageGuided(Strategy):
         self.criteria, self.profile = criteria, profile
         self.notes = (f"The search was guided by {', '.join(c.name for c in criteria)}.",)
 
-    def prepare(self, run: Run) -> None:
+    def prepare(self, run: EvaluationLoop) -> None:
         if self.profile is not None:
             cure = "Use the same options for both, or make the profile again."
             run.runner.setup.require_same(self.profile.setup, "This run", "the profile", cure)
@@ -71,7 +71,7 @@ class CoverageGuided(Strategy):
 class _Guide:
     """Tells which inputs add to one criterion."""
 
-    def __init__(self, criterion: Criterion, run: Run, profile: Profile | None) -> None:
+    def __init__(self, criterion: Criterion, run: EvaluationLoop, profile: Profile | None) -> None:
         self.criterion, self.layout = copy.copy(criterion), run.runner.layout
         training = None if profile is None else Training.of(profile, criterion, run.runner.device)
         self.state = self.criterion.start(Context(self.layout, run.runner.device, training))

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from neurogauge.engine.loop import Run
+from neurogauge.engine.loop import EvaluationLoop
 from neurogauge.fuzzing.arena import Arena
 from neurogauge.fuzzing.strategy import Strategy, restart, varied
 from neurogauge.maps.ranking import top_maps
@@ -20,7 +20,7 @@ class DeepFeature(Strategy):
 
     name, follows_gradients = "deepfeature", True
 
-    def prepare(self, run: Run) -> None:
+    def prepare(self, run: EvaluationLoop) -> None:
         mutator = Mutator.of("deepfeature", 1, 0, run.reading.seed)
         picks = np.sort(run.stream.shuffled("maps")[:_RANKING_INPUTS])
         self.channels: dict[Layer, list[int]] = {}

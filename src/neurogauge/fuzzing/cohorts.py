@@ -13,7 +13,7 @@ from neurogauge.data.depth import suffix_for
 from neurogauge.data.random_keys import keys
 from neurogauge.data.source import Indices
 from neurogauge.data.stream import Batch
-from neurogauge.engine.loop import Run
+from neurogauge.engine.loop import EvaluationLoop
 from neurogauge.fuzzing.arena import Arena, Failure, Spent
 from neurogauge.fuzzing.corpus import Corpus, Outbox, image_name
 from neurogauge.fuzzing.shrinking import shrink
@@ -22,12 +22,12 @@ from neurogauge.fuzzing.strategy import Strategy
 from neurogauge.models.fingerprint import hash_image
 from neurogauge.perturb.pixels import require_pixels
 from neurogauge.results.cases import Case, as_answer
-from neurogauge.results.manifest import Effort
+from neurogauge.results.manifest import CohortSearch
 
 _LEAST_PASSES = 16  # For each seed, before a cohort gives up its turn on the clock.
 
 
-def split_cohorts(run: Run, least: int = 1) -> list[Indices]:
+def split_cohorts(run: EvaluationLoop, least: int = 1) -> list[Indices]:
     """Stratified parts of the data. Budget moves within one, and a search resumes between two."""
     order = run.stream.shuffled("cohorts")
     size = max(16, min(256, 2**22 // run.runner.pair[0].numel()))
@@ -37,7 +37,7 @@ def split_cohorts(run: Run, least: int = 1) -> list[Indices]:
 
 @dataclass
 class Search:
-    run: Run
+    run: EvaluationLoop
     space: Space
     strategy: Strategy
     passes: int
@@ -47,7 +47,9 @@ class Search:
     seconds: float = 0.0
     model_seconds: float = 0.0
 
-    def of_cohort(self, picks: Indices, share: float, advance: Callable[[int], None]) -> Effort:
+    def of_cohort(
+        self, picks: Indices, share: float, advance: Callable[[int], None]
+    ) -> CohortSearch:
         """Fuzz the inputs at `picks`, in about `share` of the time that is left."""
         started = time.monotonic()
         arena = self._arena(picks)
@@ -55,7 +57,7 @@ class Search:
         if arena is None:
             self.left -= time.monotonic() - started
             advance(len(picks) * self.passes)
-            return Effort(tally, 0, 0, self.passes, 0, True)
+            return CohortSearch(tally, 0, 0, self.passes, 0, True)
         arena.budget, saved, shown, cut = self.passes * len(arena), 0, 0, False
 
         def after_batch() -> None:
@@ -80,7 +82,9 @@ class Search:
         if self.shrinks:
             self._shrink(arena)
         allowance = 0 if cut else self.passes
-        return Effort(tally, len(arena), passes, allowance, arena.passes - passes, self.shrinks)
+        return CohortSearch(
+            tally, len(arena), passes, allowance, arena.passes - passes, self.shrinks
+        )
 
     def _arena(self, picks: Indices) -> Arena | None:
         run, task, parts = self.run, self.run.runner.task, []

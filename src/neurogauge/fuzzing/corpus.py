@@ -1,6 +1,6 @@
 """Write a corpus so that it is whole at every moment.
 
-An image and its seed are written first, then the table that names it, then the ledger. A shrunk
+An image and its seed are written first, then the table that names it, then the manifest. A shrunk
 image gets a name of its own, and the one that it replaces is removed last.
 """
 
@@ -15,7 +15,7 @@ from torch import Tensor
 from neurogauge.data.depth import save_image, suffix_for
 from neurogauge.data.readers.corpora import SEEDS, TABLE, read_cases, seed_file
 from neurogauge.results.cases import COLUMNS, Case
-from neurogauge.results.manifest import Ledger, is_corpus
+from neurogauge.results.manifest import CorpusManifest, is_corpus
 from neurogauge.runtime.csv_files import write_table
 from neurogauge.runtime.files import check_folder
 
@@ -38,35 +38,35 @@ def keep_seed(folder: Path, position: int, image: Tensor, white: int) -> None:
 
 
 class Corpus:
-    def __init__(self, folder: Path, ledger: Ledger) -> None:
-        """Begin the corpus that `ledger` describes, or go on with the one that it is from."""
-        self.folder, self.ledger = folder, ledger
+    def __init__(self, folder: Path, manifest: CorpusManifest) -> None:
+        """Begin the corpus that `manifest` describes, or go on with the one that it is from."""
+        self.folder, self.manifest = folder, manifest
         self.cases: dict[tuple[int, int], Case] = {}
         self._replaced: list[str] = []
         self._due = 0.0
         if is_corpus(folder):
-            if self.ledger.listed or (folder / TABLE).exists():
-                self.cases = {case.key: case for case in read_cases(folder, ledger.regression)}
+            if self.manifest.listed or (folder / TABLE).exists():
+                self.cases = {case.key: case for case in read_cases(folder, manifest.regression)}
             self._sweep()
         else:
-            ledger.save(folder)
+            manifest.save(folder)
         self.flush()
 
     @property
     def deleted(self) -> int:
-        return len(self.ledger.listed - self.cases.keys())
+        return len(self.manifest.listed - self.cases.keys())
 
     def wants(self, key: tuple[int, int], shrunk: bool) -> bool:
         """Whether a failure is new, or smaller than the one that is saved."""
         if key in self.cases:
             return shrunk and not self.cases[key].shrunk
-        return key not in self.ledger.listed
+        return key not in self.manifest.listed
 
     def add(self, case: Case, image: Tensor, seed: Tensor) -> None:
         if not self.wants(case.key, case.shrunk):
             return
-        keep_seed(self.folder, case.seed, seed, self.ledger.white)
-        save_image(self.folder / case.path, image, self.ledger.white)
+        keep_seed(self.folder, case.seed, seed, self.manifest.white)
+        save_image(self.folder / case.path, image, self.manifest.white)
         if earlier := self.cases.get(case.key):
             case = replace(case, label=earlier.label, notes=earlier.notes)
             self._replaced.append(earlier.path)
@@ -85,8 +85,8 @@ class Corpus:
             for case in cases
         )
         write_table(self.folder / TABLE, [*COLUMNS, *added], rows)
-        self.ledger.listed |= self.cases.keys()
-        self.ledger.save(self.folder)
+        self.manifest.listed |= self.cases.keys()
+        self.manifest.save(self.folder)
         for name in filter(_OUR_IMAGE.fullmatch, self._replaced):
             (self.folder / name).unlink(missing_ok=True)
         self._replaced = []
@@ -96,7 +96,7 @@ class Corpus:
     def _sweep(self) -> None:
         """Remove what a kill left half done. The image of a deleted row is left to its user."""
         named = {case.path for case in self.cases.values()}
-        deleted = self.ledger.listed - self.cases.keys()
+        deleted = self.manifest.listed - self.cases.keys()
         left = {image_name(*key, shrunk) for key in deleted for shrunk in (False, True)}
         for draft in filter(lambda f: _OUR_DRAFT.fullmatch(f.name), self.folder.glob(f"{SEEDS}/*")):
             draft.unlink()

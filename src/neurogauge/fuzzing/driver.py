@@ -13,8 +13,8 @@ from neurogauge.coverage.registry import Criteria
 from neurogauge.data.depth import DEEP
 from neurogauge.data.opening import Data
 from neurogauge.data.source import Indices
-from neurogauge.data.stream import Reading
-from neurogauge.engine.loop import Run
+from neurogauge.data.stream import ReadOptions
+from neurogauge.engine.loop import EvaluationLoop
 from neurogauge.fuzzing.cohorts import Search, split_cohorts
 from neurogauge.fuzzing.corpus import Corpus, Outbox, check_corpus
 from neurogauge.fuzzing.registry import USUAL_PASSES, make_space, make_strategy
@@ -27,14 +27,14 @@ from neurogauge.perturb.families import Mutations
 from neurogauge.perturb.mutation import Fill
 from neurogauge.perturb.pixels import require_pixels
 from neurogauge.results.fuzzing import Fuzzing
-from neurogauge.results.manifest import Ledger, is_corpus
+from neurogauge.results.manifest import CorpusManifest, is_corpus
 from neurogauge.results.profile import Profile
 from neurogauge.results.tally import Tally
 from neurogauge.runtime.durations import Duration, parse_duration
 from neurogauge.runtime.errors import InputError, require_at_least, warn
 from neurogauge.runtime.files import StrPath
 from neurogauge.runtime.locks import locked
-from neurogauge.runtime.processes import Team, alone
+from neurogauge.runtime.processes import ProcessGroup, alone
 from neurogauge.runtime.progress import progress_bar
 
 
@@ -75,7 +75,9 @@ def fuzz(
     folder = Path(keeper.name if keeper else out or "").expanduser()
     check_corpus(folder)
 
-    run = Run(model, data, Reading(batch_size, limit, seed, skip_unreadable, progress))
+    run = EvaluationLoop(
+        model, data, ReadOptions(batch_size, limit, seed, skip_unreadable, progress)
+    )
     _require_fuzzable(run)
     team, runner = run.join_team(), run.runner
     cohorts = split_cohorts(run, team.size)
@@ -94,7 +96,7 @@ def fuzz(
 
     def open_corpus() -> Corpus:
         held.enter_context(locked(folder))
-        ledger = Ledger(
+        manifest = CorpusManifest(
             runner.setup,
             settings | {"data": run.identity(), "cohorts": len(cohorts)},
             run.class_names,
@@ -105,13 +107,13 @@ def fuzz(
             computation=None if keeper else runner.computation,
         )
         return Corpus(
-            folder, resumed(folder, ledger, run, cohorts) if is_corpus(folder) else ledger
+            folder, resumed(folder, manifest, run, cohorts) if is_corpus(folder) else manifest
         )
 
     with ExitStack() as held:
         corpus = team.by_leader(open_corpus)
         sink = corpus if team.leads else Outbox(corpus)
-        searched, allowed = space_at(corpus.ledger.white), passes or USUAL_PASSES[space]
+        searched, allowed = space_at(corpus.manifest.white), passes or USUAL_PASSES[space]
         search = Search(run, searched, chosen, allowed, shrink, sink, seconds)
         try:
             _search(search, corpus, cohorts, team)
@@ -120,7 +122,7 @@ def fuzz(
                 corpus.flush()
 
     corpus = team.leaders(corpus)
-    efforts = [corpus.ledger.efforts[number] for number in sorted(corpus.ledger.efforts)]
+    efforts = [corpus.manifest.efforts[number] for number in sorted(corpus.manifest.efforts)]
     tally = run.checked(Tally.of_pieces([effort.tally for effort in efforts]))
     if not any(effort.seeds for effort in efforts):
         raise InputError(
@@ -148,14 +150,14 @@ def fuzz(
     )
 
 
-def _require_fuzzable(run: Run) -> None:
+def _require_fuzzable(run: EvaluationLoop) -> None:
     run.runner.require_images("Fuzzing", run.name)
     require_pixels(run.runner.pair, run.name)
     run.runner.require_answers("Fuzzing")
 
 
-def _search(search: Search, corpus: Corpus, cohorts: list[Indices], team: Team) -> None:
-    efforts = corpus.ledger.efforts
+def _search(search: Search, corpus: Corpus, cohorts: list[Indices], team: ProcessGroup) -> None:
+    efforts = corpus.manifest.efforts
 
     def is_done(number: int) -> bool:
         effort = efforts.get(number)

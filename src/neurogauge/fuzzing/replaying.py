@@ -7,8 +7,8 @@ from pathlib import Path
 from torch import nn
 
 from neurogauge.data.readers.corpora import TABLE, CorpusSource
-from neurogauge.data.stream import Reading
-from neurogauge.engine.loop import Run
+from neurogauge.data.stream import ReadOptions
+from neurogauge.engine.loop import EvaluationLoop
 from neurogauge.models.model import Model, as_model
 from neurogauge.results.cases import Answer, as_answer
 from neurogauge.results.fuzzing import MAX_LOST, Replay, Replayed, ReplayedSeed
@@ -41,32 +41,38 @@ def replay(
     known = set() if baseline is None else _known_failures(baseline)
     allowed = parse_share(max_lost, "--max-lost")
     source, model = CorpusSource(folder), as_model(model)
-    ledger = source.ledger
+    manifest = source.manifest
     if not source.cases:
         warn(f"{folder} holds no cases, so nothing was run.")
-        return Replay(None, folder, ledger.classes, (), baseline is not None)
-    if (model.mean, model.std) != (ledger.setup.mean, ledger.setup.std):
+        return Replay(None, folder, manifest.classes, (), baseline is not None)
+    if (model.mean, model.std) != (manifest.setup.mean, manifest.setup.std):
         warn(f"{folder} was fuzzed under another --mean or --std than this run's.")
-    if model.classes and ledger.classes and model.classes[: len(ledger.classes)] != ledger.classes:
+    if (
+        model.classes
+        and manifest.classes
+        and model.classes[: len(manifest.classes)] != manifest.classes
+    ):
         raise InputError(f"The labels in {folder} are numbered in another order than --classes.")
-    if ledger.regression != (model.task.tolerance is not None):
-        task_name = "regression --tolerance T" if ledger.regression else "classification"
+    if manifest.regression != (model.task.tolerance is not None):
+        task_name = "regression --tolerance T" if manifest.regression else "classification"
         raise InputError(f"{folder} was fuzzed for another task. Give --task {task_name}.")
-    reading = Reading(batch_size, progress=progress)
-    run = Run(model, source, reading)
+    reading = ReadOptions(batch_size, progress=progress)
+    run = EvaluationLoop(model, source, reading)
     run.runner.require_answers("A replay")
     results = tuple(
         Replayed(case, now, failing, failing and case.id not in known)
         for case, (now, failing) in zip(source.cases, _answers(run), strict=True)
     )
     seeds: tuple[ReplayedSeed, ...] = ()
-    if ledger.version > 1:
+    if manifest.version > 1:
         cases, images = source.seeds()
         seeds = tuple(
             ReplayedSeed(
                 c.seed, c.seed_hash, c.label, now, wrong, wrong and c.seed_hash not in known
             )
-            for c, (now, wrong) in zip(cases, _answers(Run(model, images, reading)), strict=True)
+            for c, (now, wrong) in zip(
+                cases, _answers(EvaluationLoop(model, images, reading)), strict=True
+            )
         )
     elif all(case.id in known for case in source.cases):
         warn(
@@ -74,10 +80,10 @@ def replay(
             "from a release that kept no seeds. Run its fuzz command again, which adds them."
         )
     has_baseline = baseline is not None
-    return Replay(run.runner.setup, folder, ledger.classes, results, has_baseline, seeds, allowed)
+    return Replay(run.runner.setup, folder, manifest.classes, results, has_baseline, seeds, allowed)
 
 
-def _answers(run: Run) -> Iterator[tuple[Answer, bool]]:
+def _answers(run: EvaluationLoop) -> Iterator[tuple[Answer, bool]]:
     """The model's answer to each input, and whether that is wrong."""
     task = run.runner.task
     for batch in run.batches("Replaying"):

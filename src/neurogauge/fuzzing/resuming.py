@@ -7,18 +7,20 @@ import numpy as np
 
 from neurogauge.data.readers.corpora import TABLE, read_cases, seed_file
 from neurogauge.data.source import Indices
-from neurogauge.engine.loop import Run
+from neurogauge.engine.loop import EvaluationLoop
 from neurogauge.fuzzing.corpus import keep_seed
 from neurogauge.models.fingerprint import hash_image
-from neurogauge.results.manifest import VERSION, Ledger
+from neurogauge.results.manifest import VERSION, CorpusManifest
 from neurogauge.runtime.errors import InputError
 
 _CURE = "Give the same model, data and options to go on with it, or another folder to start anew."
 
 
-def resumed(folder: Path, asked: Ledger, run: Run, cohorts: list[Indices]) -> Ledger:
-    """The folder's own ledger, in the present version. Seeds that it lacks are added."""
-    stored = Ledger.load(folder)
+def resumed(
+    folder: Path, asked: CorpusManifest, run: EvaluationLoop, cohorts: list[Indices]
+) -> CorpusManifest:
+    """The folder's own manifest, in the present version. Seeds that it lacks are added."""
+    stored = CorpusManifest.load(folder)
     asked.setup.require_same(stored.setup, "This run", f"the corpus in {folder}", _CURE)
     ours, theirs = asked.settings, stored.settings
     differences = [
@@ -44,7 +46,9 @@ def _refuse(folder: Path, differences: list[str]) -> None:
         raise InputError(f"This run does not match the corpus in {folder}:{lines}\n{_CURE}")
 
 
-def _changed_counts(stored: Ledger, run: Run, cohorts: list[Indices]) -> list[str]:
+def _changed_counts(
+    stored: CorpusManifest, run: EvaluationLoop, cohorts: list[Indices]
+) -> list[str]:
     """Run the finished cohorts' seeds again. This sees what no hash does; version 1 has none."""
     for number, effort in stored.efforts.items():
         for batch in run.batches("", cohorts[number]):
@@ -59,7 +63,7 @@ def _changed_counts(stored: Ledger, run: Run, cohorts: list[Indices]) -> list[st
     return []
 
 
-def _restore_seeds(folder: Path, stored: Ledger, run: Run) -> None:
+def _restore_seeds(folder: Path, stored: CorpusManifest, run: EvaluationLoop) -> None:
     cases = read_cases(folder, stored.regression) if (folder / TABLE).exists() else []
     hashes = {c.seed: c.seed_hash for c in cases if seed_file(folder, c.seed) is None}
     picks = np.intersect1d(list(hashes), run.stream.positions()).astype(np.int64)

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 import torch
 from torch import Tensor
 
-from neurogauge.engine.loop import Run
+from neurogauge.engine.loop import EvaluationLoop
 from neurogauge.fuzzing.arena import Arena, Objective, Probe
 from neurogauge.perturb.attacks.base import log_odds
 
@@ -18,7 +18,7 @@ class Strategy(ABC):
     notes: tuple[str, ...] = ()  # What the reader of a result should know.
     follows_gradients: bool = False  # In the ball. The user is warned if they are masked.
 
-    def prepare(self, run: Run) -> None:  # noqa: B027
+    def prepare(self, run: EvaluationLoop) -> None:  # noqa: B027
         """Study the model and the data, before the first search."""
 
     @abstractmethod

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from neurogauge.data.random_keys import keys, mix, uniform
 from neurogauge.data.stream import Batch
-from neurogauge.engine.loop import Run
+from neurogauge.engine.loop import EvaluationLoop
 from neurogauge.maps.distance import Map
 from neurogauge.models.tracing.plan import Layer
 from neurogauge.perturb.attacks.signed import ascend
@@ -20,7 +20,7 @@ from neurogauge.perturb.attacks.signed import ascend
 class MapAttack:
     """L∞ PGD from a random start. `inputs` are classified as their labels say."""
 
-    run: Run
+    run: EvaluationLoop
     inputs: Batch
     eps: float
     steps: int

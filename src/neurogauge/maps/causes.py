@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from neurogauge.data.source import Source
-from neurogauge.engine.loop import Run
+from neurogauge.engine.loop import EvaluationLoop
 from neurogauge.maps.survey import Mutated
 from neurogauge.perturb.mutating import Mutator
 from neurogauge.results.maps import Cause, MovedInput
@@ -28,7 +28,7 @@ class Causes:
             index = found.batch.index[choices == number, None].expand_as(distances)
             self._add(name, distances.sum(0), len(distances), distances, index)
 
-    def result(self, run: Run) -> list[Cause | None]:
+    def result(self, run: EvaluationLoop) -> list[Cause | None]:
         """For each map; None for one that nothing moved."""
         own = [(n, self._totals[n], self._counts[n], *self._largest[n]) for n in self._counts]
         self._totals, self._counts, self._largest = {}, {}, {}

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from neurogauge.data.stream import Batch
-from neurogauge.engine.loop import Run
-from neurogauge.models.execution.observed_model import Runner
+from neurogauge.engine.loop import EvaluationLoop
+from neurogauge.models.execution.observed_model import ObservedModel
 from neurogauge.models.tracing import operations as ops
 from neurogauge.models.tracing.plan import Layer
 from neurogauge.results.layout import Layout
@@ -27,7 +27,7 @@ def maps_of(layers: Sequence[Layer]) -> list[Map]:
     return [Map(layer, channel) for layer in layers for channel in range(layer.shape[0])]
 
 
-def map_layers(runner: Runner) -> tuple[Layer, ...]:
+def map_layers(runner: ObservedModel) -> tuple[Layer, ...]:
     """The chosen layers with more than one position.
 
     The presets `default` and `deepgauge` lose their poolings, which only repeat a map.
@@ -70,7 +70,9 @@ class Comparison:
     logits: Tensor
 
 
-def compare(run: Run, layers: Sequence[Layer], batch: Batch, changed: Tensor) -> Comparison:
+def compare(
+    run: EvaluationLoop, layers: Sequence[Layer], batch: Batch, changed: Tensor
+) -> Comparison:
     """Run the clean and changed images as one batch, so that no map has to be kept."""
     count, parts = len(batch), []
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from neurogauge.data.random_keys import keys, uniform
-from neurogauge.engine.loop import Run
+from neurogauge.engine.loop import EvaluationLoop
 from neurogauge.maps.distance import Map
 from neurogauge.maps.survey import Mutated
 from neurogauge.models.tracing.plan import Layer
@@ -19,7 +19,7 @@ Masks = dict[Layer, Tensor]  # Which channels to restore: (inputs or 1, channels
 class Healer:
     """Counts the failures healed by all the maps together, by a control, and by each alone."""
 
-    def __init__(self, run: Run, maps: Sequence[Map]) -> None:
+    def __init__(self, run: EvaluationLoop, maps: Sequence[Map]) -> None:
         self.run, self.maps = run, maps
         self.per_layer = Counter(entry.layer for entry in maps)
         self._waiting: list[tuple[Tensor, ...]] = []

@@ -10,8 +10,8 @@ from torch import nn
 
 from neurogauge.data.opening import Data
 from neurogauge.data.source import Indices, Labels
-from neurogauge.data.stream import Reading
-from neurogauge.engine.loop import Run
+from neurogauge.data.stream import ReadOptions
+from neurogauge.engine.loop import EvaluationLoop
 from neurogauge.maps.causes import Causes
 from neurogauge.maps.distance import Map, map_layers, map_layout, maps_of
 from neurogauge.maps.healing import Healer
@@ -65,7 +65,9 @@ def rank_maps(
     stepping = make_attack("bim", eps, steps, step_size)
     assert isinstance(stepping, BIM)
     mutator = Mutator.of(mutations, severity, fill, seed)
-    run = Run(model, data, Reading(batch_size, limit, seed, skip_unreadable, progress))
+    run = EvaluationLoop(
+        model, data, ReadOptions(batch_size, limit, seed, skip_unreadable, progress)
+    )
     run.runner.require_images("Ranking feature maps", run.name)
     if attack or heal:
         run.runner.require_answers("Attacking or healing a map")
@@ -122,7 +124,7 @@ def rank_by_fvs(
     return ranked, np.array(list(right), np.int64), torch.tensor(list(right.values())).numpy()
 
 
-def top_maps(run: Run, mutator: Mutator, picks: Indices, count: int) -> list[Map]:
+def top_maps(run: EvaluationLoop, mutator: Mutator, picks: Indices, count: int) -> list[Map]:
     """The most vulnerable maps by FVS, on inputs that are left out of the run's tally."""
     ranked, _, _ = rank_by_fvs(Survey(run, map_layers(run.runner), mutator), picks)
     run.take_tally()

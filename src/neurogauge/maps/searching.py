@@ -9,7 +9,7 @@ import torch
 from neurogauge.data.sampling import stratified_order
 from neurogauge.data.source import Indices, Labels
 from neurogauge.data.stream import Batch
-from neurogauge.engine.loop import Run
+from neurogauge.engine.loop import EvaluationLoop
 from neurogauge.maps.attacking import MapAttack
 from neurogauge.maps.distance import Map
 from neurogauge.maps.halving import SAVING, attacks_in, halve, schedule
@@ -34,7 +34,7 @@ class SearchOptions:
 
 
 def search(
-    run: Run, maps: Sequence[Map], right: Indices, labels: Labels, options: SearchOptions
+    run: EvaluationLoop, maps: Sequence[Map], right: Indices, labels: Labels, options: SearchOptions
 ) -> tuple[list[tuple[int, Share]], MapSearch]:
     """Order `maps` by FAS. `right` holds the positions of the correctly classified inputs."""
     inputs = _sample(run, right, labels, options.samples)
@@ -64,7 +64,7 @@ def search(
     return ranked, MapSearch(*settings, attack.passes, exhaustive_passes)
 
 
-def _sample(run: Run, right: Indices, labels: Labels, count: int) -> Batch:
+def _sample(run: EvaluationLoop, right: Indices, labels: Labels, count: int) -> Batch:
     """Up to `count` inputs, in an order of which every beginning is stratified."""
     if not len(right):
         raise InputError(

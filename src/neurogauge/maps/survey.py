@@ -8,7 +8,7 @@ from torch import Tensor
 
 from neurogauge.data.source import Indices
 from neurogauge.data.stream import Batch
-from neurogauge.engine.loop import Run
+from neurogauge.engine.loop import EvaluationLoop
 from neurogauge.maps.distance import compare
 from neurogauge.models.tracing.plan import Layer
 from neurogauge.perturb.mutating import Mutator
@@ -28,7 +28,7 @@ class Mutated:
 class Survey:
     """Yields each batch with its mutation, and counts what the mutations did to predictions."""
 
-    def __init__(self, run: Run, layers: Sequence[Layer], mutator: Mutator) -> None:
+    def __init__(self, run: EvaluationLoop, layers: Sequence[Layer], mutator: Mutator) -> None:
         self.run, self.layers, self.mutator = run, layers, mutator
         self.changed = self.correct = 0
         self.moved_any = False

@@ -14,7 +14,7 @@ NAME, FORMAT, VERSION = "corpus.json", "neurogauge.corpus", 2
 
 
 @dataclass(frozen=True)
-class Effort:
+class CohortSearch:
     """The search of one cohort of seeds."""
 
     tally: Tally
@@ -26,12 +26,12 @@ class Effort:
 
 
 @dataclass
-class Ledger:
+class CorpusManifest:
     setup: Setup
     settings: dict[str, Any]
     classes: tuple[str, ...] | None
     regression: bool
-    efforts: dict[int, Effort] = field(default_factory=dict)  # By cohort.
+    efforts: dict[int, CohortSearch] = field(default_factory=dict)  # By cohort.
     # Every (seed, outcome) ever listed. One that `cases.csv` lacks was deleted, and stays out.
     listed: set[tuple[int, int]] = field(default_factory=set)
     # Version 1 has none of these, and keeps no seeds.
@@ -73,7 +73,7 @@ class Ledger:
                 stored["classes"] and tuple(stored["classes"]),
                 stored["regression"],
                 {
-                    int(number): Effort(**{**row, "tally": Tally.from_stored(row["tally"])})
+                    int(number): CohortSearch(**{**row, "tally": Tally.from_stored(row["tally"])})
                     for number, row in stored["efforts"].items()
                 },
                 {(seed, outcome) for seed, outcome in stored["listed"]},

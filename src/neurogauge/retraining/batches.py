@@ -8,19 +8,19 @@ import torch
 from neurogauge.data.random_keys import keys
 from neurogauge.data.source import Indices
 from neurogauge.data.stream import Batch
-from neurogauge.engine.loop import Run
+from neurogauge.engine.loop import EvaluationLoop
 from neurogauge.perturb.pixels import require_pixels
 from neurogauge.runtime.errors import InputError
 
 WINDOW = 2**28  # Numbers held at a time: a gigabyte.
 
 
-class Feed:
+class TrainingBatches:
     """Holds one window of the inputs at a time, and shuffles within it. A step's batch depends
     on the step and the seed alone, so a resumed run sees what an unbroken one would.
     """
 
-    def __init__(self, run: Run, picks: Indices, size: int) -> None:
+    def __init__(self, run: EvaluationLoop, picks: Indices, size: int) -> None:
         """`picks` are in a random order."""
         self.run, self.size = run, min(size, len(picks))
         capacity = max(2 * self.size, WINDOW // run.runner.pair[0].numel())

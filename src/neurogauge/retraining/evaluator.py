@@ -9,27 +9,29 @@ from numpy.typing import NDArray
 
 from neurogauge.coverage.criterion import State
 from neurogauge.data.source import Indices
-from neurogauge.engine.loop import Run
+from neurogauge.engine.loop import EvaluationLoop
 from neurogauge.perturb.families import GROUPS
 from neurogauge.perturb.mutating import Mutator
 from neurogauge.perturb.pixels import require_pixels
 
-Marks = dict[str, NDArray[np.bool_]]  # For each condition, whether each input was right.
+Correctness = dict[str, NDArray[np.bool_]]  # For each condition, whether each input was right.
 HEADLINE = ("clean", "mutated")
 
 
-class Exam:
+class Evaluator:
     """The same inputs under the same mutations, for any weights."""
 
-    def __init__(self, run: Run, picks: Indices, mutator: Mutator, samples: int) -> None:
+    def __init__(self, run: EvaluationLoop, picks: Indices, mutator: Mutator, samples: int) -> None:
         """`picks` are in a stratified order. Each family is tried on the first `samples`."""
         self.run, self.picks, self.samples = run, picks, samples
         families = {family.name: family for family in (*GROUPS["all"], *mutator.families)}
         self.conditions = {"clean": replace(mutator, families=()), "mutated": mutator}
         self.conditions |= {name: mutator.only(family) for name, family in families.items()}
-        self.labels = np.zeros(0, np.int64)  # Of the last sitting, in the order of `clean`.
+        self.labels = np.zeros(0, np.int64)  # Of the last evaluation, in the order of `clean`.
 
-    def sit(self, activity: str, weights: State, conditions: Sequence[str] = ()) -> Marks:
+    def evaluate(
+        self, activity: str, weights: State, conditions: Sequence[str] = ()
+    ) -> Correctness:
         run, names = self.run, conditions or list(self.conditions)
         run.runner.net.load_state_dict(weights, strict=False)
         sample = torch.from_numpy(self.picks[: self.samples])

@@ -7,7 +7,7 @@ from neurogauge.coverage.criterion import State
 from neurogauge.results.cases import spell
 from neurogauge.results.paired import Paired
 from neurogauge.results.repair import HARMED, HELD, INCONCLUSIVE, Check, accepts
-from neurogauge.retraining.evaluator import HEADLINE, Exam, Marks
+from neurogauge.retraining.evaluator import HEADLINE, Correctness, Evaluator
 
 ALPHA = 0.05  # The chance that a harmless checkpoint is refused, over all comparisons together.
 LEAST_TO_JUDGE = 30
@@ -44,29 +44,31 @@ def guard(comparisons: Mapping[str, Paired | None], drop: float) -> tuple[Check,
 
 
 def choose(
-    exam: Exam, original: State, candidates: Mapping[int, State], drop: float
+    evaluator: Evaluator, original: State, candidates: Mapping[int, State], drop: float
 ) -> tuple[int, tuple[Check, ...]]:
     """The most accurate checkpoint that the guard accepts, or else the most accurate."""
-    before = exam.sit("Validating the original", original)
+    before = evaluator.evaluate("Validating the original", original)
 
     def accuracy(step: int) -> tuple[float, int]:
-        marks = exam.sit(f"Scoring step {step}", candidates[step], HEADLINE)
+        marks = evaluator.evaluate(f"Scoring step {step}", candidates[step], HEADLINE)
         return sum(float(right.mean()) for right in marks.values()), step
 
     judged = []
     for step in sorted(candidates, key=accuracy, reverse=True):
-        after = exam.sit(f"Guarding step {step}", candidates[step])
-        judged.append((step, checks := guard(compared(exam, before, after), drop)))
+        after = evaluator.evaluate(f"Guarding step {step}", candidates[step])
+        judged.append((step, checks := guard(compared(evaluator, before, after), drop)))
         if accepts(checks):
             return judged[-1]
     return judged[0]
 
 
-def compared(exam: Exam, before: Marks, after: Marks) -> dict[str, Paired | None]:
+def compared(
+    evaluator: Evaluator, before: Correctness, after: Correctness
+) -> dict[str, Paired | None]:
     found: dict[str, Paired | None] = {n: Paired.of(before[n], after[n]) for n in before}
-    for number in range(exam.run.runner.classes or 0):
-        members = exam.labels == number
+    for number in range(evaluator.run.runner.classes or 0):
+        members = evaluator.labels == number
         paired = Paired.of(before["clean"][members], after["clean"][members])
-        name = f"class {spell(number, exam.run.class_names)}"
+        name = f"class {spell(number, evaluator.run.class_names)}"
         found[f"{name} ({number})" if name in found else name] = paired if paired.samples else None
     return found

@@ -11,13 +11,13 @@ from torch import Tensor, nn
 
 from neurogauge.data.source import Indices
 from neurogauge.data.stream import Batch
-from neurogauge.engine.loop import Run
+from neurogauge.engine.loop import EvaluationLoop
 from neurogauge.maps.distance import compare, maps_of
 from neurogauge.maps.ranking import top_maps
 from neurogauge.perturb.families import FAMILIES
 from neurogauge.perturb.mutating import Mutator
 from neurogauge.perturb.mutation import Mutation
-from neurogauge.retraining.batches import Feed
+from neurogauge.retraining.batches import TrainingBatches
 from neurogauge.runtime.errors import InputError, unknown
 from neurogauge.runtime.imports import build_object, is_reference
 
@@ -26,7 +26,7 @@ from neurogauge.runtime.imports import build_object, is_reference
 class Workshop:
     """What a recipe works with."""
 
-    run: Run  # The training data, and the model as it was before the repair.
+    run: EvaluationLoop  # The training data, and the model as it was before the repair.
     picks: Indices  # The inputs that may be trained on, in a random order.
     mutate: Mutator  # Called with (images, index, draw).
     chosen_by_user: bool  # Whether those mutations were asked for, rather than the default.
@@ -108,7 +108,9 @@ class DeepFeature(Recipe):
             scores |= zip(batch.index.tolist(), moved[:, columns].mean(1).tolist(), strict=True)
         scores = {k: v for share in run.team.gather(scores) for k, v in share.items()}
         best = sorted(scores, key=lambda n: (-scores[n], n))[: max(1, len(scores) // 10)]
-        self.cases = Feed(run, workshop.picks[np.isin(workshop.picks, best)], workshop.batch_size)
+        self.cases = TrainingBatches(
+            run, workshop.picks[np.isin(workshop.picks, best)], workshop.batch_size
+        )
 
     def examples(self, workshop: Workshop, batch: Batch, step: int) -> Batch:
         cases = self.cases.batch(step).share(workshop.run.team)

@@ -11,8 +11,8 @@ from torch import nn
 
 from neurogauge.coverage.criterion import State
 from neurogauge.data.opening import Data
-from neurogauge.data.stream import Batch, Reading
-from neurogauge.engine.loop import Run
+from neurogauge.data.stream import Batch, ReadOptions
+from neurogauge.engine.loop import EvaluationLoop
 from neurogauge.fuzzing.driver import fuzz
 from neurogauge.models.execution.devices import copied, dtype_of
 from neurogauge.models.fingerprint import describe_code, hash_weights
@@ -23,12 +23,12 @@ from neurogauge.perturb.mutation import Fill
 from neurogauge.results.checkpoint import Checkpoints, beside, digest
 from neurogauge.results.paired import Paired
 from neurogauge.results.repair import HARMED, Refuzzed, Repair, accepts
-from neurogauge.retraining.batches import Feed
-from neurogauge.retraining.evaluator import Exam, Marks
+from neurogauge.retraining.batches import TrainingBatches
+from neurogauge.retraining.evaluator import Correctness, Evaluator
 from neurogauge.retraining.guard import choose, compared, judge
 from neurogauge.retraining.recipes import Control, Recipe, Workshop, make_recipe
 from neurogauge.retraining.saving import check_out, name_for, under_own_keys, write_weights
-from neurogauge.retraining.splits import Materials, Portion, open_materials
+from neurogauge.retraining.splits import RepairData, Split, open_splits
 from neurogauge.retraining.trainer import Schedule, Trainer, state_of
 from neurogauge.runtime.errors import InputError, ModelError, listing, require_at_least, warn
 from neurogauge.runtime.files import StrPath
@@ -80,18 +80,18 @@ def repair(
     if target is not None:
         check_out(target, hash_weights(model.net))
     saved, subject = Checkpoints(target and beside(target)), _working_copy(model)
-    reading = Reading(batch_size, limit, seed, skip_unreadable, progress)
-    data = open_materials(subject, train, val, test, cases, reading)
+    reading = ReadOptions(batch_size, limit, seed, skip_unreadable, progress)
+    data = open_splits(subject, train, val, test, cases, reading)
     run, original = data.train.run, state_of(subject.net)
     size = training_batch_size(run)
     # A short run has no time to recover from large steps.
     usual_rate = LEARNING_RATE * min(1, steps * size / (STEPS * 128)) ** 0.5
     rate = usual_rate if learning_rate is None else learning_rate
-    bench = _Bench(data, mutator, mutations is not None, Schedule(steps, rate), saved)
+    experiment = _Experiment(data, mutator, mutations is not None, Schedule(steps, rate), saved)
 
-    candidates = bench.train(recipe, size, data.cases)
-    plain = bench.train(Control(), 2 * size, [])[steps] if control else None
-    guard = Exam(data.val.run, data.val.picks, mutator, samples)
+    candidates = experiment.train(recipe, size, data.cases)
+    plain = experiment.train(Control(), 2 * size, [])[steps] if control else None
+    guard = Evaluator(data.val.run, data.val.picks, mutator, samples)
     step, checks = choose(guard, original, candidates, max_drop / 100)
     repaired, accepted = candidates[step], accepts(checks)
     weights, file = under_own_keys(model, repaired), target and name_for(target, accepted)
@@ -101,9 +101,14 @@ def repair(
         write_weights(file, weights, {**hashes, "method": recipe.name, "accepted": accepted})
 
     judged = data.test or data.val
-    exam = Exam(judged.run, judged.picks, mutator, samples)
-    before, after = exam.sit("Testing before", original), exam.sit("Testing after", repaired)
-    late = judge(compared(exam, before, after), max_drop / 100) if accepted and data.test else ()
+    evaluator = Evaluator(judged.run, judged.picks, mutator, samples)
+    before, after = (
+        evaluator.evaluate("Testing before", original),
+        evaluator.evaluate("Testing after", repaired),
+    )
+    late = (
+        judge(compared(evaluator, before, after), max_drop / 100) if accepted and data.test else ()
+    )
     if missed := tuple(check.name for check in late if check.status == HARMED):
         warn(
             f"On {judged.name}, {listing(missed, 5)} fell by more than --max-drop. The guard could "
@@ -124,7 +129,9 @@ def repair(
         test_data=judged.name,
         harmed_on_test=missed,
         changes=_paired(before, after),
-        over_control=_paired(exam.sit("Testing the control", plain), after) if plain else None,
+        over_control=_paired(evaluator.evaluate("Testing the control", plain), after)
+        if plain
+        else None,
         cases=_on_cases(data.cases, mutator, original, repaired),
         fuzzing=_refuzz(subject, judged, mutator, samples // 20, before=original, after=repaired),
         notes=_notes(data),
@@ -134,7 +141,7 @@ def repair(
     return result
 
 
-def training_batch_size(run: Run) -> int:
+def training_batch_size(run: EvaluationLoop) -> int:
     return run.reading.batch_size or (128 if run.runner.pair[0].numel() <= 3 * 64 * 64 else 32)
 
 
@@ -147,22 +154,24 @@ def _working_copy(model: Model) -> Model:
 
 
 @dataclass(frozen=True)
-class _Bench:
-    data: Materials
+class _Experiment:
+    data: RepairData
     mutator: Mutator
     chosen_by_user: bool
     schedule: Schedule
     saved: Checkpoints
 
-    def train(self, recipe: Recipe, size: int, cases: list[Portion]) -> dict[int, State]:
+    def train(self, recipe: Recipe, size: int, cases: list[Split]) -> dict[int, State]:
         run, mutator = self.data.train.run, self.mutator
         picks = self.data.train.picks[: self.schedule.steps * size]
         each_step = min(size, len(picks)) * (1 if isinstance(recipe, Control) else 2)
         trainer = Trainer(run, self.schedule, each_step)
         shop = Workshop(run, picks, mutator, self.chosen_by_user, size, trainer.net, trainer.losses)
         recipe.prepare(shop)
-        feed = Feed(run, picks, size)
-        feeds = [Feed(part.run, part.picks, max(1, size // 4 // len(cases))) for part in cases]
+        feed = TrainingBatches(run, picks, size)
+        feeds = [
+            TrainingBatches(part.run, part.picks, max(1, size // 4 // len(cases))) for part in cases
+        ]
 
         def examples(step: int) -> Batch:
             made = recipe.examples(shop, feed.batch(step).share(run.team), step)
@@ -186,7 +195,7 @@ class _Bench:
         return trainer.train(f"Training ({recipe.name})", examples, self.saved, key)
 
 
-def _notes(data: Materials) -> tuple[str, ...]:
+def _notes(data: RepairData) -> tuple[str, ...]:
     runs = dict.fromkeys(
         part.run for part in (data.train, data.val, data.test, *data.cases) if part
     )
@@ -200,18 +209,21 @@ def _notes(data: Materials) -> tuple[str, ...]:
     return tuple(notes)
 
 
-def _paired(before: Marks, after: Marks) -> dict[str, Paired]:
+def _paired(before: Correctness, after: Correctness) -> dict[str, Paired]:
     return {name: Paired.of(before[name], after[name]) for name in before}
 
 
-def _on_cases(cases: list[Portion], mutator: Mutator, *weights: State) -> Paired | None:
-    exams = [Exam(part.run, part.picks, mutator, 0) for part in cases]
-    marks = ([exam.sit("", state, ["clean"])["clean"] for exam in exams] for state in weights)
+def _on_cases(cases: list[Split], mutator: Mutator, *weights: State) -> Paired | None:
+    evaluators = [Evaluator(part.run, part.picks, mutator, 0) for part in cases]
+    marks = (
+        [evaluator.evaluate("", state, ["clean"])["clean"] for evaluator in evaluators]
+        for state in weights
+    )
     return Paired.of(*map(np.concatenate, marks)) if cases else None
 
 
 def _refuzz(
-    subject: Model, judged: Portion, mutator: Mutator, inputs: int, **weights: State
+    subject: Model, judged: Split, mutator: Mutator, inputs: int, **weights: State
 ) -> dict[str, Refuzzed]:
     """The same fresh search around the same inputs, for each set of weights."""
     run, found = judged.run, {}

@@ -9,8 +9,8 @@ import numpy as np
 from neurogauge.data.opening import Data, named_data, open_data
 from neurogauge.data.readers.corpora import CorpusSource
 from neurogauge.data.source import Indices
-from neurogauge.data.stream import Reading
-from neurogauge.engine.loop import Run
+from neurogauge.data.stream import ReadOptions
+from neurogauge.engine.loop import EvaluationLoop
 from neurogauge.models.fingerprint import hash_image
 from neurogauge.models.model import Model
 from neurogauge.perturb.pixels import require_pixels
@@ -20,30 +20,30 @@ _MOST_HELD_OUT, _ENOUGH = 5000, 200
 
 
 @dataclass(frozen=True)
-class Portion:
-    run: Run
+class Split:
+    run: EvaluationLoop
     picks: Indices  # In a stratified order.
     name: str
 
 
 @dataclass(frozen=True)
-class Materials:
-    train: Portion
-    val: Portion
-    test: Portion | None
-    cases: list[Portion]
+class RepairData:
+    train: Split
+    val: Split
+    test: Split | None
+    cases: list[Split]
 
 
-def open_materials(
-    model: Model, train: Data, val: Data | None, test: Data | None, cases: Any, reading: Reading
-) -> Materials:
-    training = _portion(Run(model, train, reading, training=True))
+def open_splits(
+    model: Model, train: Data, val: Data | None, test: Data | None, cases: Any, reading: ReadOptions
+) -> RepairData:
+    training = _split(EvaluationLoop(model, train, reading, training=True))
 
-    def other(data: Data) -> Portion:
-        run = Run(model, data, reading, training.run.class_names, like=training.run)
+    def other(data: Data) -> Split:
+        run = EvaluationLoop(model, data, reading, training.run.class_names, like=training.run)
         cure = "Give them one size with --resize HxW, or with --resize N and --crop N."
         run.runner.setup.require_same(training.run.runner.setup, run.name, training.name, cure)
-        return _portion(run)
+        return _split(run)
 
     checking, testing = (None if data is None else other(data) for data in (val, test))
     for one, two, options in (
@@ -58,8 +58,8 @@ def open_materials(
             )
     sources = [] if cases is None else [open_data(data) for _, data in named_data(cases, "--cases")]
     extra = [other(source) for source in sources if source.size != 0]
-    seeds = {portion.name: _seed_hashes(portion.run) for portion in extra}
-    depths = {_white(portion.run) for portion in extra}
+    seeds = {split.name: _seed_hashes(split.run) for split in extra}
+    depths = {_white(split.run) for split in extra}
     for white in depths if testing else ():
         assert testing is not None
         _refuse_leaks(seeds, white, testing, training)
@@ -67,19 +67,19 @@ def open_materials(
         training, checking = _hold_out(training)
     for white in depths:
         checking = _without(checking, set().union(*seeds.values()), white)
-    return Materials(training, checking, testing, extra)
+    return RepairData(training, checking, testing, extra)
 
 
-def _portion(run: Run) -> Portion:
+def _split(run: EvaluationLoop) -> Split:
     run.runner.require_images("A repair", run.name)
     require_pixels(run.runner.pair, run.name)
     run.runner.require_answers("A repair")
     run.require_labels("A repair")
     run.join_team()
-    return Portion(run, run.stream.shuffled("repair"), run.name)
+    return Split(run, run.stream.shuffled("repair"), run.name)
 
 
-def _hashes(run: Run, white: int, picks: Indices | None = None) -> dict[int, str]:
+def _hashes(run: EvaluationLoop, white: int, picks: Indices | None = None) -> dict[int, str]:
     return {
         position: hash_image(image, white)
         for batch in run.batches(f"Checking {run.name}", picks)
@@ -87,19 +87,19 @@ def _hashes(run: Run, white: int, picks: Indices | None = None) -> dict[int, str
     }
 
 
-def _white(run: Run) -> int:
+def _white(run: EvaluationLoop) -> int:
     """The depth at which the seeds of these cases are hashed."""
-    return run.source.ledger.white if isinstance(run.source, CorpusSource) else run.runner.white
+    return run.source.manifest.white if isinstance(run.source, CorpusSource) else run.runner.white
 
 
-def _seed_hashes(run: Run) -> set[str]:
+def _seed_hashes(run: EvaluationLoop) -> set[str]:
     """A case that was not fuzzed is its own seed."""
     if isinstance(run.source, CorpusSource):
         return {case.seed_hash for case in run.source.cases}
     return set(_hashes(run, _white(run)).values())
 
 
-def _refuse_leaks(seeds: dict[str, set[str]], white: int, test: Portion, train: Portion) -> None:
+def _refuse_leaks(seeds: dict[str, set[str]], white: int, test: Split, train: Split) -> None:
     tested = set(_hashes(test.run, white, np.arange(len(test.run.stream.strata()))).values())
     for name, hashes in seeds.items():
         if leaked := len(hashes & tested):
@@ -111,7 +111,7 @@ def _refuse_leaks(seeds: dict[str, set[str]], white: int, test: Portion, train: 
             )
 
 
-def _hold_out(train: Portion) -> tuple[Portion, Portion]:
+def _hold_out(train: Split) -> tuple[Split, Split]:
     size = len(train.picks)
     if (count := min(_MOST_HELD_OUT, max(size // 10, min(size // 4, _ENOUGH)))) < 1:
         raise InputError(f"{train.name} has too few inputs to hold some out. Give --val.")
@@ -119,13 +119,13 @@ def _hold_out(train: Portion) -> tuple[Portion, Portion]:
         f"The guard uses {count:,} inputs held out of {train.name}. The model has seen them in "
         "its own training, so it may misjudge the repair. Give unseen data with --val."
     )
-    held = Portion(train.run, train.picks[:count], f"a slice of {train.name}")
-    return Portion(train.run, train.picks[count:], train.name), held
+    held = Split(train.run, train.picks[:count], f"a slice of {train.name}")
+    return Split(train.run, train.picks[count:], train.name), held
 
 
-def _without(val: Portion, seeds: set[str], white: int) -> Portion:
+def _without(val: Split, seeds: set[str], white: int) -> Split:
     """The seeds of cases are as good as trained on, so they cannot judge."""
     used = [n for n, found in _hashes(val.run, white, np.sort(val.picks)).items() if found in seeds]
     if len(used) == len(val.picks):
         raise InputError(f"Every input of {val.name} is the seed of a case. Give another --val.")
-    return Portion(val.run, val.picks[~np.isin(val.picks, used)], val.name)
+    return Split(val.run, val.picks[~np.isin(val.picks, used)], val.name)

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from neurogauge.coverage.criterion import State, to_arrays, to_state
 from neurogauge.data.random_keys import keys
 from neurogauge.data.stream import Batch
-from neurogauge.engine.loop import Run
+from neurogauge.engine.loop import EvaluationLoop
 from neurogauge.models.execution.devices import copied
 from neurogauge.models.execution.evaluation import full_precision, plain_kernels
 from neurogauge.results.checkpoint import Checkpoints
@@ -51,7 +51,7 @@ class Trainer:
     modules may change what the model returns.
     """
 
-    def __init__(self, run: Run, schedule: Schedule, inputs_each_step: int) -> None:
+    def __init__(self, run: EvaluationLoop, schedule: Schedule, inputs_each_step: int) -> None:
         self.run, self.schedule = run, schedule
         self.dtype = torch.promote_types(run.runner.dtype, torch.float32)
         self.net = copied(run.runner.net).to(self.dtype)

@@ -17,7 +17,7 @@ _alone = ContextVar("alone", default=False)
 
 
 @dataclass(frozen=True)
-class Team:
+class ProcessGroup:
     """Every member must make the same calls in the same order."""
 
     rank: int = 0
@@ -56,20 +56,20 @@ class Team:
         return cast(T, self.gather(value if self.leads else None)[0])
 
 
-def current_team() -> Team:
+def current_group() -> ProcessGroup:
     """The default process group, which is started here if `torchrun` launched this process."""
     from torch import cuda, distributed
 
     if _alone.get() or not distributed.is_available():
-        return Team()
+        return ProcessGroup()
     if not distributed.is_initialized():
         if not under_torchrun():
-            return Team()
+            return ProcessGroup()
         backend = "cpu:gloo,cuda:nccl" if cuda.is_available() else "gloo"
         # Members meet only to merge, so one may wait for as long as another's share takes.
         distributed.init_process_group(backend, timeout=timedelta(days=1))
         atexit.register(_leave)
-    return Team(distributed.get_rank(), distributed.get_world_size())
+    return ProcessGroup(distributed.get_rank(), distributed.get_world_size())
 
 
 def _leave() -> None:

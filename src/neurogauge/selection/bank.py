@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from neurogauge.data.source import Indices
-from neurogauge.engine.loop import Run
+from neurogauge.engine.loop import EvaluationLoop
 from neurogauge.engine.neurons import measure
 from neurogauge.perturb.mutating import Mutator
 from neurogauge.perturb.pixels import require_pixels
@@ -40,7 +40,10 @@ class Bank:
 
 
 def read_bank(
-    run: Run, picks: Indices, mutator: Mutator | None = None, labels: Tensor | None = None
+    run: EvaluationLoop,
+    picks: Indices,
+    mutator: Mutator | None = None,
+    labels: Tensor | None = None,
 ) -> Bank:
     """The inputs at `picks`, or one mutation of each, which then has the given `labels`."""
     # Filled in place: small pieces, kept among the model's large tensors, would bloat the heap.

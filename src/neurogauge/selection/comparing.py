@@ -7,7 +7,7 @@ from torch import nn
 
 from neurogauge.coverage.surprises import BANK_SIZE
 from neurogauge.data.opening import Data, named_data
-from neurogauge.data.stream import Reading
+from neurogauge.data.stream import ReadOptions
 from neurogauge.models.model import Model
 from neurogauge.perturb.families import Mutations
 from neurogauge.perturb.mutation import Fill
@@ -19,7 +19,7 @@ from neurogauge.runtime.files import StrPath
 from neurogauge.selection.budgets import parse_budget
 from neurogauge.selection.pools import rank_pool, require_needs
 from neurogauge.selection.registry import Method, parse_method, parse_methods
-from neurogauge.selection.selecting import Desk
+from neurogauge.selection.selecting import SelectionData
 from neurogauge.selection.standings import standings
 
 Pool = Data | Callable[[int], Data]  # A function makes the pool for each seed.
@@ -64,11 +64,13 @@ def compare(
     seeds = tuple(range(seed, seed + repeats))
     ranked: dict[str, list[RankedPool]] = {}
     for current in seeds:
-        reading = Reading(batch_size, limit, current, skip_unreadable, progress)
-        desk = Desk(model, train, val, profile, bank_size, reading, (mutations, severity, fill))
+        reading = ReadOptions(batch_size, limit, current, skip_unreadable, progress)
+        selection_data = SelectionData(
+            model, train, val, profile, bank_size, reading, (mutations, severity, fill)
+        )
         opened = {}
         for name, pool in named_data(pools, "--pool"):
-            run, reference = desk.open(
+            run, reference = selection_data.open(
                 pool(current) if callable(pool) else pool, originals, allowed
             )
             run.name = name or run.name

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from neurogauge.engine.loop import Run
+from neurogauge.engine.loop import EvaluationLoop
 from neurogauge.maps.distance import mean_square
 from neurogauge.maps.ranking import top_maps
 from neurogauge.models.tracing.plan import Layer
@@ -41,7 +41,7 @@ class DeepFeature(Selector):
         return torch.cat(parts, 1).mean(1)
 
 
-def _top_maps(reference: Reference, run: Run) -> list[tuple[str, int]]:
+def _top_maps(reference: Reference, run: EvaluationLoop) -> list[tuple[str, int]]:
     picks = np.sort(reference.shuffled(run)[:_RANKING_INPUTS])
     maps = top_maps(run, reference.mutator("deepfeature"), picks, _TOP_MAPS)
     return [(layer.name, channel) for layer, channel in maps]

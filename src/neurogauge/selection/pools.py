@@ -11,12 +11,12 @@ from torch import Tensor
 
 from neurogauge.data.source import Indices
 from neurogauge.data.stream import Batch
-from neurogauge.engine.loop import Run
+from neurogauge.engine.loop import EvaluationLoop
 from neurogauge.engine.neurons import measure
 from neurogauge.perturb.pixels import require_pixels
 from neurogauge.results.selection import Order, RankedPool
 from neurogauge.runtime.errors import InputError
-from neurogauge.runtime.processes import Team, alone
+from neurogauge.runtime.processes import ProcessGroup, alone
 from neurogauge.selection.reference import Reference
 from neurogauge.selection.selector import Candidates, Selector
 
@@ -45,7 +45,9 @@ def require_needs(selectors: Sequence[Selector], reference: Reference) -> None:
             reference.runner.require_features()
 
 
-def rank_pool(run: Run, selectors: Sequence[Selector], reference: Reference) -> RankedPool:
+def rank_pool(
+    run: EvaluationLoop, selectors: Sequence[Selector], reference: Reference
+) -> RankedPool:
     require_needs(selectors, reference)
     selectors, runner = [copy.copy(selector) for selector in selectors], run.runner
     setup_passes = []
@@ -58,7 +60,7 @@ def rank_pool(run: Run, selectors: Sequence[Selector], reference: Reference) -> 
     features = runner.plan.features is not None and any(s.reads_features for s in selectors)
     paired = reference.originals if any("originals" in s.needs for s in selectors) else None
     picks = run.divided() if all(selector.divisible for selector in selectors) else None
-    team, picks = (Team(), run.stream.picks) if picks is None else (run.team, picks)
+    team, picks = (ProcessGroup(), run.stream.picks) if picks is None else (run.team, picks)
     originals = paired and paired.batches("Reading originals", picks, run.batch_size)
     scores, passes = [_Column() for _ in selectors], [0] * len(selectors)
     index, predicted, labels = _Column(), _Column(), _Column()
@@ -109,7 +111,7 @@ class _Column:
         self.last = rows.cpu().numpy()
         self.content += self.last.tobytes()
 
-    def whole(self, team: Team) -> NDArray[Any]:
+    def whole(self, team: ProcessGroup) -> NDArray[Any]:
         """The rows of every process, by rank."""
         own = None
         if self.content:
@@ -117,7 +119,7 @@ class _Column:
         return np.concatenate([rows for rows in team.gather(own) if rows is not None])
 
 
-def _originals_of(batch: Batch, originals: Iterator[Batch], run: Run) -> Tensor:
+def _originals_of(batch: Batch, originals: Iterator[Batch], run: EvaluationLoop) -> Tensor:
     """Both are read at the same positions, but either may have skipped an unreadable one."""
     for clean in originals:
         if clean.index[-1] >= batch.index[0]:

@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 
 from neurogauge.coverage.profiling import profile_run
 from neurogauge.data.source import Indices
-from neurogauge.engine.loop import Run
-from neurogauge.models.execution.observed_model import Runner
+from neurogauge.engine.loop import EvaluationLoop
+from neurogauge.models.execution.observed_model import ObservedModel
 from neurogauge.perturb.families import Mutations
 from neurogauge.perturb.mutating import Mutator
 from neurogauge.results.profile import Profile
@@ -22,12 +22,12 @@ T = TypeVar("T")
 class Reference:
     """Work that several methods need is done once, and its passes are charged to each."""
 
-    runner: Runner  # Of the pool.
+    runner: ObservedModel  # Of the pool.
     pool_size: int
     budget: int
-    originals: Run | None
-    train: Run | None
-    val: Run | None
+    originals: EvaluationLoop | None
+    train: EvaluationLoop | None
+    val: EvaluationLoop | None
     saved_profile: Profile | None
     bank_size: int
     seed: int
@@ -49,7 +49,7 @@ class Reference:
         train = self._training()
         return self.once("profile", lambda: profile_run(train, ()))
 
-    def shuffled(self, run: Run) -> Indices:
+    def shuffled(self, run: EvaluationLoop) -> Indices:
         """The positions of a data set, in an order of which every beginning is stratified."""
         return self.once(("order", run), lambda: run.stream.shuffled("reference"))
 
@@ -77,7 +77,7 @@ class Reference:
             bill[key] = self._passes() - self._billed - start
             self._billed += bill[key]
 
-    def _training(self) -> Run:
+    def _training(self) -> EvaluationLoop:
         if self.train is None:
             raise InputError("A method needs the training data. Give --train.")
         return self.train

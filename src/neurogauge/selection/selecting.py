@@ -9,8 +9,8 @@ from torch import nn
 
 from neurogauge.coverage.surprises import BANK_SIZE
 from neurogauge.data.opening import Data
-from neurogauge.data.stream import Reading
-from neurogauge.engine.loop import Run
+from neurogauge.data.stream import ReadOptions
+from neurogauge.engine.loop import EvaluationLoop
 from neurogauge.models.model import Model
 from neurogauge.perturb.families import Mutations
 from neurogauge.perturb.mutating import Mutator
@@ -25,10 +25,10 @@ from neurogauge.selection.budgets import Budget, parse_budget
 from neurogauge.selection.pools import rank_pool
 from neurogauge.selection.reference import Reference
 from neurogauge.selection.registry import Method, parse_method
-from neurogauge.selection.uncertainty import Gini, Random, Unsteady
+from neurogauge.selection.uncertainty import Gini, Random, Sensitivity
 
 
-class Desk:
+class SelectionData:
     """The training and validation data under one seed, ready to serve any number of pools."""
 
     def __init__(
@@ -38,7 +38,7 @@ class Desk:
         val: Data | None,
         profile: Profile | StrPath | None,
         bank_size: int,
-        reading: Reading,
+        reading: ReadOptions,
         changes: tuple[Mutations | None, float, Fill],
     ) -> None:
         mutations, severity, fill = changes
@@ -50,25 +50,27 @@ class Desk:
         self.model, self.bank_size, self.reading = model, bank_size, reading
         profile = None if profile is None else as_profile(profile)
         self.profile, self.classes = profile, None if profile is None else profile.classes
-        self.like: Run | Setup | None = None if profile is None else profile.setup
+        self.like: EvaluationLoop | Setup | None = None if profile is None else profile.setup
         self.train = self.val = None
         if train is not None:
-            self.train = Run(model, train, reading, self.classes, training=True, like=self.like)
+            self.train = EvaluationLoop(
+                model, train, reading, self.classes, training=True, like=self.like
+            )
             self.classes, self.like = self.train.class_names, self.train
         if val is not None:
-            self.val = Run(model, val, reading, self.classes, like=self.like)
+            self.val = EvaluationLoop(model, val, reading, self.classes, like=self.like)
             self.like = self.train or self.val
         self.made: dict[Hashable, Any] = {}
 
     def open(
         self, pool: Data, originals: Data | None, budgets: Sequence[Budget]
-    ) -> tuple[Run, Reference]:
+    ) -> tuple[EvaluationLoop, Reference]:
         reading = replace(self.reading, blind=True)
-        run = Run(self.model, pool, reading, self.classes, like=self.like)
+        run = EvaluationLoop(self.model, pool, reading, self.classes, like=self.like)
         run.runner.require_answers("Selection")
         clean = None
         if originals is not None:
-            clean = Run(self.model, originals, reading, labels=False, like=run)
+            clean = EvaluationLoop(self.model, originals, reading, labels=False, like=run)
         size = len(run.stream.strata())
         if clean is not None and (found := len(clean.stream.strata())) != size:
             raise InputError(f"{run.name} has {size} inputs, but --originals has {found}.")
@@ -123,12 +125,12 @@ def select(
     judge the choice, beside `gini` and `random`.
     """
     chosen, allowed = parse_method(method), parse_budget(budget)
-    reading = Reading(batch_size, limit, seed, skip_unreadable, progress)
-    run, reference = Desk(
+    reading = ReadOptions(batch_size, limit, seed, skip_unreadable, progress)
+    run, reference = SelectionData(
         model, train, val, profile, bank_size, reading, (mutations, severity, fill)
     ).open(pool, originals, [allowed])
     if run.runner.regression and type(chosen) is Auto:
-        chosen = Unsteady()
+        chosen = Sensitivity()
     rivals = [Random()] if run.runner.regression else [Gini(), Random()]
     baselines = [other for other in rivals if other.name != chosen.name]
     ranked = rank_pool(run, [chosen, *baselines], reference)

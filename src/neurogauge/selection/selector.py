@@ -10,7 +10,7 @@ from torch import Tensor
 
 from neurogauge.data.source import Indices
 from neurogauge.engine.neurons import Activations, Reduction
-from neurogauge.models.execution.observed_model import Runner
+from neurogauge.models.execution.observed_model import ObservedModel
 from neurogauge.selection.reference import Reference
 
 
@@ -21,7 +21,7 @@ class Candidates:
     x: Tensor
     activations: Activations
     originals: Tensor | None  # Each input's clean original, if the method needs them.
-    runner: Runner
+    runner: ObservedModel
 
     def logits(self, x: Tensor) -> Tensor:
         """Run the model on further inputs, such as mutations of these."""

@@ -39,7 +39,7 @@ class Random(Selector):
         return uniform(batch.activations.key, 2)  # One draw of 24 bits would tie in a large pool.
 
 
-class Unsteady(Selector):
+class Sensitivity(Selector):
     """`auto` for a regression: how far mild mutations move the output."""
 
     name, needs, divisible = "auto", ("images",), True

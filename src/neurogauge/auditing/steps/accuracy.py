@@ -3,21 +3,21 @@
 from collections import Counter
 from typing import Any
 
-from neurogauge.auditing.context import Findings, Subject
+from neurogauge.auditing.context import AuditContext, Findings
 from neurogauge.results.cases import spell
 from neurogauge.results.shares import Share
 
 
-def class_names(subject: Subject) -> list[str]:
+def class_names(context: AuditContext) -> list[str]:
     """A name that two classes share gets its number."""
-    run = subject.runs["test"]
+    run = context.runs["test"]
     names = [spell(number, run.class_names) for number in range(run.runner.classes or 0)]
     counts = Counter(names)
     return [name if counts[name] == 1 else f"{name} ({n})" for n, name in enumerate(names)]
 
 
-def measure_accuracy(subject: Subject, size: int) -> Findings:
-    run = subject.fresh("test", size)
+def measure_accuracy(context: AuditContext, size: int) -> Findings:
+    run = context.fresh("test", size)
     task, answers, errors = run.runner.task, set[object](), list[float]()
     confusion = Counter[tuple[int, int]]()
     for batch in run.batches("Accuracy"):
@@ -34,10 +34,10 @@ def measure_accuracy(subject: Subject, size: int) -> Findings:
         if batch.labels is not None:
             confusion.update(zip(batch.labels.tolist(), predicted.tolist(), strict=True))
     tally = run.tally()
-    names, tested = class_names(subject), {label for label, _ in confusion}
+    names, tested = class_names(context), {label for label, _ in confusion}
     if len(answers) < 2 and len(tested) == 1:
         # One answer is right for a suite of one class, so the training data must tell.
-        for batch in subject.runs["train"].batches("", subject.sample("train", 256)):
+        for batch in context.runs["train"].batches("", context.sample("train", 256)):
             answers.update(task.predictions(run.runner.forward(batch.x)).tolist())
     return {
         **tally.to_dict(),

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from neurogauge.auditing.context import Findings, Subject, own_part
+from neurogauge.auditing.context import AuditContext, Findings, own_part
 from neurogauge.coverage.covering import compare_scales, require_room
 from neurogauge.coverage.meter import Meter
 from neurogauge.coverage.profiling import profile_run
@@ -18,18 +18,18 @@ _MOST_SHOWN = 40_000  # Neurons, which the layers share equally if there are mor
 _STRIP = 50  # Cells that a neuron's sections are drawn in.
 
 
-def make_profile(subject: Subject, size: int) -> Findings:
-    profile = profile_run(subject.fresh("train", size), subject.criteria)
-    profile.save(subject.folder / PROFILE)
+def make_profile(context: AuditContext, size: int) -> Findings:
+    profile = profile_run(context.fresh("train", size), context.criteria)
+    profile.save(context.folder / PROFILE)
     return own_part(profile.to_dict()), {}
 
 
-def measure_coverage(subject: Subject, size: int) -> Findings:
+def measure_coverage(context: AuditContext, size: int) -> Findings:
     """One pass, in a random order, with a reading at each doubling."""
-    run, profile = subject.fresh("test", size), Profile.load(subject.folder / PROFILE)
-    require_room(subject.criteria, [run])
+    run, profile = context.fresh("test", size), Profile.load(context.folder / PROFILE)
+    require_room(context.criteria, [run])
     meter, order, growth, done = (
-        Meter(run, subject.criteria, profile),
+        Meter(run, context.criteria, profile),
         run.stream.shuffled("growth"),
         [],
         0,
@@ -40,25 +40,25 @@ def measure_coverage(subject: Subject, size: int) -> Findings:
         done, tally = end, run.tally_so_far()
         if tally.inputs:
             so_far = score_suites(
-                run.runner.setup, subject.criteria, [(tally, meter.export())], None
+                run.runner.setup, context.criteria, [(tally, meter.export())], None
             )
             growth.append({"inputs": tally.inputs, "coverage": dict(so_far)})
     measured = [(run.tally(), meter.export())]
     if run.runner.images:
         compare_scales(measured[0][0], profile.tally)
-    coverage = score_suites(run.runner.setup, subject.criteria, measured, Basis.of(profile))
-    coverage.save(subject.folder / COVERAGE)
+    coverage = score_suites(run.runner.setup, context.criteria, measured, Basis.of(profile))
+    coverage.save(context.folder / COVERAGE)
     result = coverage.to_dict()
-    neurons = _neurons(subject, profile, coverage)
+    neurons = _neurons(context, profile, coverage)
     return own_part(result) | {"layers": result["layers"], "growth": growth}, neurons
 
 
-def _neurons(subject: Subject, profile: Profile, coverage: Coverage) -> dict[str, Any]:
+def _neurons(context: AuditContext, profile: Profile, coverage: Coverage) -> dict[str, Any]:
     """For each layer, rows of: low, high, sections hit, their strip, and the ends passed."""
-    if (kmnc := next((c for c in subject.criteria if isinstance(c, KMNC)), None)) is None:
+    if (kmnc := next((c for c in context.criteria if isinstance(c, KMNC)), None)) is None:
         return {}
     states, layout = coverage.suites[0].states, profile.layout
-    ends = (states[c.name] for c in subject.criteria if isinstance(c, SNAC))
+    ends = (states[c.name] for c in context.criteria if isinstance(c, SNAC))
     passed = max(ends, key=len, default={})
     each = layout.neurons if layout.neurons <= _MOST_SHOWN else _MOST_SHOWN // len(layout.layers)
     starts = np.unique(np.arange(_STRIP) * kmnc.k // _STRIP)

@@ -6,13 +6,13 @@ from statistics import fmean
 
 from torch import Tensor
 
-from neurogauge.auditing.context import Findings, Subject, inputs_at, own_part
+from neurogauge.auditing.context import AuditContext, Findings, inputs_at, own_part
 from neurogauge.auditing.pictures import (
     picture,
 )
 from neurogauge.data.readers.corpora import CorpusSource
-from neurogauge.data.stream import Reading
-from neurogauge.engine.loop import Run
+from neurogauge.data.stream import ReadOptions
+from neurogauge.engine.loop import EvaluationLoop
 from neurogauge.fuzzing.driver import fuzz
 from neurogauge.fuzzing.registry import USUAL_SEVERITY
 from neurogauge.perturb.families import without_flips
@@ -23,29 +23,29 @@ CORPUS = "corpus"
 _GALLERY = 120
 
 
-def fuzz_into(subject: Subject, data: str, size: int, folder: str) -> Fuzzing:
+def fuzz_into(context: AuditContext, data: str, size: int, folder: str) -> Fuzzing:
     return fuzz(
-        subject.model,
-        subject.runs[data].source,
-        out=subject.folder / folder,
+        context.model,
+        context.runs[data].source,
+        out=context.folder / folder,
         shrink=data == "test",
-        mutations=without_flips(subject.mutator.families),
-        severity=USUAL_SEVERITY * subject.mutator.severity,
-        fill=subject.mutator.fill,
+        mutations=without_flips(context.mutator.families),
+        severity=USUAL_SEVERITY * context.mutator.severity,
+        fill=context.mutator.fill,
         limit=size,
-        **subject.options,
+        **context.options,
     )
 
 
-def find_failures(subject: Subject, size: int) -> Findings:
+def find_failures(context: AuditContext, size: int) -> Findings:
     """The gallery takes the smallest of each fault type in turn."""
-    found, by_fault = fuzz_into(subject, "test", size, CORPUS), defaultdict(list)
+    found, by_fault = fuzz_into(context, "test", size, CORPUS), defaultdict(list)
     for case in sorted(found.cases, key=lambda case: (len(case.mutations), case.size)):
         by_fault[case.fault(found.classes)].append(case)
     turns = zip_longest(*(by_fault[group.name] for group in found.by_fault))
     shown = list(islice((case for turn in turns for case in turn if case), _GALLERY))
-    seeds = inputs_at(subject.runs["test"], [case.seed for case in shown])
-    changed = _images_of(found, shown, subject)
+    seeds = inputs_at(context.runs["test"], [case.seed for case in shown])
+    changed = _images_of(found, shown, context)
     gallery = [
         {
             **case.to_dict(),
@@ -64,10 +64,12 @@ def find_failures(subject: Subject, size: int) -> Findings:
     return own_part(found.to_dict()) | {"edge": edge}, {"gallery": gallery}
 
 
-def _images_of(found: Fuzzing, cases: list[Case], subject: Subject) -> dict[str, Tensor]:
+def _images_of(found: Fuzzing, cases: list[Case], context: AuditContext) -> dict[str, Tensor]:
     if not cases:
         return {}
     corpus = CorpusSource(found.folder)
     rows = {case.path: row for row, case in enumerate(corpus.cases)}
-    images = inputs_at(Run(subject.model, corpus, Reading()), [rows[case.path] for case in cases])
+    images = inputs_at(
+        EvaluationLoop(context.model, corpus, ReadOptions()), [rows[case.path] for case in cases]
+    )
     return {case.path: images[rows[case.path]] for case in cases}

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from neurogauge.auditing.context import Findings, Subject, inputs_at, own_part
+from neurogauge.auditing.context import AuditContext, Findings, inputs_at, own_part
 from neurogauge.auditing.pictures import (
     CHANGE,
     LEVEL,
@@ -21,10 +21,10 @@ from neurogauge.results.maps import FeatureMap
 _TOP_MAPS = 5
 
 
-def find_maps(subject: Subject, size: int) -> Findings:
-    mutator, run = subject.mutator, subject.runs["test"]
+def find_maps(context: AuditContext, size: int) -> Findings:
+    mutator, run = context.mutator, context.runs["test"]
     ranking = rank_maps(
-        subject.model,
+        context.model,
         run.source,
         top=_TOP_MAPS,
         heal=True,
@@ -32,20 +32,20 @@ def find_maps(subject: Subject, size: int) -> Findings:
         severity=mutator.severity,
         fill=mutator.fill,
         limit=size,
-        **subject.options,
+        **context.options,
     )
     result = own_part(ranking.to_dict())
     result |= {"maps": result["maps"][:50], "ranked": len(ranking.maps)}
-    return result, {"maps": [_show_map(subject, entry) for entry in ranking.top(_TOP_MAPS)]}
+    return result, {"maps": [_show_map(context, entry) for entry in ranking.top(_TOP_MAPS)]}
 
 
-def _show_map(subject: Subject, entry: FeatureMap) -> dict[str, Any] | None:
+def _show_map(context: AuditContext, entry: FeatureMap) -> dict[str, Any] | None:
     """On the held-out input that moves it most."""
     if entry.cause is None:
         return None
-    run, position, found = subject.runs["test"], entry.cause.inputs[0].index, list[Tensor]()
+    run, position, found = context.runs["test"], entry.cause.inputs[0].index, list[Tensor]()
     clean = inputs_at(run, [position])[position][None].float()
-    both = torch.cat([clean, subject.mutator(clean, torch.tensor([position]))])
+    both = torch.cat([clean, context.mutator(clean, torch.tensor([position]))])
     layer = next(layer for layer in run.runner.layers if layer.name == entry.layer)
     outputs = run.runner.forward(
         both, [layer], lambda _, g: found.append(g[:, entry.channel].clone())

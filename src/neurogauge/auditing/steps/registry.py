@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from neurogauge.auditing.context import Costs, Findings, Subject
+from neurogauge.auditing.context import AuditContext, Costs, Findings
 from neurogauge.auditing.steps import coverage as growth
 from neurogauge.auditing.steps import fuzz as failures
 from neurogauge.auditing.steps import maps as fragility
@@ -20,7 +20,7 @@ from neurogauge.runtime.errors import InputError
 @dataclass(frozen=True)
 class Step:
     name: str
-    run: Callable[[Subject, int], Findings]
+    run: Callable[[AuditContext, int], Findings]
     data: tuple[str, ...]  # The data sets that it reads.
     share: float  # Of the time, beside the other steps'.
     least: int  # Its size, however little time there is.
@@ -31,16 +31,16 @@ class Step:
     files: tuple[str, ...] = ()  # What it leaves for the user, who may have worked on them.
 
 
-def plan_steps(subject: Subject, with_repair: bool) -> list[Step]:
-    test, runner = subject.size("test"), subject.runs["test"].runner
+def plan_steps(context: AuditContext, with_repair: bool) -> list[Step]:
+    test, runner = context.size("test"), context.runs["test"].runner
     unjudged = ""
     if not runner.has_answers:
         unjudged = runner.refusal or "The outputs are neither classes nor a regression."
-    fixed = unjudged or _without_pixels(subject)
-    trials = LEVELS * len(families(subject))
+    fixed = unjudged or _without_pixels(context)
+    trials = LEVELS * len(families(context))
     steps = [
         Step("accuracy", measure_accuracy, ("test",), 10, 64, test, _once, unjudged),
-        Step("profile", growth.make_profile, ("train",), 14, 64, subject.size("train"), _once),
+        Step("profile", growth.make_profile, ("train",), 14, 64, context.size("train"), _once),
         Step(
             "coverage",
             growth.measure_coverage,
@@ -54,7 +54,7 @@ def plan_steps(subject: Subject, with_repair: bool) -> list[Step]:
             ("test",),
             *(14, 32, min(test, 10_000)),
             lambda c: c.read + 4 * c.forward + c.mutate,
-            fixed or _without_maps(subject),
+            fixed or _without_maps(context),
         ),
         Step(
             "tolerance",
@@ -68,30 +68,30 @@ def plan_steps(subject: Subject, with_repair: bool) -> list[Step]:
             "fuzz",
             failures.find_failures,
             ("test",),
-            *(26, 8, min(test, subject.fuzz_inputs)),
+            *(26, 8, min(test, context.fuzz_inputs)),
             lambda c: c.read + 100 * (c.forward + 4 * c.mutate),
             fixed,
             files=(failures.CORPUS,),
         ),
     ]
-    if "pool" in subject.runs:
+    if "pool" in context.runs:
         steps.append(
             Step(
                 "select",
                 picks.choose_inputs,
                 ("train", "val", "pool"),
-                *(20, 64, max(subject.size("pool"), min(subject.size("train"), 20_000))),
+                *(20, 64, max(context.size("pool"), min(context.size("train"), 20_000))),
                 lambda c: 5 * _once(c) + 1e-3,  # The last is for fitting auto's classifiers.
                 fixed if runner.regression else unjudged,
                 files=(picks.PICKS,),
             )
         )
     if with_repair:
-        size = training_batch_size(subject.runs["train"])
+        size = training_batch_size(context.runs["train"])
         steps.append(
             Step(
                 "repair",
-                mending.mend,
+                mending.run_repair,
                 ("train", "val", "test"),
                 *(150, 10, STEPS),
                 # A step of the repair and of the control, and their part of the judging.
@@ -107,8 +107,8 @@ def _once(costs: Costs) -> float:
     return costs.read + 1.15 * costs.forward
 
 
-def _without_pixels(subject: Subject) -> str:
-    run = subject.runs["test"]
+def _without_pixels(context: AuditContext) -> str:
+    run = context.runs["test"]
     if not run.runner.images:
         return "Mutations need images, and this data has none."
     try:
@@ -118,9 +118,9 @@ def _without_pixels(subject: Subject) -> str:
     return ""
 
 
-def _without_maps(subject: Subject) -> str:
+def _without_maps(context: AuditContext) -> str:
     try:
-        map_layers(subject.runs["test"].runner)
+        map_layers(context.runs["test"].runner)
     except InputError:
         return "The observed layers hold no feature map. Name some that do with --layers."
     return ""

@@ -2,36 +2,36 @@
 
 import sys
 
-from neurogauge.auditing.context import Findings, Subject, own_part
+from neurogauge.auditing.context import AuditContext, Findings, own_part
 from neurogauge.auditing.steps.fuzz import fuzz_into
 from neurogauge.retraining.repairing import repair
 
 CASES, WEIGHTS = "training-cases", "repaired.safetensors"
 
 
-def mend(subject: Subject, steps: int) -> Findings:
-    runs, mutator = subject.runs, subject.mutator
+def run_repair(context: AuditContext, steps: int) -> Findings:
+    runs, mutator = context.runs, context.mutator
     judged = max(200, min(8 * steps, 2**27 // runs["test"].runner.pair[0].numel()))
-    seeds = min(max(8, steps // 3), max(1, subject.size("train") // 20))
-    cases = fuzz_into(subject, "train", seeds, CASES)
+    seeds = min(max(8, steps // 3), max(1, context.size("train") // 20))
+    cases = fuzz_into(context, "train", seeds, CASES)
     val, test = (
-        runs[name].in_memory(subject.sample(name, judged)) if name in runs else None
+        runs[name].in_memory(context.sample(name, judged)) if name in runs else None
         for name in ("val", "test")
     )
-    limit = subject.size("train") if val else min(subject.size("train"), 10 * judged)
+    limit = context.size("train") if val else min(context.size("train"), 10 * judged)
     done = repair(
-        subject.model,
+        context.model,
         runs["train"].source,
         val=val,
         test=test,
         cases=cases,
-        out=subject.folder / WEIGHTS,
+        out=context.folder / WEIGHTS,
         steps=steps,
         samples=max(40, judged // 2),
-        mutations=subject.mutations,
+        mutations=context.mutations,
         severity=mutator.severity,
         fill=mutator.fill,
-        limit=min(max(limit, judged), subject.reading.limit or sys.maxsize),
-        **subject.options,
+        limit=min(max(limit, judged), context.reading.limit or sys.maxsize),
+        **context.options,
     )
     return own_part(done.to_dict()), {}

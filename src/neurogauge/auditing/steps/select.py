@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from neurogauge.auditing.context import Findings, Subject, inputs_at, own_part
+from neurogauge.auditing.context import AuditContext, Findings, inputs_at, own_part
 from neurogauge.auditing.pictures import (
     picture,
 )
@@ -12,21 +12,21 @@ PICKS = "picks.csv"
 _PICKS_SHOWN = 24
 
 
-def choose_inputs(subject: Subject, size: int) -> Findings:
-    runs, mutator, count = subject.runs, subject.mutator, min(size, subject.size("pool"))
+def choose_inputs(context: AuditContext, size: int) -> Findings:
+    runs, mutator, count = context.runs, context.mutator, min(size, context.size("pool"))
     chosen = select(
-        subject.model,
+        context.model,
         runs["pool"].source,
         budget=max(min(_PICKS_SHOWN, count), count // 20),
         train=runs["train"].source,
         val=runs["val"].source if "val" in runs else None,
-        mutations=subject.mutations,
+        mutations=context.mutations,
         severity=mutator.severity,
         fill=mutator.fill,
         limit=size,
-        **subject.options,
+        **context.options,
     )
-    chosen.save(subject.folder / PICKS)
+    chosen.save(context.folder / PICKS)
     run, rows = runs["pool"], chosen.table()[:_PICKS_SHOWN]
     images = inputs_at(run, [row[1] for row in rows]) if run.runner.images else {}
     picks = []

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import replace
 from typing import Any
 
-from neurogauge.auditing.context import Findings, Subject
+from neurogauge.auditing.context import AuditContext, Findings
 from neurogauge.perturb.families import GROUPS
 from neurogauge.perturb.mutation import Mutation
 from neurogauge.perturb.pixels import require_pixels
@@ -14,8 +14,8 @@ LEVELS = 4  # Amounts that each family is tried at.
 BEARABLE = 0.05  # The loss of accuracy up to which an amount counts as tolerated.
 
 
-def families(subject: Subject) -> tuple[Mutation, ...]:
-    return GROUPS["all"] if subject.mutations is None else subject.mutator.families
+def families(context: AuditContext) -> tuple[Mutation, ...]:
+    return GROUPS["all"] if context.mutations is None else context.mutator.families
 
 
 def _amounts(family: Mutation, severity: float) -> list[float]:
@@ -28,9 +28,9 @@ def _amounts(family: Mutation, severity: float) -> list[float]:
     return sorted(found - {family.identity}, key=lambda amount: abs(amount - family.identity))
 
 
-def measure_tolerance(subject: Subject, size: int) -> Findings:
-    run, mutator = subject.fresh("test", size), replace(subject.mutator, severity=1)
-    trials = {family: _amounts(family, subject.mutator.severity) for family in families(subject)}
+def measure_tolerance(context: AuditContext, size: int) -> Findings:
+    run, mutator = context.fresh("test", size), replace(context.mutator, severity=1)
+    trials = {family: _amounts(family, context.mutator.severity) for family in families(context)}
     task, right = run.runner.task, Counter[tuple[str, float]]()
     for batch in run.batches("Tolerance"):
         require_pixels(batch.x, run.name)

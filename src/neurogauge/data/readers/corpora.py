@@ -12,7 +12,7 @@ from neurogauge.data.readers.csv_rows import Row, headed_rows, plain_header
 from neurogauge.data.readers.folders import ImageFiles
 from neurogauge.data.source import Chunk, Indices, Source
 from neurogauge.results.cases import COLUMNS, Answer, Case
-from neurogauge.results.manifest import Ledger
+from neurogauge.results.manifest import CorpusManifest
 from neurogauge.runtime.errors import InputError, listing
 
 TABLE, SEEDS = "cases.csv", "seeds"
@@ -29,11 +29,11 @@ class CorpusSource(_SavedImages):
     """The cases that have a row. Their images are resized and cropped already."""
 
     def __init__(self, folder: Path) -> None:
-        self.ledger = Ledger.load(folder)
-        self.cases = read_cases(folder, self.ledger.regression)
+        self.manifest = CorpusManifest.load(folder)
+        self.cases = read_cases(folder, self.manifest.regression)
         paths = [str(folder / case.path) for case in self.cases]
         super().__init__(str(folder), paths, np.array([case.label for case in self.cases]))
-        self.made_with, self.normalisation = self.ledger.setup, self.ledger.normalisation
+        self.made_with, self.normalisation = self.manifest.setup, self.manifest.normalisation
 
     def seeds(self) -> tuple[list[Case], Source]:
         """A case of each seed, and the seeds' own images."""

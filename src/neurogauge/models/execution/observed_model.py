@@ -39,7 +39,7 @@ def _ignore(layer: Layer, grid: Tensor) -> None:
     pass
 
 
-class Runner:
+class ObservedModel:
     def __init__(self, model: Model, items: list[Item], source: Source) -> None:
         self.model, self.device = model, model.device
         self.net, self.dtype = on_device(model.net, self.device, model.dtype), model.dtype

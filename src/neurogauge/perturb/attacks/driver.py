@@ -9,8 +9,8 @@ from torch import Tensor, nn
 
 from neurogauge.data.opening import Data
 from neurogauge.data.random_keys import keys
-from neurogauge.data.stream import Batch, Reading
-from neurogauge.engine.loop import Run
+from neurogauge.data.stream import Batch, ReadOptions
+from neurogauge.engine.loop import EvaluationLoop
 from neurogauge.models.execution.evaluation import full_precision
 from neurogauge.models.model import Model
 from neurogauge.perturb.attacks.base import MASKED_GRADIENT, Attack, Target, by_row
@@ -45,7 +45,9 @@ def attack(
     chosen = make_attack(method, eps, steps, step_size, gamma)
     if against not in (None, "true", "predicted"):
         raise unknown("--against", str(against), ("true", "predicted"))
-    run = Run(model, data, Reading(batch_size, limit, seed, skip_unreadable, progress))
+    run = EvaluationLoop(
+        model, data, ReadOptions(batch_size, limit, seed, skip_unreadable, progress)
+    )
     run.runner.require_images("An attack", run.name)
     run.runner.require_classifier("An attack")
     columns: dict[str, list[Tensor]] = defaultdict(list)
@@ -79,7 +81,7 @@ def attack(
 
 
 def _attack_batch(
-    run: Run, chosen: Attack, batch: Batch, against: str
+    run: EvaluationLoop, chosen: Attack, batch: Batch, against: str
 ) -> tuple[Tensor, dict[str, Tensor]]:
     require_pixels(batch.x, run.name, run.runner.images)
     x = batch.x.float()
