@@ -13,8 +13,11 @@ from support import quadrant_net, quadrants
 import neurogauge as ng
 from neurogauge.auditing import context
 from neurogauge.auditing.pictures import from_windows, on_grid
-from neurogauge.auditing.steps import registry as steps
-from neurogauge.report.findings import findings
+from neurogauge.auditing.steps.base import Step
+from neurogauge.auditing.steps.registry import STEPS
+from neurogauge.auditing.steps.tolerance import ToleranceStep
+from neurogauge.auditing.summarising import findings
+from neurogauge.results.summary import FAULT, Finding, Measure
 
 DATA = "--train train.npz --test test.npz --fuzz-inputs 12 --mutations shift,rotate,blur"
 AUDIT = f"audit --model support:quadrant_net --classes a,b,crack,d {DATA}"
@@ -87,7 +90,7 @@ def test_a_dataset_of_the_users_own_is_known_by_its_content(tmp_path):
 
 def test_a_failing_step_keeps_the_others_and_exits_3(files, cli, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(steps, "measure_tolerance", lambda *_: 1 / 0)
+        patch.setattr(ToleranceStep, "run", lambda *_: 1 / 0)
         done = cli(AUDIT, "--fail-under accuracy=50%")
     assert done.status == 3
     assert "ZeroDivisionError" in done.out
@@ -217,3 +220,73 @@ def test_one_answer_is_right_for_a_suite_of_one_class(files, cli):
     done = cli(AUDIT, "--fail-under accuracy=100%")
     assert (done.status, "Nothing is known about b, crack, d" in done.out) == (0, True)
     assert cli(AUDIT, "--fail-under accuracy=100% --weights constant.pt").status == 1
+
+
+def test_a_model_that_gets_nothing_right_is_audited_to_the_end(files, cli):
+    net = quadrant_net()
+    for weight in net[-1].parameters():
+        weight.data.neg_()
+    torch.save(net.state_dict(), "inverted.pt")
+    np.savez("test", **dict(zip("xy", quadrants(100, 1), strict=True)))
+    assert cli(AUDIT, "--fixed -o good").status == 0
+    inverted = f"{AUDIT} --weights inverted.pt --fixed -o bad --json -"
+    done = cli(inverted, "--fail-under robust=1%,survival=1%")
+    assert (done.status, done.json["complete"]) == (1, True)
+    values = {gate["measure"]: gate["value"] for gate in done.json["gates"]}
+    assert (values["robust"], values["survival"]) == (0, 0)
+    assert ng.Audit.load("bad")["fuzz"].keys() == ng.Audit.load("good")["fuzz"].keys()
+    assert "it gets none of 12 inputs right" in Path("bad/report.html").read_text()
+    assert cli("report bad --against good --max-drop survival=1").status == 1
+    assert "fuzz" in reused(cli(inverted).json)
+    assert cli(AUDIT, "--weights inverted.pt --repair --time 1s --json -").json["complete"]
+
+
+@pytest.mark.parametrize(
+    ("name", "case", "added", "expected"),
+    [
+        ("2 → 3", {}, {"classes": ["a", "b", "c → d", "e"]}, "c → d is taken for e when"),
+        ("2 → 3", {}, {"classes": None}, "2 is taken for 3 when"),
+        ("cat → dog", {}, {}, "the fault is “cat → dog” when"),  # As the first release stored it.
+        ("misses cat", {"label": [1, 0]}, {"classes": None}, "the fault is “misses cat” when"),
+    ],
+)
+def test_the_fuzz_finding_names_any_fault(name, case, added, expected):
+    audit = ng.Audit.load(ROOT / "tests/fixtures/audit-1")
+    audit["fuzz"].update(added)
+    (group,) = audit["fuzz"]["by_fault"]
+    group["name"] = name
+    group["smallest"].update(case)
+    (finding,) = (one for one in findings(audit) if one.section == "failures")
+    assert f"For instance, {expected} the image is moved" in finding.detail
+
+
+def test_a_new_step_needs_only_its_row(files, cli):
+    class Half(Step):
+        name, data, share, least = "half", ("test",), 1, 1
+
+        def most(self, context):
+            return context.size("test")
+
+        def cost(self, context):
+            return context.costs.one_pass
+
+        def gates(self, context):
+            return {"half": True}
+
+        def run(self, context, size):
+            return {"inputs": size, "kept": len(context.sample("test", size // 2))}, {}
+
+        def measures(self, result):
+            return {"half": Measure(result["kept"] / result["inputs"], True, result["inputs"])}
+
+        def findings(self, result, suggest):
+            yield Finding(FAULT, "method", f"Kept {result['kept']}", "", suggest.same_audit)
+
+    STEPS.append(Half())
+    try:
+        done = cli(AUDIT, "--fail-under half=60%")
+    finally:
+        STEPS.pop()
+    assert (done.status, "FAIL half is 50%" in done.out) == (1, True)
+    for text in (done.out, *map(Path.read_text, Path("audit").glob("*.[mh]*"))):
+        assert "Kept 50" in text

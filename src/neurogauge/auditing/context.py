@@ -14,12 +14,12 @@ from neurogauge.coverage.criterion import Criterion
 from neurogauge.data.source import Indices
 from neurogauge.data.stream import ReadOptions
 from neurogauge.engine.loop import EvaluationLoop
+from neurogauge.models.fingerprint import describe_code
 from neurogauge.models.model import Model
 from neurogauge.perturb.families import Mutations
 from neurogauge.perturb.mutating import Mutator
-from neurogauge.perturb.pixels import are_pixels
-
-Findings = tuple[dict[str, Any], dict[str, Any]]  # A step's result, and its details.
+from neurogauge.perturb.pixels import are_pixels, require_pixels
+from neurogauge.runtime.errors import InputError
 
 
 class Options(TypedDict):
@@ -37,6 +37,11 @@ class Costs:
     forward: float
     mutate: float
 
+    @property
+    def one_pass(self) -> float:
+        """To read an input, and run it with its layers observed."""
+        return self.read + 1.15 * self.forward
+
 
 @dataclass
 class AuditContext:
@@ -47,6 +52,7 @@ class AuditContext:
     mutations: Mutations | None
     mutator: Mutator
     fuzz_inputs: int
+    wants_repair: bool
 
     @property
     def options(self) -> Options:
@@ -93,6 +99,35 @@ class AuditContext:
     def mutable(self) -> bool:
         runner = self.runs["test"].runner
         return runner.images and are_pixels(runner.pair) and runner.has_answers
+
+    @cached_property
+    def mutation_conditions(self) -> list[object]:
+        """All that the mutations depend on, their code included."""
+        mutator = self.mutator
+        families = [(str(family), describe_code(family.apply)) for family in mutator.families]
+        return [families, mutator.severity, mutator.fill, self.mutations is None]
+
+    @cached_property
+    def why_no_answers(self) -> str:
+        """Why the model's outputs cannot be judged right or wrong; or "" if they can."""
+        runner = self.runs["test"].runner
+        if runner.has_answers:
+            return ""
+        return runner.refusal or "The outputs are neither classes nor a regression."
+
+    @cached_property
+    def why_no_mutations(self) -> str:
+        """Why the model cannot be judged on mutated inputs; or "" if it can."""
+        run = self.runs["test"]
+        if self.why_no_answers:
+            return self.why_no_answers
+        if not run.runner.images:
+            return "Mutations need images, and this data has none."
+        try:
+            require_pixels(run.runner.pair, run.name)
+        except InputError as error:
+            return str(error)
+        return ""
 
     def size(self, data: str) -> int:
         return len(self.runs[data].stream.positions())

@@ -6,6 +6,7 @@ import traceback
 import warnings
 from dataclasses import replace
 from importlib.metadata import version
+from typing import Any
 
 import torch
 from torch import nn
@@ -14,8 +15,10 @@ from neurogauge.auditing.context import AuditContext
 from neurogauge.auditing.gated_steps import gated_steps
 from neurogauge.auditing.gates import Gates, judge_audit, parse_gates
 from neurogauge.auditing.reporting import write_report
-from neurogauge.auditing.reuse import carried_over, content_hashes, require_apart, step_key
-from neurogauge.auditing.steps.registry import Step, plan_steps
+from neurogauge.auditing.reuse import carried_over, content_hashes, require_apart, step_keys
+from neurogauge.auditing.steps.base import Step
+from neurogauge.auditing.steps.registry import STEPS
+from neurogauge.auditing.summarising import measures
 from neurogauge.coverage.registry import DEFAULT_CRITERIA, Criteria, parse_criteria
 from neurogauge.data.opening import Data
 from neurogauge.data.stream import ReadOptions
@@ -25,8 +28,6 @@ from neurogauge.perturb.families import Mutations
 from neurogauge.perturb.mutating import Mutator
 from neurogauge.perturb.mutation import Fill
 from neurogauge.results.audit import DONE, FAILED, SKIPPED, UNFINISHED, Audit
-from neurogauge.results.changes import measures
-from neurogauge.results.checkpoint import digest
 from neurogauge.runtime.durations import Duration, parse_duration
 from neurogauge.runtime.errors import (
     InputError,
@@ -84,13 +85,16 @@ def audit(
     folder = Audit.begun_in(out).folder
     reading = ReadOptions(batch_size, limit, seed, skip_unreadable, progress)
     runs = _open(model, {"train": train, "test": test, "val": val, "pool": pool}, reading)
-    context = AuditContext(folder, runs, reading, chosen, mutations, mutator, fuzz_inputs)
-    steps = plan_steps(context, repair)
+    context = AuditContext(
+        folder, runs, reading, chosen, mutations, mutator, fuzz_inputs, wants_repair=repair
+    )
+    steps = [step for step in STEPS if step.is_included(context)]
+    obstacles = {step.name: cause for step in steps if (cause := step.obstacle(context))}
     require_apart(context, steps)
     gated = gated_steps(gates, context, steps)
     steady = {step.name for step in steps} if fixed else gated
     if context.runs["test"].runner.images and not context.mutable:
-        _warn_of_skips(steps)
+        _warn_of_skips(obstacles)
 
     with locked(folder):
         hashes, contents = content_hashes(context, math.inf if fixed else max(1, budget / 20))
@@ -106,9 +110,9 @@ def audit(
             "hashes": hashes,
             "contents": contents,
         }
-        keys = {s.name: step_key(s, context, hashes, s.name in steady or budget) for s in steps}
-        keys["coverage"] = digest(keys["coverage"], keys["profile"])
-        result = Audit(folder, header, carried_over(Audit.begun_in(folder), steps, keys, gated))
+        keys = step_keys(steps, context, hashes, steady, budget)
+        records = carried_over(Audit.begun_in(folder), steps, keys, gated, obstacles)
+        result = Audit(folder, header, records)
         for number, step in enumerate(steps):
             if result.steps[step.name].status in (DONE, SKIPPED):
                 for message in result.steps[step.name].warnings:
@@ -125,9 +129,9 @@ def audit(
     return result
 
 
-def _warn_of_skips(steps: list[Step]) -> None:
-    for cause in dict.fromkeys(step.obstacle for step in steps if step.obstacle):
-        warn(f"Skipped: {listing(s.name for s in steps if s.obstacle == cause)}. {cause}")
+def _warn_of_skips(obstacles: dict[str, str]) -> None:
+    for cause in dict.fromkeys(obstacles.values()):
+        warn(f"Skipped: {listing(name for name in obstacles if obstacles[name] == cause)}. {cause}")
 
 
 def _open(
@@ -147,16 +151,17 @@ def _open(
     return runs
 
 
-def _perform(step: Step, context: AuditContext, result: Audit, seconds: float | None) -> None:
+def _perform(step: Step[Any], context: AuditContext, result: Audit, seconds: float | None) -> None:
     record, started = result.steps[step.name], clock.monotonic()
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", NeurogaugeWarning)
         try:
-            if step.after and step.after not in result.results:
-                raise InputError(f"It needs the {step.after} step, which failed.")
-            affordable = step.most if seconds is None else int(seconds / step.cost(context.costs))
-            size = record.size or min(step.most, max(step.least, affordable))
-            record = result.steps[step.name] = replace(record, size=size, steady=size == step.most)
+            if step.after and step.after.name not in result.results:
+                raise InputError(f"It needs the {step.after.name} step, which failed.")
+            most = step.most(context)
+            affordable = most if seconds is None else int(seconds / step.cost(context))
+            size = record.size or min(most, max(step.least, affordable))
+            record = result.steps[step.name] = replace(record, size=size, steady=size == most)
             result.save()
             found, details = step.run(context, size)
             result.save_details(step.name, details)

@@ -4,9 +4,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from neurogauge.auditing.gates import Gate, implied_verdicts
+from neurogauge.auditing.summarising import finished_steps, measures
 from neurogauge.results.audit import Audit
-from neurogauge.results.changes import CHECKS, RECOGNISED, Change, Changes, measures
+from neurogauge.results.changes import Change, Changes
 from neurogauge.results.gates import Verdict
+from neurogauge.results.summary import CHECKS, RECOGNISED
 from neurogauge.runtime.errors import InputError, listing, unknown, warn
 
 
@@ -56,10 +58,9 @@ def _same_data(new: Audit, old: Audit, name: str) -> bool | None:
 
 
 def _class_counts(audit: Audit) -> dict[int, int] | None:
-    if "accuracy" not in audit.results or not audit.steps["accuracy"].steady:
-        return None
-    rows = audit["accuracy"]["classes"]
-    return {row["number"]: row["recall_samples"] for row in rows if row["recall_samples"]}
+    """Of all the test data, so not from a step that the clock cut."""
+    whole = (step for step in finished_steps(audit) if audit.steps[step.name].steady)
+    return next(filter(None, (step.label_counts(audit[step.name]) for step in whole)), None)
 
 
 def _require_comparable(new: Audit, old: Audit, options: list[str], same_test: bool | None) -> None:
@@ -90,11 +91,16 @@ def _require_gateable(name: str, rows: dict[str, Change], new: Audit, other_seed
             f"The clock chose the inputs of {name}, so it cannot be gated. "
             f"Run both audits with --fixed, {cure}"
         )
-    if other_seed and (name in ("robust", "survival") or name.startswith("under:")):
+    if other_seed and _moves_with_seed(name, new):
         raise InputError(
             f"The audits differ in --seed, which moves {name} by chance, so it cannot be gated. "
             f"Run both with the same --seed, {cure}"
         )
+
+
+def _moves_with_seed(measure: str, audit: Audit) -> bool:
+    steps = (step for step in finished_steps(audit) if step.moves_with_seed)
+    return any(measure in step.measures(audit[step.name]) for step in steps)
 
 
 def _allowances(drop: float | str, old: Audit) -> Iterator[tuple[str, float]]:

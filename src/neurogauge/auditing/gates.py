@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from decimal import Decimal
 
 from neurogauge.coverage.registry import is_built_in, parse_criterion
-from neurogauge.results.changes import READABLE, RECOGNISED, Measure
 from neurogauge.results.coverage import Coverage
 from neurogauge.results.gates import Verdict
+from neurogauge.results.summary import READABLE, RECOGNISED, Measure
 from neurogauge.runtime.errors import InputError, listing, warn
 
 Gates = str | Iterable[str]

@@ -9,11 +9,12 @@ from typing import Any
 from jinja2 import TemplateError
 
 from neurogauge.auditing.drops import changes_between
+from neurogauge.auditing.summarising import summarise
 from neurogauge.report.html.notebook import framed
 from neurogauge.report.html.page import MARK as PAGE_MARK
 from neurogauge.report.html.page import page
 from neurogauge.report.markdown import MARK as MARKDOWN_MARK
-from neurogauge.report.markdown import summary
+from neurogauge.report.markdown import as_markdown
 from neurogauge.results.audit import Audit
 from neurogauge.results.changes import Changes
 from neurogauge.results.gates import Verdict
@@ -43,7 +44,7 @@ class Report:
         return {**self.audit.to_dict(), "changes": self.changes and self.changes.to_dict()}
 
     def _repr_html_(self) -> str:
-        return framed(page(self.audit, self.changes))
+        return framed(page(summarise(self.audit), self.changes))
 
 
 def write_report(
@@ -66,7 +67,8 @@ def write_report(
     folder = new.folder if out is None else Path(out).expanduser()
     try:
         changes = None if old is None else changes_between(new, old, drops)
-        texts = {PAGE_MARK: page(new, changes), MARKDOWN_MARK: summary(new, changes)}
+        summary = summarise(new)
+        texts = {PAGE_MARK: page(summary, changes), MARKDOWN_MARK: as_markdown(summary, changes)}
     except InputError:
         raise
     except (LookupError, TypeError, ValueError, TemplateError) as error:
@@ -77,6 +79,11 @@ def write_report(
         with atomic(file) as draft:
             draft.write_text(text, encoding="utf-8", errors="replace")
     return Report(new, changes, *files)
+
+
+def as_html(audit: Audit) -> str:
+    """For a notebook, which reaches this through `Shown`."""
+    return framed(page(summarise(audit), None))
 
 
 def _begins_with(mark: str, file: Path) -> bool:

@@ -5,15 +5,12 @@ from importlib.metadata import version
 from itertools import count
 from pathlib import Path
 from secrets import token_hex
+from typing import Any
 
 from neurogauge.auditing.context import AuditContext
-from neurogauge.auditing.steps.coverage import PROFILE
-from neurogauge.auditing.steps.registry import Step
-from neurogauge.auditing.steps.repair import CASES, WEIGHTS
-from neurogauge.models.fingerprint import describe_code
+from neurogauge.auditing.steps.base import Step
 from neurogauge.results.audit import DONE, SKIPPED, UNFINISHED, Audit, StepRecord
 from neurogauge.results.checkpoint import digest
-from neurogauge.retraining.saving import check_out
 from neurogauge.runtime.errors import InputError
 
 
@@ -32,36 +29,50 @@ def content_hashes(
     return prepared, stored
 
 
-def step_key(step: Step, context: AuditContext, hashes: dict[str, str], budget: object) -> str:
-    mutator, options = context.mutator, list[object]()
-    if step.name in ("profile", "coverage"):
-        counted = (c for c in context.criteria if c.learns or step.name == "coverage")
-        options = [(c.name, describe_code(type(c))) for c in counted]
-    elif step.name != "accuracy":
-        families = [(str(f), describe_code(f.apply)) for f in mutator.families]
-        options = [families, mutator.severity, mutator.fill, context.mutations is None]
-    data = [hashes.get(name) for name in step.data]
-    return digest(version("neurogauge"), context.conditions, data, options, step.most, budget)
+def step_keys(
+    steps: list[Step[Any]],
+    context: AuditContext,
+    hashes: dict[str, str],
+    steady: set[str],
+    budget: float,
+) -> dict[str, str]:
+    """For each step, a hash of all that its result depends on. That includes the time `budget`,
+    unless the step is among the `steady` ones, which the clock does not size.
+    """
+    keys: dict[str, str] = {}
+    for step in steps:
+        key = digest(
+            version("neurogauge"),
+            context.conditions,
+            [hashes.get(name) for name in step.data],
+            step.depends_on(context),
+            step.most(context),
+            step.name in steady or budget,
+        )
+        keys[step.name] = digest(key, keys[step.after.name]) if step.after else key
+    return keys
 
 
 def carried_over(
-    earlier: Audit, steps: list[Step], keys: dict[str, str], gated: set[str]
+    earlier: Audit,
+    steps: list[Step[Any]],
+    keys: dict[str, str],
+    gated: set[str],
+    obstacles: dict[str, str],
 ) -> dict[str, StepRecord]:
     """A step that a gate rests on always runs anew, since no hash sees all that a model may do."""
     records: dict[str, StepRecord] = {}
     for step in steps:
         old, key = earlier.steps.get(step.name), keys[step.name]
         same = old is not None and old.key == key and step.name not in gated
-        made = [PROFILE] if step.name == "profile" else [f for f in step.files if f != CASES]
-        whole = not made or any((earlier.folder / name).exists() for name in made)
-        if step.obstacle:
-            records[step.name] = StepRecord(SKIPPED, cause=step.obstacle)
+        if step.name in obstacles:
+            records[step.name] = StepRecord(SKIPPED, cause=obstacles[step.name])
         elif (
             old
             and same
             and old.status == DONE
-            and whole
-            and (not step.after or records[step.after].reused)
+            and step.is_intact(old.result, earlier.folder)
+            and (not step.after or records[step.after.name].reused)
         ):
             records[step.name] = replace(old, reused=True)
         else:  # One that was interrupted keeps its size, so that its files can be resumed.
@@ -71,15 +82,14 @@ def carried_over(
     return records
 
 
-def require_apart(context: AuditContext, steps: list[Step]) -> None:
+def require_apart(context: AuditContext, steps: list[Step[Any]]) -> None:
     """What a step replaces must not be what is audited."""
-    for name in (name for step in steps for name in step.files):
-        path = (context.folder / name).resolve()
+    for step in steps:
+        paths = [(context.folder / name).resolve() for name in step.files]
         for run in context.runs.values():
-            if Path(run.source.name).resolve().is_relative_to(path):
+            if any(Path(run.source.name).resolve().is_relative_to(path) for path in paths):
                 raise InputError(f"{run.name} is among this audit's own results. Give another -o.")
-        if name == WEIGHTS:
-            check_out(path, context.runs["test"].runner.setup.weights)
+        step.check_files(context)
 
 
 def _shelve(folder: Path, names: tuple[str, ...]) -> None:

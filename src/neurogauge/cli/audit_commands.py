@@ -90,7 +90,7 @@ def report(
         if drawn.changes:
             show_changes(console, drawn.changes)
         else:
-            show_audit(console, drawn.audit)
+            _show(console, drawn.audit)
 
     return Outcome(drawn.to_dict(), show, drawn.page, drawn.verdicts)
 
@@ -105,7 +105,7 @@ def demo(
     result = run_demo(out, seed, progress=True)
 
     def show(console: Console) -> None:
-        show_audit(console, result)
+        _show(console, result)
         console.print()
         console.print(text("Now your own model, where `build` returns a module:", "bold"))
         command = (
@@ -116,8 +116,14 @@ def demo(
     return replace(_outcome(result), show=show)
 
 
+def _show(console: Console, audit: Audit) -> None:
+    from neurogauge.auditing.summarising import summarise
+
+    show_audit(console, summarise(audit))
+
+
 def _outcome(result: Audit) -> Outcome:
-    show, page = partial(show_audit, audit=result), result.folder / "report.html"
+    show, page = partial(_show, audit=result), result.folder / "report.html"
     return Outcome(result.to_dict(), show, page, result.verdicts, finished=result.complete)
 
 

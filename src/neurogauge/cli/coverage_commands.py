@@ -21,8 +21,8 @@ from neurogauge.cli.options import (
 from neurogauge.cli.output import Outcome, keep
 from neurogauge.report.terminal.coverage import show_coverage, show_layers, show_profile
 from neurogauge.results import stored
-from neurogauge.results.changes import READABLE
 from neurogauge.results.checkpoint import beside
+from neurogauge.results.summary import READABLE
 from neurogauge.runtime.errors import InputError, warn
 
 Shard = Annotated[str | None, option("1/4", "Do one part of the work, for combine.", "Data")]

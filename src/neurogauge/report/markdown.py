@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from neurogauge.report.findings import findings
 from neurogauge.report.words import (
     differences_in_words,
     fallen_in_words,
@@ -11,16 +10,16 @@ from neurogauge.report.words import (
     movement,
     verdict_in_words,
 )
-from neurogauge.results.audit import Audit
-from neurogauge.results.changes import CHECKS, Changes, measures
+from neurogauge.results.changes import Changes
+from neurogauge.results.summary import AuditSummary
 from neurogauge.runtime.text import printable
 
 MARK = "<!-- neurogauge summary -->"
 
 
-def summary(audit: Audit, changes: Changes | None) -> str:
-    blocks = [MARK, f"## Audit of {_text(audit.header['setup']['model'])}"]
-    verdicts = dict.fromkeys([*audit.verdicts, *(changes.verdicts if changes else ())])
+def as_markdown(summary: AuditSummary, changes: Changes | None) -> str:
+    blocks = [MARK, f"## Audit of {_text(summary.header['setup']['model'])}"]
+    verdicts = dict.fromkeys([*summary.verdicts, *(changes.verdicts if changes else ())])
     if verdicts:
         marks = {True: "✅ Passed", False: "❌ **Failed**"}
         blocks.append(
@@ -46,16 +45,14 @@ def summary(audit: Audit, changes: Changes | None) -> str:
     else:
         figures = (
             (name, figure(found.value, found.is_share), f"{found.samples:,}")
-            for name, found in measures(audit).items()
-            if ":" not in name and name not in CHECKS
+            for name, found in summary.main_measures.items()
         )
         blocks.append(_table(("Measure", "Value", "Inputs"), figures))
-    found = findings(audit)
+    found = summary.findings
     blocks.append("\n".join(f"- **{_text(one.headline)}.** {_text(one.detail)}" for one in found))
-    commands = "\n".join(f"    {printable(one.command)}" for one in found)
-    blocks += [f"<details><summary>What to run next</summary>\n\n{commands}\n\n</details>"] * bool(
-        found
-    )
+    if found:
+        commands = "\n".join(f"    {printable(one.command)}" for one in found)
+        blocks.append(f"<details><summary>What to run next</summary>\n\n{commands}\n\n</details>")
     return "\n\n".join(blocks) + "\n"
 
 

@@ -4,7 +4,6 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from neurogauge.results.audit import DONE, StepRecord
 from neurogauge.results.changes import Changes
 from neurogauge.results.gates import Verdict
 from neurogauge.runtime.errors import listing
@@ -109,14 +108,6 @@ def plural(count: float, noun: str) -> str:
 
 def dimensions(shape: Sequence[int]) -> str:
     return "×".join(map(str, shape))
-
-
-def step_in_words(name: str, step: StepRecord) -> str:
-    if step.status != DONE:
-        return f"{step.status}. {step.cause}".strip()
-    size = f"{step.size:,} steps" if name == "repair" else plural(step.result["inputs"], "input")
-    cut = "" if step.steady else ", to fit the time"
-    return f"{size}{cut}; " + ("reused" if step.reused else f"{step.seconds:g} s")
 
 
 def differences_in_words(differences: Sequence[str]) -> str:

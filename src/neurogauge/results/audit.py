@@ -32,6 +32,8 @@ class StepRecord:
 class Audit(Shown):
     """`audit["fuzz"]` is that step's result, in the form of its command's JSON."""
 
+    _drawn_by = "neurogauge.auditing.reporting"
+
     folder: Path
     header: dict[str, Any] = field(default_factory=dict, repr=False)
     steps: dict[str, StepRecord] = field(default_factory=dict, repr=False)

@@ -1,82 +1,10 @@
-"""An audit's figures by name, and how they differ from another audit's."""
+"""How an audit's measures differ from another audit's."""
 
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
-from neurogauge.results.audit import Audit
 from neurogauge.results.gates import Verdict
-
-READABLE, RECOGNISED = "readable", "recognised"
-# These say whether the other figures can be trusted, and are shown only when they cannot.
-CHECKS = ("answers", READABLE, RECOGNISED)
-
-
-class Measure(NamedTuple):
-    value: float
-    is_share: bool
-    samples: int
-    steady: bool  # False if the clock chose its inputs.
-
-
-def measures(audit: Audit) -> dict[str, Measure]:
-    """Under the names that gates use."""
-    found: dict[str, Measure] = {}
-
-    def add(name: str, value: float | None, samples: int, *steps: str, share: bool = True) -> None:
-        if value is not None:
-            steady = all(audit.steps[step].steady for step in steps)
-            found[name] = Measure(value, share, samples, steady)
-
-    if result := audit.results.get("accuracy"):
-        add("accuracy", result["accuracy"], result["accuracy_samples"], "accuracy")
-        add("answers", result["answers"], result["inputs"], "accuracy", share=False)
-        if tested := [row for row in result["classes"] if row["recall_samples"]]:
-            add(RECOGNISED, 1 - len(lost_classes(result)) / len(tested), len(tested), "accuracy")
-        for row in result["classes"]:
-            for kind in ("recall", "precision"):
-                add(f"{kind}:{row['name']}", row[kind], row[f"{kind}_samples"], "accuracy")
-    if result := audit.results.get("coverage"):
-        for name, value in result["coverage"].items():
-            share = result["counts"][name]["total"] is not None
-            add(name, value, result["inputs"], "profile", "coverage", share=share)
-    if result := audit.results.get("fuzz"):
-        add("robust", robust(result), result["inputs"], "fuzz")
-        add("survival", result["survival"], result["seeds"], "fuzz")
-    if result := audit.results.get("tolerance"):
-        for curve in result["curves"]:
-            add(f"under:{curve['name']}", curve["worst"]["accuracy"], result["inputs"], "tolerance")
-    if counts := unreadable(audit).values():
-        skipped, size = max(counts, key=lambda count: count[0] / count[1])
-        found[READABLE] = Measure(1 - skipped / size, True, size, True)
-    return found
-
-
-def robust(fuzzing: dict[str, Any]) -> float:
-    """The share of all inputs that are right and survive. An older audit has only its parts."""
-    return float((fuzzing["seeds"] - fuzzing["failing_seeds"]) / fuzzing["inputs"])
-
-
-def lost_classes(accuracy: dict[str, Any]) -> list[str]:
-    """Those that the model all but never gets right, on enough inputs to tell."""
-    tested = [row for row in accuracy["classes"] if row["recall_samples"]]
-    collapsed = 2 * accuracy["answers"] < len(tested)
-    return [
-        row["name"]
-        for row in tested
-        if row["recall"] < 0.05 and (collapsed or row["recall_samples"] >= 10)
-    ]
-
-
-def unreadable(audit: Audit) -> dict[str, tuple[int, int]]:
-    """For each data set with inputs that were skipped: how many, and of how many."""
-    steps = {"test": ("accuracy", "coverage"), "train": ("profile",), "pool": ("select",)}
-    found = {}
-    for data, names in steps.items():
-        results = [audit[name] for name in names if name in audit.results]
-        result = max(results, key=lambda one: one["skipped"], default=None)
-        if result and result["skipped"]:
-            found[data] = result["skipped"], result["skipped"] + result["inputs"]
-    return found
+from neurogauge.results.summary import CHECKS, Measure
 
 
 @dataclass(frozen=True)

@@ -1,56 +1,130 @@
-"""The profile, and coverage: as the suite grows, and neuron by neuron."""
+"""Coverage: as the suite grows, and neuron by neuron."""
 
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, TypedDict, cast
 
 import numpy as np
 
-from neurogauge.auditing.context import AuditContext, Findings, own_part
+from neurogauge.auditing.context import AuditContext, own_part
+from neurogauge.auditing.steps.base import Counts, Details, Step
+from neurogauge.auditing.steps.profile import PROFILE, ProfileStep
+from neurogauge.auditing.suggestions import Suggestions
 from neurogauge.coverage.covering import compare_scales, require_room
 from neurogauge.coverage.meter import Meter
-from neurogauge.coverage.profiling import profile_run
 from neurogauge.coverage.ranges import KMNC, SNAC
 from neurogauge.coverage.scoring import score_suites
+from neurogauge.models.fingerprint import describe_code
+from neurogauge.report.words import figure, plural, share
 from neurogauge.results.coverage import Basis, Coverage
 from neurogauge.results.profile import Profile
+from neurogauge.results.summary import (
+    CAUTION,
+    Finding,
+    Measure,
+    Section,
+    Tile,
+)
 
-PROFILE, COVERAGE = "profile.safetensors", "coverage.safetensors"
+COVERAGE = "coverage.safetensors"
 _MOST_SHOWN = 40_000  # Neurons, which the layers share equally if there are more.
 _STRIP = 50  # Cells that a neuron's sections are drawn in.
 
 
-def make_profile(context: AuditContext, size: int) -> Findings:
-    profile = profile_run(context.fresh("train", size), context.criteria)
-    profile.save(context.folder / PROFILE)
-    return own_part(profile.to_dict()), {}
+class Covered(TypedDict):
+    covered: float
+    total: int | None  # None for a criterion that is no share.
 
 
-def measure_coverage(context: AuditContext, size: int) -> Findings:
-    """One pass, in a random order, with a reading at each doubling."""
-    run, profile = context.fresh("test", size), Profile.load(context.folder / PROFILE)
-    require_room(context.criteria, [run])
-    meter, order, growth, done = (
-        Meter(run, context.criteria, profile),
-        run.stream.shuffled("growth"),
-        [],
-        0,
-    )
-    for end in sorted({-(-len(order) // 2**n) for n in range(7)}):
-        for batch in run.batches("Covering", np.sort(order[done:end])):
-            meter.add(batch)
-        done, tally = end, run.tally_so_far()
-        if tally.inputs:
-            so_far = score_suites(
-                run.runner.setup, context.criteria, [(tally, meter.export())], None
+class GrowthPoint(TypedDict):
+    inputs: int
+    coverage: dict[str, float]
+
+
+class CoverageResult(Counts):
+    neurons: int
+    profile: Counts
+    constant: int
+    coverage: dict[str, float]  # By criterion.
+    counts: dict[str, Covered]
+    suites: list[dict[str, Any]]
+    layers: list[dict[str, Any]]
+    growth: list[GrowthPoint]
+
+
+class CoverageStep(Step[CoverageResult]):
+    name = "coverage"
+    data = ("train", "test")
+    share = 10
+    least = 64
+    after = ProfileStep
+    counts_unreadable = "test"
+    priority = 20
+    section = Section("coverage", "Coverage", place=50)
+
+    def most(self, context: AuditContext) -> int:
+        return context.size("test")
+
+    def cost(self, context: AuditContext) -> float:
+        return context.costs.one_pass
+
+    def depends_on(self, context: AuditContext) -> list[object]:
+        return [(c.name, describe_code(type(c))) for c in context.criteria]
+
+    def gates(self, context: AuditContext) -> dict[str, bool]:
+        # Only a criterion's score tells whether it is a share.
+        return {criterion.name: False for criterion in context.criteria}
+
+    def run(self, context: AuditContext, size: int) -> tuple[CoverageResult, Details]:
+        """One pass, in a random order, with a reading at each doubling."""
+        run, profile = context.fresh("test", size), Profile.load(context.folder / PROFILE)
+        require_room(context.criteria, [run])
+        meter, order = Meter(run, context.criteria, profile), run.stream.shuffled("growth")
+        growth, done = [], 0
+        for end in sorted({-(-len(order) // 2**n) for n in range(7)}):
+            for batch in run.batches("Covering", np.sort(order[done:end])):
+                meter.add(batch)
+            done, tally = end, run.tally_so_far()
+            if tally.inputs:
+                so_far = score_suites(
+                    run.runner.setup, context.criteria, [(tally, meter.export())], None
+                )
+                growth.append({"inputs": tally.inputs, "coverage": dict(so_far)})
+        measured = [(run.tally(), meter.export())]
+        if run.runner.images:
+            compare_scales(measured[0][0], profile.tally)
+        coverage = score_suites(run.runner.setup, context.criteria, measured, Basis.of(profile))
+        coverage.save(context.folder / COVERAGE)
+        result = coverage.to_dict()
+        neurons = _neurons(context, profile, coverage)
+        result = own_part(result) | {"layers": result["layers"], "growth": growth}
+        return cast(CoverageResult, result), neurons
+
+    def measures(self, result: CoverageResult) -> dict[str, Measure]:
+        return {
+            name: Measure(value, result["counts"][name]["total"] is not None, result["inputs"])
+            for name, value in result["coverage"].items()
+        }
+
+    def tile(self, result: CoverageResult) -> Tile:
+        name, first = next(iter(self.measures(result).items()))
+        value = figure(first.value, first.is_share)
+        return Tile("Coverage", value, name, f"coverage/coverage/{name}", place=40)
+
+    def findings(self, result: CoverageResult, suggest: Suggestions) -> Iterator[Finding]:
+        name = next((n for n, count in result["counts"].items() if count["total"]), None)
+        if name is None or len(result["growth"]) < 2:
+            return
+        half, whole = (point["coverage"][name] for point in result["growth"][-2:])
+        if whole > 1.1 * half:
+            yield Finding(
+                CAUTION,
+                self.section.anchor,
+                "More tests would still reach new behaviour",
+                f"The second half of {plural(result['inputs'], 'input')} raised {name} from "
+                f"{share(half)} to {share(whole)}. See what another suite adds.",
+                suggest.command("cover", f"--profile {suggest.file(PROFILE)}", test="test")
+                + " --test MORE",
             )
-            growth.append({"inputs": tally.inputs, "coverage": dict(so_far)})
-    measured = [(run.tally(), meter.export())]
-    if run.runner.images:
-        compare_scales(measured[0][0], profile.tally)
-    coverage = score_suites(run.runner.setup, context.criteria, measured, Basis.of(profile))
-    coverage.save(context.folder / COVERAGE)
-    result = coverage.to_dict()
-    neurons = _neurons(context, profile, coverage)
-    return own_part(result) | {"layers": result["layers"], "growth": growth}, neurons
 
 
 def _neurons(context: AuditContext, profile: Profile, coverage: Coverage) -> dict[str, Any]:

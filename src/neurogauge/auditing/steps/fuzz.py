@@ -1,26 +1,169 @@
 """Fuzzing, and a gallery of what it found."""
 
 from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
 from itertools import islice, zip_longest
+from pathlib import Path
 from statistics import fmean
+from typing import Any, NotRequired, TypedDict, cast
 
 from torch import Tensor
 
-from neurogauge.auditing.context import AuditContext, Findings, inputs_at, own_part
-from neurogauge.auditing.pictures import (
-    picture,
-)
+from neurogauge.auditing.context import AuditContext, inputs_at, own_part
+from neurogauge.auditing.pictures import picture
+from neurogauge.auditing.steps.base import Counts, Details, Step
+from neurogauge.auditing.suggestions import Suggestions
 from neurogauge.data.readers.corpora import CorpusSource
 from neurogauge.data.stream import ReadOptions
 from neurogauge.engine.loop import EvaluationLoop
 from neurogauge.fuzzing.driver import fuzz
-from neurogauge.fuzzing.registry import USUAL_SEVERITY
+from neurogauge.fuzzing.registry import USUAL_PASSES, USUAL_SEVERITY, make_space
 from neurogauge.perturb.families import without_flips
+from neurogauge.report.words import change_in_words, fill_in_words, plural, share
 from neurogauge.results.cases import Case, spell
 from neurogauge.results.fuzzing import Fuzzing
+from neurogauge.results.summary import (
+    CAUTION,
+    FAULT,
+    GOOD,
+    Finding,
+    Measure,
+    Section,
+    Tile,
+)
 
 CORPUS = "corpus"
 _GALLERY = 120
+
+
+class StoredCase(TypedDict):
+    path: str
+    label: int | list[float]
+    predicted: int | list[float]
+    seed: int
+    seed_hash: str
+    change: str
+    size: float
+    shrunk: bool
+
+
+class FailureGroup(TypedDict):
+    name: str
+    failures: int
+    smallest: StoredCase
+
+
+class FuzzResult(Counts):
+    neurons: int
+    space: str
+    mutations: list[str]
+    severity: float
+    fill: float | str
+    strategy: str
+    seed: int
+    tolerance: NotRequired[float]  # Of a regression.
+    passes_each: int
+    seeds: int  # The inputs that the model gets right.
+    failing_seeds: int
+    failures: int
+    passes: int
+    shrink_passes: int
+    setup_passes: int
+    complete: bool
+    deleted: int
+    survival: float  # Zero if there are no seeds.
+    survival_samples: int
+    survival_interval: list[float] | None
+    notes: list[str]
+    by_fault: list[FailureGroup]
+    by_mutation: list[FailureGroup]
+    edge: float | None  # The mean value at the images' edges.
+    # An audit of the first release has none of these.
+    robust: NotRequired[float]
+    robust_samples: NotRequired[int]
+    robust_interval: NotRequired[list[float]]
+    classes: NotRequired[list[str] | None]
+
+
+class FuzzStep(Step[FuzzResult]):
+    name = "fuzz"
+    data = ("test",)
+    share = 26
+    least = 8
+    files = (CORPUS,)
+    moves_with_seed = True
+    priority = 60
+    section = Section("failures", "Failures", place=30)
+
+    def obstacle(self, context: AuditContext) -> str:
+        return context.why_no_mutations
+
+    def most(self, context: AuditContext) -> int:
+        return min(context.size("test"), context.fuzz_inputs)
+
+    def cost(self, context: AuditContext) -> float:
+        costs = context.costs
+        return costs.read + 100 * (costs.forward + 4 * costs.mutate)
+
+    def depends_on(self, context: AuditContext) -> list[object]:
+        return context.mutation_conditions
+
+    def gates(self, context: AuditContext) -> dict[str, bool]:
+        return {"robust": True, "survival": True}
+
+    def run(self, context: AuditContext, size: int) -> tuple[FuzzResult, Details]:
+        found = without_seeds(context, "test", size) or fuzz_into(context, "test", size, CORPUS)
+        gallery, edge = _gallery(found, context)
+        result = own_part(found.to_dict()) | {
+            "survival": found.survivors.value or 0.0,
+            "edge": edge,
+            "classes": list(found.classes) if found.classes else None,
+        }
+        return cast(FuzzResult, result), {"gallery": gallery}
+
+    def is_intact(self, result: FuzzResult, folder: Path) -> bool:
+        return not result["seeds"] or (folder / CORPUS).exists()
+
+    def measures(self, result: FuzzResult) -> dict[str, Measure]:
+        return {
+            "robust": Measure(_robust(result), is_share=True, samples=result["inputs"]),
+            "survival": Measure(result["survival"], is_share=True, samples=result["seeds"]),
+        }
+
+    def tile(self, result: FuzzResult) -> Tile:
+        outcome = "are right and survive" if result["labelled"] else "survive"
+        note = f"of {plural(result['inputs'], 'input')} {outcome} fuzzing"
+        return Tile("Robust", share(_robust(result)), note, "fuzz/robust", place=30)
+
+    def findings(self, result: FuzzResult, suggest: Suggestions) -> Iterator[Finding]:
+        if not result["seeds"]:
+            yield Finding(
+                FAULT,
+                self.section.anchor,
+                f"The model is right on none of the {plural(result['inputs'], 'input')} to fuzz",
+                "Fuzzing starts from right predictions, so robust and survival count as zero. "
+                "Check the weights, the preprocessing and the class order.",
+                suggest.same_audit,
+            )
+        elif not result["failures"]:
+            yield Finding(
+                GOOD,
+                self.section.anchor,
+                f"No small change broke any of {plural(result['seeds'], 'right prediction')}",
+                "That is no proof. A longer search, or larger changes, may find some.",
+                suggest.command("fuzz", "--severity 0.4 --passes 256 -o corpus", data="test"),
+            )
+        else:
+            yield Finding(
+                FAULT if result["survival"] < 0.9 else CAUTION,
+                self.section.anchor,
+                f"Small changes break {share(1 - result['survival'])} of right predictions",
+                f"Fuzzing broke {result['failing_seeds']:,} of {result['seeds']:,}. "
+                f"For instance, {_example(result)}. "
+                + (fill_in_words(result) or "Every failure is saved as a regression test."),
+                suggest.command("replay", suggest.file(CORPUS)),
+            )
 
 
 def fuzz_into(context: AuditContext, data: str, size: int, folder: str) -> Fuzzing:
@@ -37,9 +180,71 @@ def fuzz_into(context: AuditContext, data: str, size: int, folder: str) -> Fuzzi
     )
 
 
-def find_failures(context: AuditContext, size: int) -> Findings:
-    """The gallery takes the smallest of each fault type in turn."""
-    found, by_fault = fuzz_into(context, "test", size, CORPUS), defaultdict(list)
+def without_seeds(context: AuditContext, data: str, size: int) -> Fuzzing | None:
+    """An empty result, if `fuzz_into` would refuse the sample because no input of it is right.
+
+    Otherwise None, which the first batch usually settles.
+    """
+    reading, mutator = replace(context.reading, limit=size), context.mutator
+    run = EvaluationLoop(context.model, context.runs[data].source, reading)
+    runner = run.runner
+    for batch in run.batches(""):
+        run.record(batch, outputs := runner.forward(batch.x))
+        if batch.labels is None or runner.task.right(outputs, batch.labels).any():
+            return None
+    space = make_space(
+        "natural",
+        mutations=without_flips(mutator.families),
+        severity=USUAL_SEVERITY * mutator.severity,
+        fill=mutator.fill,
+        eps=None,
+        seed=reading.seed,
+        white=runner.white,
+    )
+    settings = {**space.settings(), "strategy": "auto", "seed": reading.seed}
+    if runner.regression:
+        settings["tolerance"] = runner.task.tolerance
+    tally = run.tally()
+    return Fuzzing(
+        setup=runner.setup,
+        tally=tally,
+        folder=context.folder / CORPUS,
+        settings=settings | {"passes_each": USUAL_PASSES[space.name]},
+        classes=run.class_names,
+        cases=(),
+        seeds=0,
+        passes=0,
+        shrink_passes=0,
+        setup_passes=tally.inputs,
+        complete=True,
+        deleted=0,
+        seconds=0.0,
+        model_seconds=0.0,
+        notes=(),
+    )
+
+
+def _robust(result: FuzzResult) -> float:
+    """The share of all inputs that are right and survive. An older audit has only its parts."""
+    return (result["seeds"] - result["failing_seeds"]) / result["inputs"]
+
+
+def _example(result: FuzzResult) -> str:
+    """The simplest failure among those of the commonest faults, as a clause."""
+    group = min(result["by_fault"][:5], key=lambda one: len(one["smallest"]["change"].split()))
+    case = group["smallest"]
+    label, predicted = case["label"], case["predicted"]
+    if isinstance(label, int) and isinstance(predicted, int) and "classes" in result:
+        names = tuple(result["classes"] or ())
+        fault = f"{spell(label, names)} is taken for {spell(predicted, names)}"
+    else:  # The name may be any phrase, so it is quoted.
+        fault = f"the fault is “{group['name']}”"
+    return f"{fault} when the image is {change_in_words(case['change'])}"
+
+
+def _gallery(found: Fuzzing, context: AuditContext) -> tuple[list[dict[str, Any]], float | None]:
+    """The smallest of each fault type in turn, and the mean value at their seeds' edges."""
+    by_fault = defaultdict(list)
     for case in sorted(found.cases, key=lambda case: (len(case.mutations), case.size)):
         by_fault[case.fault(found.classes)].append(case)
     turns = zip_longest(*(by_fault[group.name] for group in found.by_fault))
@@ -61,7 +266,7 @@ def find_failures(context: AuditContext, size: int) -> Findings:
     ]
     borders = (side for x in seeds.values() for side in (x[:, [0, -1]], x[:, :, [0, -1]]))
     edge = fmean(float(side.float().mean()) for side in borders) if seeds else None
-    return own_part(found.to_dict()) | {"edge": edge}, {"gallery": gallery}
+    return gallery, edge
 
 
 def _images_of(found: Fuzzing, cases: list[Case], context: AuditContext) -> dict[str, Tensor]:

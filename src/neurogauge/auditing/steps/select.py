@@ -1,10 +1,19 @@
 """The inputs of the pool to label first."""
 
+from collections.abc import Iterator
+from typing import Any, cast
+
 import numpy as np
 
-from neurogauge.auditing.context import AuditContext, Findings, inputs_at, own_part
-from neurogauge.auditing.pictures import (
-    picture,
+from neurogauge.auditing.context import AuditContext, inputs_at, own_part
+from neurogauge.auditing.pictures import picture
+from neurogauge.auditing.steps.base import Counts, Details, Step
+from neurogauge.auditing.suggestions import Suggestions
+from neurogauge.report.words import plural
+from neurogauge.results.summary import (
+    GOOD,
+    Finding,
+    Section,
 )
 from neurogauge.selection.selecting import select
 
@@ -12,32 +21,84 @@ PICKS = "picks.csv"
 _PICKS_SHOWN = 24
 
 
-def choose_inputs(context: AuditContext, size: int) -> Findings:
-    runs, mutator, count = context.runs, context.mutator, min(size, context.size("pool"))
-    chosen = select(
-        context.model,
-        runs["pool"].source,
-        budget=max(min(_PICKS_SHOWN, count), count // 20),
-        train=runs["train"].source,
-        val=runs["val"].source if "val" in runs else None,
-        mutations=context.mutations,
-        severity=mutator.severity,
-        fill=mutator.fill,
-        limit=size,
-        **context.options,
-    )
-    chosen.save(context.folder / PICKS)
-    run, rows = runs["pool"], chosen.table()[:_PICKS_SHOWN]
-    images = inputs_at(run, [row[1] for row in rows]) if run.runner.images else {}
-    picks = []
-    for _, index, _, predicted, _, name in rows:
-        item = None if images else next(run.source.read(np.array([index]), 1)).items[0]
-        picks.append(
-            {
-                "index": index,
-                "answer": name or str(predicted),
-                "input": picture(images[index]) if images else None,
-                "text": item[:300] if isinstance(item, str) else None,
-            }
+class SelectResult(Counts):
+    neurons: int
+    method: str
+    budget: int
+    passes: int
+    setup_passes: int
+    notes: list[str]
+    # These judge the picks, so they need a pool with labels.
+    faults: int | None
+    fdr: float | None
+    fault_types: int | None
+    apfd: float | None
+    baselines: dict[str, dict[str, Any]]
+    selected: list[int]
+
+
+class SelectStep(Step[SelectResult]):
+    name = "select"
+    data = ("train", "val", "pool")
+    share = 20
+    least = 64
+    files = (PICKS,)
+    counts_unreadable = "pool"
+    priority = 10
+    section = Section("selection", "To label", place=60)
+
+    def is_included(self, context: AuditContext) -> bool:
+        return "pool" in context.runs
+
+    def obstacle(self, context: AuditContext) -> str:
+        if context.runs["test"].runner.regression:
+            return context.why_no_mutations
+        return context.why_no_answers
+
+    def most(self, context: AuditContext) -> int:
+        return max(context.size("pool"), min(context.size("train"), 20_000))
+
+    def cost(self, context: AuditContext) -> float:
+        return 5 * context.costs.one_pass + 1e-3  # The last is for fitting auto's classifiers.
+
+    def depends_on(self, context: AuditContext) -> list[object]:
+        return context.mutation_conditions
+
+    def run(self, context: AuditContext, size: int) -> tuple[SelectResult, Details]:
+        runs, mutator, count = context.runs, context.mutator, min(size, context.size("pool"))
+        chosen = select(
+            context.model,
+            runs["pool"].source,
+            budget=max(min(_PICKS_SHOWN, count), count // 20),
+            train=runs["train"].source,
+            val=runs["val"].source if "val" in runs else None,
+            mutations=context.mutations,
+            severity=mutator.severity,
+            fill=mutator.fill,
+            limit=size,
+            **context.options,
         )
-    return own_part(chosen.to_dict()), {"picks": picks}
+        chosen.save(context.folder / PICKS)
+        run, rows = runs["pool"], chosen.table()[:_PICKS_SHOWN]
+        images = inputs_at(run, [row[1] for row in rows]) if run.runner.images else {}
+        picks = []
+        for _, index, _, predicted, _, name in rows:
+            item = None if images else next(run.source.read(np.array([index]), 1)).items[0]
+            picks.append(
+                {
+                    "index": index,
+                    "answer": name or str(predicted),
+                    "input": picture(images[index]) if images else None,
+                    "text": item[:300] if isinstance(item, str) else None,
+                }
+            )
+        return cast(SelectResult, own_part(chosen.to_dict())), {"picks": picks}
+
+    def findings(self, result: SelectResult, suggest: Suggestions) -> Iterator[Finding]:
+        yield Finding(
+            GOOD,
+            self.section.anchor,
+            f"{plural(result['budget'], 'input')} of the pool should be labelled first",
+            "Add a column named label to their table, and train on them.",
+            suggest.command("repair", f"--cases {suggest.file(PICKS)}", train="train", test="test"),
+        )

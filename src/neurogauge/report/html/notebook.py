@@ -8,14 +8,12 @@ from typing import Any
 
 from rich.console import Console
 
-from neurogauge.report.html.page import page
 from neurogauge.report.terminal.attacks import show_attack
 from neurogauge.report.terminal.coverage import show_coverage, show_layers, show_profile
 from neurogauge.report.terminal.fuzzing import show_fuzzing, show_replay
 from neurogauge.report.terminal.maps import show_ranking
 from neurogauge.report.terminal.repair import show_repair
 from neurogauge.report.terminal.selection import show_comparison, show_selection
-from neurogauge.results.audit import Audit
 
 _RENDERERS: dict[str, Callable[[Console, Any], None]] = {
     "Adversarial": show_attack,
@@ -33,8 +31,6 @@ _BLOCK = '<pre style="font-family:monospace;line-height:1.25;overflow-x:auto">{c
 
 
 def as_html(result: object) -> str:
-    if isinstance(result, Audit):
-        return framed(page(result, None))
     console = Console(
         file=io.StringIO(),
         record=True,

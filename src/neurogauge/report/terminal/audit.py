@@ -4,7 +4,6 @@ from rich.console import Console
 from rich.padding import Padding
 from rich.text import Text
 
-from neurogauge.report.findings import CAUTION, FAULT, GOOD, findings
 from neurogauge.report.terminal.elements import (
     print_facts,
     print_note,
@@ -17,26 +16,24 @@ from neurogauge.report.words import (
     fallen_in_words,
     figure,
     movement,
-    step_in_words,
 )
-from neurogauge.results.audit import Audit
-from neurogauge.results.changes import CHECKS, Changes, measures
+from neurogauge.results.changes import Changes
 from neurogauge.results.setup import Setup
+from neurogauge.results.summary import CAUTION, FAULT, GOOD, AuditSummary
 
 _STYLES = {FAULT: "bold red", CAUTION: "bold yellow", GOOD: "bold green"}
 
 
-def show_audit(console: Console, audit: Audit) -> None:
-    print_facts(console, setup_facts(Setup.from_dict(audit.header)))
-    rows = [(name, step_in_words(name, step)) for name, step in audit.steps.items()]
+def show_audit(console: Console, summary: AuditSummary) -> None:
+    print_facts(console, setup_facts(Setup.from_dict(summary.header)))
+    rows = [(step.name, step.text) for step in summary.steps]
     print_table(console, "", ("Step", ""), rows)
     figures = [
         (name, figure(found.value, found.is_share), f"{found.samples:,}")
-        for name, found in measures(audit).items()
-        if ":" not in name and name not in CHECKS
+        for name, found in summary.main_measures.items()
     ]
     print_table(console, "", ("Measure", ">Value", ">Inputs"), figures)
-    for finding in findings(audit):
+    for finding in summary.findings:
         console.print()
         console.print(Text.assemble(("● ", _STYLES[finding.level]), text(finding.headline, "bold")))
         detail = Padding.indent(text(finding.detail), 2)

@@ -1,0 +1,136 @@
+"""Gather what the steps say of a stored audit into the summary that every report draws."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+from neurogauge.auditing.steps.base import Step
+from neurogauge.auditing.steps.registry import STEPS
+from neurogauge.auditing.suggestions import Suggestions
+from neurogauge.report.words import plural
+from neurogauge.results.audit import DONE, SKIPPED, Audit, StepRecord
+from neurogauge.results.summary import (
+    CAUTION,
+    FAULT,
+    READABLE,
+    AuditSummary,
+    FilledSection,
+    Finding,
+    Measure,
+    StepStatus,
+)
+from neurogauge.runtime.errors import listing
+
+_MOST_FINDINGS = 5
+_METHOD = "method"  # The anchor of the part of the page that lists the steps.
+
+
+def summarise(audit: Audit) -> AuditSummary:
+    done = finished_steps(audit)
+    tiles = [tile for step in done if (tile := step.tile(audit[step.name]))]
+    sections = [
+        FilledSection(step.section, f"{step.name}.html", audit[step.name], audit.details(step.name))
+        for step in done
+        if step.section
+    ]
+    return AuditSummary(
+        header=audit.header,
+        verdicts=audit.verdicts,
+        steps=tuple(_status(name, record) for name, record in audit.steps.items()),
+        measures=measures(audit),
+        findings=tuple(findings(audit)),
+        tiles=tuple(sorted(tiles, key=lambda tile: tile.place)),
+        sections=tuple(sorted(sections, key=lambda filled: filled.section.place)),
+    )
+
+
+def finished_steps(audit: Audit) -> list[Step[Any]]:
+    return [step for step in STEPS if step.name in audit.results]
+
+
+def measures(audit: Audit) -> dict[str, Measure]:
+    """Under the names that gates use."""
+    by_step = []
+    for step in finished_steps(audit):
+        steady = all(audit.steps[name].steady for name in step.rests_on())
+        own = step.measures(audit[step.name])
+        by_step.append({name: measure._replace(steady=steady) for name, measure in own.items()})
+    by_step.sort(key=lambda own: all(":" in name for name in own))  # Mere details come last.
+    found = {name: measure for own in by_step for name, measure in own.items()}
+    if counts := _unreadable(audit).values():
+        skipped, size = max(counts, key=lambda count: count[0] / count[1])
+        found[READABLE] = Measure(1 - skipped / size, is_share=True, samples=size)
+    return found
+
+
+def findings(audit: Audit) -> list[Finding]:
+    """Faults first. What the audit could not do or read is never crowded out."""
+    suggest = Suggestions(audit)
+    steps = sorted(finished_steps(audit), key=lambda step: -step.priority)
+    found = [one for step in steps for one in step.findings(audit[step.name], suggest)]
+    found = [one for one in found if one.overriding] or found
+    found.sort(key=lambda one: one.level != FAULT and not one.urgent)
+    return [
+        *_unfinished(audit, suggest),
+        *_unread(audit, suggest),
+        *found[:_MOST_FINDINGS],
+        *_skipped(audit, suggest),
+    ]
+
+
+def _unreadable(audit: Audit) -> dict[str, tuple[int, int]]:
+    """For each data set with inputs that were skipped: how many, and of how many."""
+    by_data = defaultdict(list)
+    for step in finished_steps(audit):
+        if step.counts_unreadable:
+            by_data[step.counts_unreadable].append(audit[step.name])
+    found = {}
+    for data, results in by_data.items():
+        result = max(results, key=lambda one: one["skipped"])
+        if result["skipped"]:
+            found[data] = result["skipped"], result["skipped"] + result["inputs"]
+    return found
+
+
+def _unfinished(audit: Audit, suggest: Suggestions) -> Iterator[Finding]:
+    by_cause = defaultdict(list)
+    for name, record in audit.steps.items():
+        if record.status not in (DONE, SKIPPED):
+            by_cause[record.cause or "It was interrupted."].append(name)
+    for cause, names in by_cause.items():
+        headline = f"The {listing(names)} {'steps' if len(names) > 1 else 'step'} did not finish"
+        yield Finding(FAULT, _METHOD, headline, cause, suggest.same_audit)
+
+
+def _unread(audit: Audit, suggest: Suggestions) -> Iterator[Finding]:
+    for data, (skipped, size) in _unreadable(audit).items():
+        yield Finding(
+            FAULT if skipped > 0.05 * size else CAUTION,
+            _METHOD,
+            f"{skipped:,} of {size:,} inputs of the {data} data could not be read",
+            f"The figures are of the other {size - skipped:,}. Run without --skip-unreadable "
+            "to see what is wrong with the first.",
+            suggest.same_audit.replace(" --skip-unreadable", ""),
+        )
+
+
+def _skipped(audit: Audit, suggest: Suggestions) -> Iterator[Finding]:
+    by_cause = defaultdict(list)
+    for name, record in audit.steps.items():
+        if record.status == SKIPPED:
+            by_cause[record.cause].append(name)
+    for cause, names in by_cause.items():
+        yield Finding(CAUTION, _METHOD, f"Skipped: {listing(names)}", cause, suggest.same_audit)
+
+
+def _status(name: str, record: StepRecord) -> StepStatus:
+    if record.status == DONE:
+        # A later release's audit may hold a step that this one does not know.
+        step = next((step for step in STEPS if step.name == name), None)
+        size = step.size_in_words(record.result, record.size) if step else None
+        cut = "" if record.steady else ", to fit the time"
+        time = "reused" if record.reused else f"{record.seconds:g} s"
+        text = f"{size or plural(record.size, 'input')}{cut}; {time}"
+    else:
+        text = f"{record.status}. {record.cause}".strip()
+    return StepStatus(name, text, tuple(record.warnings))

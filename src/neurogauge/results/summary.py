@@ -1,0 +1,82 @@
+"""All that a report says of an audit, as plain data. The renderers only lay it out."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from neurogauge.results.gates import Verdict
+
+FAULT, CAUTION, GOOD = "fault", "caution", "good"
+READABLE, RECOGNISED = "readable", "recognised"
+# These measures say whether the others can be trusted, and are shown only when they cannot.
+CHECKS = ("answers", READABLE, RECOGNISED)
+
+
+class Measure(NamedTuple):
+    value: float
+    is_share: bool
+    samples: int
+    steady: bool = True  # False if the clock chose its inputs.
+
+
+class Finding(NamedTuple):
+    """One thing that matters, in plain words, with the command to run next."""
+
+    level: str  # FAULT, CAUTION or GOOD.
+    section: str  # The anchor of the part of the page that has the evidence.
+    headline: str
+    detail: str
+    command: str
+    urgent: bool = False  # It is listed among the faults, whatever its level.
+    overriding: bool = False  # It leaves the steps' other findings without meaning.
+
+
+class Tile(NamedTuple):
+    """A headline figure at the top of the page."""
+
+    label: str
+    value: str
+    note: str
+    source: str  # Where the figure is among the results, as in `fuzz/robust`.
+    place: int  # The lowest stands first.
+
+
+class Section(NamedTuple):
+    """A step's part of the page."""
+
+    anchor: str
+    title: str
+    place: int  # The lowest stands first.
+
+
+class FilledSection(NamedTuple):
+    section: Section
+    template: str
+    result: Mapping[str, Any]
+    details: Mapping[str, Any]
+
+
+class StepStatus(NamedTuple):
+    name: str
+    text: str  # Its size and time, or why it has no result.
+    warnings: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class AuditSummary:
+    header: dict[str, Any]  # The model, data and options, as in `audit.json`.
+    verdicts: tuple[Verdict, ...]
+    steps: tuple[StepStatus, ...]
+    measures: Mapping[str, Measure]
+    findings: tuple[Finding, ...]
+    tiles: tuple[Tile, ...]
+    sections: tuple[FilledSection, ...]
+
+    @property
+    def main_measures(self) -> dict[str, Measure]:
+        """Without the checks, and without those of a single class or mutation."""
+        return {
+            name: measure
+            for name, measure in self.measures.items()
+            if ":" not in name and name not in CHECKS
+        }
