@@ -8,7 +8,7 @@ def load():
 
 
 def test_it_is_accurate_and_the_suite_exercises_it(neurogauge):
-    gates = "accuracy=95%", "kmnc@10=50%"
+    gates = "accuracy=95%", "recall=80%", "kmnc@10=50%"
     neurogauge.assert_coverage(load(), "images/test", *gates, train="images/train")
 
 

@@ -9,6 +9,7 @@ from PIL import Image
 from torch import nn
 
 import neurogauge as ng
+from neurogauge.data.opening import open_data
 
 
 class Net(nn.Module):
@@ -35,6 +36,13 @@ def small_cnn(channels=1, classes=3):
         nn.Flatten(),
         nn.Linear(6, classes),
     )
+
+
+def opened(data):
+    """As a task with one column of labels reads it."""
+    source = open_data(data)
+    source.check_label_column()
+    return source
 
 
 def values(model, data, **options):

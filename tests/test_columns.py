@@ -11,13 +11,12 @@ import pytest
 import torch
 from PIL import Image
 from pyarrow import parquet
-from support import labels, pixels_seen, random_bytes, small_cnn, write_image
+from support import labels, opened, pixels_seen, random_bytes, small_cnn, write_image
 from torch import nn
 from torch.testing import assert_close
 from torch.utils.data import ConcatDataset, DataLoader, Dataset, IterableDataset, Subset
 
 import neurogauge as ng
-from neurogauge.data.opening import open_data
 from neurogauge.data.stream import ReadOptions
 from neurogauge.engine.loop import EvaluationLoop
 
@@ -218,7 +217,7 @@ def test_keys_that_hold_no_labels():
     assert ng.profile(small_cnn(), described).tally.labelled == 0
     np.savez("a.npz", x=BYTES, labels=["ant", "bee", "cat"])
     with pytest.warns(ng.NeurogaugeWarning, match="read without labels"):
-        assert open_data("a.npz").labels is None
+        assert opened("a.npz").labels is None
 
 
 def test_the_order_of_image_folder_is_a_rival():
@@ -255,7 +254,7 @@ def test_a_hub_repository():
     assert labels(small_cnn(), "hub") == Y + Y
     as_parquet("image", "label", Y, "hub/data/train-00000-of-00001.parquet")
     with pytest.raises(ng.InputError, match=r"splits data/test, data/train.*test-\*\.parquet'"):
-        open_data("hub")
+        opened("hub")
 
 
 @pytest.mark.parametrize(
@@ -274,10 +273,10 @@ def test_splits_are_listed_and_never_merged(names, splits):
     for name in names:
         as_parquet("image", "label", Y, f"d/{name}.parquet")
     if splits is None:
-        assert open_data("d").size == 8
+        assert opened("d").size == 8
     else:
         with pytest.raises(ng.InputError, match=f"the splits {splits}\\."):
-            open_data("d")
+            opened("d")
 
 
 TEXT_TABLES = [
@@ -294,15 +293,15 @@ TEXT_TABLES = [
 def test_pairs_of_texts_are_refused(write, names):
     data = write({names[0]: "Who is it?", names[1]: "It is I.", "label": 1})
     with pytest.raises(ng.InputError, match=f"columns {names[0]}, {names[1]}, and pairs"):
-        next(open_data(data).read(None, 1))
+        next(opened(data).read(None, 1))
 
 
 @pytest.mark.parametrize("write", TEXT_TABLES)
 def test_another_column_of_sentences_is_named(write):
     row = {"id": "a7", "text": "It is I.", "label": 1, "label_text": "not so bad", "answer": 3}
-    assert open_data(write(row)).size == 1
+    assert opened(write(row)).size == 1
     with pytest.warns(ng.NeurogaugeWarning, match="Only the column text .* needs title"):
-        open_data(write({"title": "Who is there", **row}))
+        opened(write({"title": "Who is there", **row}))
 
 
 @pytest.mark.parametrize("folder", [".", "images", "images/all"])
@@ -328,7 +327,7 @@ def test_a_list_of_ids(folder, header, stems, ids):
 
 def test_a_list_of_ids_with_notes():
     pictures()
-    source = open_data(written("a.csv", "id,label,state\n3,0,checked\n1,1,\n"))
+    source = opened(written("a.csv", "id,label,state\n3,0,checked\n1,1,\n"))
     assert [source.path(0), source.path(1)] == ["3.png", "1.png"]
 
 
@@ -336,15 +335,15 @@ def test_ids_that_several_folders_hold():
     for name in ("train/1", "train/2", "test/1", "test/2", "test/3"):
         write_image(Path(f"{name}.png"))
     text = "id,label\n1,0\n2,1\n"
-    assert Path(open_data(written("trainLabels.csv", text)).path(1)) == Path("train/2.png")
+    assert Path(opened(written("trainLabels.csv", text)).path(1)) == Path("train/2.png")
     with pytest.raises(ng.InputError, match=r"'1' in a\.csv could be any of test.1\.png, train"):
-        open_data(written("a.csv", text))
+        opened(written("a.csv", text))
     with pytest.raises(ng.InputError, match=r"Line 4 .* '3', which is not an image file"):
-        open_data(written("train.csv", text + "3,0\n"))
+        opened(written("train.csv", text + "3,0\n"))
 
 
 def features(path):
-    return next(open_data(path).read(None, 9)).items.tolist()
+    return next(opened(path).read(None, 9)).items.tolist()
 
 
 @pytest.mark.parametrize("index", ["Unnamed: 0", "__index_level_0__", "index", "id"])
@@ -363,19 +362,19 @@ def test_what_is_an_index_and_what_is_not():
     about = {"pandas": json.dumps({"index_columns": ["day"]})}
     assert features(table("a.parquet", {"a": [1.5], "day": [4]}, about)) == [[1.5]]
     pictures()
-    assert open_data(written("a.csv", "Unnamed: 0,path\n0,0.png\n")).labels is None
+    assert opened(written("a.csv", "Unnamed: 0,path\n0,0.png\n")).labels is None
     with pytest.raises(ng.InputError, match=r"Row 2 .* no number in the column a"):
-        open_data(table("a.parquet", {"a": [1, None], "b": [1, 2]}))
+        opened(table("a.parquet", {"a": [1, None], "b": [1, 2]}))
 
 
 def test_a_table_is_arranged_as_asked():
-    source = open_data(written("a.csv", "C,label,a,b\n3,0,1,2\n6,1,4,5\n"))
+    source = opened(written("a.csv", "C,label,a,b\n3,0,1,2\n6,1,4,5\n"))
     for other in (["a", "b"], ["a", "b", "d"], ["a", "b", "c", "d"]):
         source.arrange(other)
         assert (source.columns, features(source)[0]) == (("c", "a", "b"), [3, 1, 2])
     for _ in range(2):
         source.arrange(["a", "b", "c"])
         assert (source.columns, features(source)) == (("a", "b", "c"), [[1, 2, 3], [4, 5, 6]])
-    array = open_data(torch.tensor([[1.0, 2]]))
+    array = opened(torch.tensor([[1.0, 2]]))
     array.arrange(["b", "a"])
     assert features(array) == [[1, 2]]

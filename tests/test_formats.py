@@ -15,12 +15,11 @@ from hypothesis import strategies as st
 from PIL import Image
 from pyarrow import parquet
 from scipy.io import savemat
-from support import labels, pixels_seen, random_bytes, small_cnn, values, write_idx
+from support import labels, opened, pixels_seen, random_bytes, small_cnn, values, write_idx
 from torch import nn
 from torch.testing import assert_close
 
 import neurogauge as ng
-from neurogauge.data.opening import open_data
 from neurogauge.data.preparation import Preparation
 from neurogauge.data.stream import ReadOptions, Stream
 from neurogauge.runtime import files
@@ -107,16 +106,16 @@ def test_a_folder_of_two_splits_and_a_missing_shard_are_refused():
     sharded(write_parquet, "parquet", "d")
     write_parquet("d/test-000.parquet")
     with pytest.raises(ng.InputError, match="several data sets"):
-        open_data("d")
+        opened("d")
     with pytest.raises(ng.InputError, match=r"train-002\.parquet does not exist"):
-        open_data("d/train-{000..002}.parquet")
+        opened("d/train-{000..002}.parquet")
 
 
 def test_a_tar_cut_between_samples_is_refused():
     content = Path(write_tar("a.tar")).read_bytes()
     Path("a.tar").write_bytes(content[: 3 * 6 * 512])
     with pytest.raises(ng.InputError, match=r"a\.tar is truncated"):
-        open_data("a.tar")
+        opened("a.tar")
 
 
 def written(name, text, encoding="utf-8"):
@@ -153,7 +152,7 @@ def json_lines():
     ],
 )
 def test_texts_read_alike(make):
-    source = open_data(make())
+    source = opened(make())
     (chunk,) = source.read(None, 9)
     assert (chunk.items, chunk.labels.tolist()) == (TEXTS, [0, 1, 0, 1])
 
@@ -188,7 +187,7 @@ def test_a_table_of_numbers_reads_as_the_array_does(text):
 )
 def test_what_could_be_misread_is_refused(name, text, message):
     with pytest.raises(ng.InputError, match=message):
-        open_data(written(name, text))
+        opened(written(name, text))
 
 
 def test_other_columns_are_refused():
@@ -200,11 +199,11 @@ def test_other_columns_are_refused():
 def test_text_past_the_limit_is_refused_unread(monkeypatch):
     monkeypatch.setattr(files, "MAX_TEXT_BYTES", 10)
     with pytest.raises(ng.InputError, match="past the limit"):
-        open_data(written("a.csv", text_csv()))
+        opened(written("a.csv", text_csv()))
 
 
 def everything(path):
-    source, reading = open_data(path), Preparation("nhwc", 3, transform=None)
+    source, reading = opened(path), Preparation("nhwc", 3, transform=None)
     if isinstance(next(source.read(None, 1)).items[0], str) or path.endswith("csv"):
         return [(chunk.items, chunk.labels) for chunk in source.read(None, 99)]
     reading = Preparation("nchw") if path.endswith("mat") else reading
@@ -263,11 +262,11 @@ def test_parquets_classes_are_matched_by_name():
 
 
 def test_no_row_of_a_table_is_taken_for_another_thing():
-    assert open_data(written("a.csv", "0,1,2\n5,6,7\n")).size == 1
+    assert opened(written("a.csv", "0,1,2\n5,6,7\n")).size == 1
     with pytest.raises(ng.InputError, match="Line 2"):
-        open_data(written("a.csv", "a,b,c\nNA,NA,1\n5,6,7\n"))
+        opened(written("a.csv", "a,b,c\nNA,NA,1\n5,6,7\n"))
     with pytest.warns(ng.NeurogaugeWarning, match="column y"):
-        open_data(written("a.csv", "x,y,z\n5,6,7\n"))
+        opened(written("a.csv", "x,y,z\n5,6,7\n"))
 
 
 def test_a_link_in_a_shard_is_not_dropped():
@@ -276,4 +275,4 @@ def test_a_link_in_a_shard_is_not_dropped():
     with tarfile.open(write_tar("a.tar"), "a") as archive:
         archive.addfile(link)
     with pytest.raises(ng.InputError, match="is a link"):
-        open_data("a.tar")
+        opened("a.tar")

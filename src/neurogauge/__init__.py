@@ -40,6 +40,7 @@ if TYPE_CHECKING:
     from neurogauge.results.repair import Repair
     from neurogauge.results.score import Score
     from neurogauge.results.selection import Selection
+    from neurogauge.results.statistics import Ratio
     from neurogauge.retraining.recipes import Recipe, Workshop
     from neurogauge.retraining.repairing import repair
     from neurogauge.runtime.errors import InputError, ModelError, NeurogaugeWarning
@@ -48,6 +49,8 @@ if TYPE_CHECKING:
     from neurogauge.selection.reference import Reference
     from neurogauge.selection.selecting import select
     from neurogauge.selection.selector import Candidates, Selector
+    from neurogauge.tasks.base import Task
+    from neurogauge.tasks.class_labels import ClassLabelling
 
 __all__ = [
     "Activations",
@@ -58,6 +61,7 @@ __all__ = [
     "Batch",
     "Candidates",
     "Case",
+    "ClassLabelling",
     "Comparison",
     "Context",
     "Coverage",
@@ -73,6 +77,7 @@ __all__ = [
     "Mutation",
     "NeurogaugeWarning",
     "Profile",
+    "Ratio",
     "Recipe",
     "Reference",
     "Repair",
@@ -83,6 +88,7 @@ __all__ = [
     "Selector",
     "Strategy",
     "Target",
+    "Task",
     "Watch",
     "Workshop",
     "activations",
@@ -149,6 +155,9 @@ _MODULES = {
     "selection.reference": ("Reference",),
     "selection.selecting": ("select",),
     "selection.selector": ("Candidates", "Selector"),
+    "results.statistics": ("Ratio",),
+    "tasks.base": ("Task",),
+    "tasks.class_labels": ("ClassLabelling",),
 }
 
 if not TYPE_CHECKING:  # Hidden, so that a type checker still reports a misspelt name.

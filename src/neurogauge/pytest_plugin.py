@@ -9,6 +9,7 @@ if TYPE_CHECKING:
 
     from neurogauge import Coverage, Model, Replay
     from neurogauge.data.opening import Data
+    from neurogauge.results.fuzzing import Replayed
     from neurogauge.runtime.files import StrPath
 
 _SHOWN = 10
@@ -43,18 +44,21 @@ class Assertions:
     ) -> "Replay":
         """Fail if a case of `corpus` still fails; with a `baseline`, only if it does so newly.
 
-        Fail too if more than `max_lost` of the cases' unchanged seeds are wrong.
+        Fail too if more than `max_lost` of the corpus's unchanged originals are wrong.
         """
         from neurogauge import replay
         from neurogauge.report.terminal.fuzzing import seeds_in_words
         from neurogauge.report.words import change_in_words
-        from neurogauge.results.cases import spell
 
         __tracebackhide__ = True
         result = replay(model, corpus, baseline=baseline, max_lost=max_lost)
+
+        def outcome(one: "Replayed") -> str:
+            label, now = one.words
+            return f"{label} is taken for {now}" if label else now
+
         lines = [
-            f"{one.case.path}: {spell(one.case.label, result.classes)} is taken for "
-            f"{spell(one.predicted, result.classes)} when {change_in_words(one.case.change)}"
+            f"{one.case.path}: {outcome(one)} when {change_in_words(one.case.change)}"
             for one in result.results
             if one.new
         ]

@@ -71,6 +71,7 @@ class AuditContext:
         return {
             "layers": ",".join(model.layers),
             "neuron": model.neuron,
+            "task": model.task.name,
             "tolerance": model.task.tolerance,
             "mutations": None if self.mutations is None else list(map(str, mutator.families)),
             "severity": mutator.severity,
@@ -84,10 +85,8 @@ class AuditContext:
     def model(self) -> Model:
         """With the training set's order of classes, for steps that see only other data."""
         model, names = copy.copy(self.runs["train"].runner.model), self.runs["train"].class_names
-        if (
-            names != model.published_classes
-            and len(names or ()) == self.runs["test"].runner.classes
-        ):
+        outputs = self.runs["train"].labelling.outputs.count
+        if names != model.published_classes and len(names or ()) == outputs:
             model.classes = names
         return model
 
@@ -110,10 +109,14 @@ class AuditContext:
     @cached_property
     def why_no_answers(self) -> str:
         """Why the model's outputs cannot be judged right or wrong; or "" if they can."""
-        runner = self.runs["test"].runner
-        if runner.has_answers:
-            return ""
-        return runner.refusal or "The outputs are neither classes nor a regression."
+        return self.runs["test"].runner.refusal
+
+    @cached_property
+    def why_no_layers(self) -> str:
+        """Why the model's layers cannot be observed; or "" if they can."""
+        causes = (run.runner.black_box for run in self.runs.values())
+        cause = next(filter(None, causes), "")
+        return cause and f"The model's layers cannot be observed. {cause}"
 
     @cached_property
     def why_no_mutations(self) -> str:
@@ -149,7 +152,7 @@ class AuditContext:
         read, forward, mutate = time.perf_counter() - started, [], 0.0
         for _ in range(3):
             started = time.perf_counter()
-            run.runner.forward(batch.x).cpu()
+            run.runner.forward(batch.x, side=batch.side).cpu()
             forward.append(time.perf_counter() - started)
         if self.mutable:
             self.mutator(batch.x, batch.index)

@@ -9,7 +9,6 @@ from importlib.metadata import version
 from typing import Any
 
 import torch
-from torch import nn
 
 from neurogauge.auditing.context import AuditContext
 from neurogauge.auditing.gated_steps import gated_steps
@@ -23,7 +22,7 @@ from neurogauge.coverage.registry import DEFAULT_CRITERIA, Criteria, parse_crite
 from neurogauge.data.opening import Data
 from neurogauge.data.stream import ReadOptions
 from neurogauge.engine.loop import EvaluationLoop
-from neurogauge.models.model import Model
+from neurogauge.models.model import AnyModel
 from neurogauge.perturb.families import Mutations
 from neurogauge.perturb.mutating import Mutator
 from neurogauge.perturb.mutation import Fill
@@ -32,6 +31,7 @@ from neurogauge.runtime.durations import Duration, parse_duration
 from neurogauge.runtime.errors import (
     InputError,
     NeurogaugeWarning,
+    UnobservableError,
     listing,
     reason,
     require_at_least,
@@ -44,7 +44,7 @@ from neurogauge.runtime.processes import current_group
 
 @torch.inference_mode(False)  # Which also turns gradients on, whatever the caller's mode.
 def audit(
-    model: Model | nn.Module,
+    model: AnyModel,
     *,
     train: Data,
     test: Data,
@@ -120,7 +120,8 @@ def audit(
                 continue
             waiting = [s for s in steps[number:] if result.steps[s.name].status == UNFINISHED]
             seconds = (deadline - clock.monotonic()) * step.share / sum(s.share for s in waiting)
-            _perform(step, context, result, None if step.name in steady else seconds)
+            time_for_it = None if step.name in steady else seconds
+            _perform(step, context, result, time_for_it, is_gated=step.name in gated)
 
         if gates and gated <= result.results.keys():
             result = replace(result, verdicts=tuple(judge_audit(gates, measures(result))))
@@ -135,7 +136,7 @@ def _warn_of_skips(obstacles: dict[str, str]) -> None:
 
 
 def _open(
-    model: Model | nn.Module, data: dict[str, Data | None], reading: ReadOptions
+    model: AnyModel, data: dict[str, Data | None], reading: ReadOptions
 ) -> dict[str, EvaluationLoop]:
     runs: dict[str, EvaluationLoop] = {}
     for name, given in data.items():
@@ -151,11 +152,15 @@ def _open(
     return runs
 
 
-def _perform(step: Step[Any], context: AuditContext, result: Audit, seconds: float | None) -> None:
+def _perform(
+    step: Step[Any], context: AuditContext, result: Audit, seconds: float | None, is_gated: bool
+) -> None:
     record, started = result.steps[step.name], clock.monotonic()
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", NeurogaugeWarning)
         try:
+            if step.after and (earlier := result.steps[step.after.name]).status == SKIPPED:
+                raise UnobservableError(earlier.cause)
             if step.after and step.after.name not in result.results:
                 raise InputError(f"It needs the {step.after.name} step, which failed.")
             most = step.most(context)
@@ -166,6 +171,8 @@ def _perform(step: Step[Any], context: AuditContext, result: Audit, seconds: flo
             found, details = step.run(context, size)
             result.save_details(step.name, details)
             record = replace(record, status=DONE, result=found)
+        except UnobservableError as error:  # Such as a path that only some inputs take.
+            record = replace(record, status=FAILED if is_gated else SKIPPED, cause=str(error))
         except InputError as error:
             record = replace(record, status=FAILED, cause=str(error))
         except Exception as error:

@@ -8,6 +8,7 @@ from neurogauge.auditing.summarising import finished_steps, measures
 from neurogauge.results.audit import Audit
 from neurogauge.results.changes import Change, Changes
 from neurogauge.results.gates import Verdict
+from neurogauge.results.setup import Setup
 from neurogauge.results.summary import CHECKS, RECOGNISED
 from neurogauge.runtime.errors import InputError, listing, unknown, warn
 
@@ -38,9 +39,10 @@ def changes_between(new: Audit, old: Audit, drops: list[float | str]) -> Changes
 
 
 def _options(audit: Audit) -> dict[str, Any]:
-    """An audit of the first release has its seed only in its steps."""
+    """An audit of the first release has neither its seed nor its task among its options."""
     seeds = (result["seed"] for result in audit.results.values() if "seed" in result)
-    return {"seed": next(seeds, 0), **audit.header["options"]}
+    task = Setup.from_dict(audit.header).task
+    return {"seed": next(seeds, 0), "task": task, **audit.header["options"]}
 
 
 def _same_data(new: Audit, old: Audit, name: str) -> bool | None:

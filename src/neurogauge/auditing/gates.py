@@ -35,15 +35,20 @@ class Gate:
         return Verdict(self.measure, self.least, value, is_share)
 
     def judge(self, coverage: Coverage) -> Verdict:
-        require_measured([self], [*coverage, "accuracy", READABLE])
+        tally = coverage.tally
         if self.measure == READABLE:
             return self.verdict(_readable(coverage), True)
-        if self.measure != "accuracy":
+        if self.measure in coverage:
             total = coverage.scores[self.measure].total
             return self.verdict(coverage[self.measure], total is not None)
-        if coverage.accuracy is None:
-            raise InputError("--fail-under accuracy needs a suite with labels.")
-        return self.verdict(coverage.accuracy, True)
+        if self.measure in ("accuracy", "recall") and not tally.labelled:
+            raise InputError(f"--fail-under {self.measure} needs a suite with labels.")
+        shares = {name: one.value for name, one in tally.statistics.items() if one.is_share}
+        shares |= {"accuracy": tally.accuracy} if tally.labelled else {}
+        if "worst_recall" in shares:  # As in an audit, it is asked of every class.
+            shares["recall"] = shares["worst_recall"]
+        require_measured([self], [*coverage, *shares, READABLE])
+        return self.verdict(shares[self.measure] or 0, True)
 
     def judge_among(self, found: Mapping[str, Measure]) -> Verdict:
         """A share of nothing, such as the recall of a class with no inputs, counts as zero."""

@@ -77,7 +77,8 @@ def carried_over(
             records[step.name] = replace(old, reused=True)
         else:  # One that was interrupted keeps its size, so that its files can be resumed.
             records[step.name] = StepRecord(UNFINISHED, key, old.size if old and same else 0)
-            if old is None or old.key != key:
+            # A finished corpus would be gone on with, which is no new search.
+            if old is None or old.key != key or (step.name in gated and old.status == DONE):
                 _shelve(earlier.folder, step.files)
     return records
 

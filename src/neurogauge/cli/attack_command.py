@@ -8,7 +8,7 @@ import neurogauge as ng
 from neurogauge.cli.options import DataOption, ModelOptions, ReadingOptions, option, out_option
 from neurogauge.cli.output import Outcome, keep
 from neurogauge.report.terminal.attacks import show_attack
-from neurogauge.results.adversarial import check_writable
+from neurogauge.results.formats.attack import check_writable
 
 
 def attack(

@@ -20,9 +20,8 @@ from neurogauge.cli.options import (
 )
 from neurogauge.cli.output import Outcome, keep
 from neurogauge.report.terminal.coverage import show_coverage, show_layers, show_profile
-from neurogauge.results import stored
 from neurogauge.results.checkpoint import beside
-from neurogauge.results.summary import READABLE
+from neurogauge.results.formats import container
 from neurogauge.runtime.errors import InputError, warn
 
 Shard = Annotated[str | None, option("1/4", "Do one part of the work, for combine.", "Data")]
@@ -66,7 +65,7 @@ def profile(
 ) -> Outcome:
     """Record each neuron's range on the training data."""
     if out is not None:
-        stored.check_writable(out, "profile")
+        container.check_writable(out, "profile")
     built = model.build(reading.seed)
     result = ng.profile(
         built,
@@ -99,7 +98,7 @@ def cover(
 ) -> Outcome:
     """Measure how much of the network the tests exercise."""
     from neurogauge.auditing.gates import judge_coverage, parse_gates, require_measured
-    from neurogauge.coverage.registry import DEFAULT_CRITERIA, parse_criteria
+    from neurogauge.coverage.registry import DEFAULT_CRITERIA, is_built_in, parse_criteria
 
     if train is not None and profile is not None:
         # The command line wins over pyproject.toml, where a saved profile wins over the data.
@@ -109,9 +108,10 @@ def cover(
             profile = None
     chosen = parse_criteria(DEFAULT_CRITERIA if criteria is None else criteria)
     gates = parse_gates(fail_under or ())
-    require_measured(gates, [*(criterion.name for criterion in chosen), "accuracy", READABLE])
+    # Whether a task has a metric shows only in the result. A criterion is known now.
+    require_measured([g for g in gates if is_built_in(g.measure)], [c.name for c in chosen])
     if out is not None:
-        stored.check_writable(out, "coverage")
+        container.check_writable(out, "coverage")
     result = ng.cover(
         model.build(reading.seed),
         test,

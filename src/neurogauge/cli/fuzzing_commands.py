@@ -35,7 +35,7 @@ def fuzz(
         str, option("NAME", "auto, deepfeature, coverage, random, pgd or file.py:name.")
     ] = "auto",
     passes: Annotated[
-        int | None, option("N", "For each seed on average: 64, or 200 in linf.")
+        int | None, option("N", "For each original on average: 64, or 200 in linf.")
     ] = None,
     time: Annotated[str | None, option("T", "Stop searching after 90s, 5m or 1h.")] = None,
     no_shrink: Annotated[bool, switch("--no-shrink", "Keep failures as they were found.")] = False,
@@ -80,11 +80,11 @@ def replay(
         Path | None, option("FILE", "An earlier replay's JSON. Only new failures count.")
     ] = None,
     max_lost: Annotated[
-        str, option("SHARE", "Of the cases' unchanged seeds, how many may be wrong.")
+        str, option("SHARE", "Of the corpus's unchanged originals, how many may be wrong.")
     ] = "10%",
     batch_size: BatchSize = None,
 ) -> Outcome:
-    """Run saved failures and their seeds against a model, and exit 1 if it fails them."""
+    """Run saved failures and their originals against a model, and exit 1 if it fails them."""
     result = ng.replay(
         model.build(),
         corpus,

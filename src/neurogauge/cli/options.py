@@ -59,7 +59,7 @@ class ModelOptions:
         option(
             "SPEC",
             "file.py:name, package.module:name, timm:NAME, torchvision:NAME, hf:NAME, zoo:NAME, "
-            "or a .pt2, .onnx or .keras file.",
+            "or a .pt2, .onnx, .keras or TorchScript file.",
             "Model",
         ),
     ]
@@ -83,11 +83,14 @@ class ModelOptions:
     ] = None
     precision: Annotated[str | None, option("bf16", "Run a copy in bfloat16.", "Model")] = None
     kernels: Annotated[str, option("HOW", "auto, portable, fused or graphed.", "Model")] = "auto"
-    task: Annotated[str, option("NAME", "classification or regression.", "Model")] = (
-        "classification"
-    )
+    task: Annotated[
+        str,
+        option(
+            "NAME", "classification, multilabel, regression, embedding or file.py:name.", "Model"
+        ),
+    ] = "classification"
     tolerance: Annotated[
-        float | None, option("T", "How far a regression's output may be off.", "Model")
+        float | None, option("T", "How far a regression or an embedding may be off.", "Model")
     ] = None
     mean: Annotated[
         str | None, option("A,B,C", "Subtract this from pixels in 0 to 1.", "Preprocessing")

@@ -14,8 +14,7 @@ from rich.console import Console
 
 from neurogauge.report.terminal.coverage import show_verdicts
 from neurogauge.report.terminal.elements import make_console, text
-from neurogauge.results import audit
-from neurogauge.results import manifest as manifest
+from neurogauge.results.formats import audit, corpus
 from neurogauge.results.gates import Verdict
 from neurogauge.runtime.files import atomic, check_target
 from neurogauge.runtime.processes import is_follower
@@ -89,7 +88,7 @@ def _is_result(file: Path, form: str | None) -> bool:
     try:
         stored = json.loads(file.read_bytes())
         ours = stored["schema"] >= 1 and ("weights" in stored.get("setup", {}) or "cases" in stored)
-        is_store = file.name in (audit.NAME, manifest.NAME) and stored.get("format", form) != form
+        is_store = file.name in (audit.NAME, corpus.NAME) and stored.get("format", form) != form
     except (AttributeError, LookupError, RecursionError, TypeError, ValueError):
         return False
     return bool(ours) and not is_store

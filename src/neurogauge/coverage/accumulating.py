@@ -9,7 +9,7 @@ from neurogauge.data.stream import Batch
 from neurogauge.engine.loop import EvaluationLoop
 from neurogauge.models.fingerprint import describe_code
 from neurogauge.results.checkpoint import Checkpoints, digest
-from neurogauge.results.stored import Arrays
+from neurogauge.results.formats.container import Arrays
 from neurogauge.results.tally import Tally
 
 

@@ -12,9 +12,9 @@ from functools import cache
 import torch
 from torch import Tensor
 
+from neurogauge.coverage.distances import closeness
 from neurogauge.runtime.errors import InputError
 
-_BLOCK = 2**22  # Entries in one block of a distance matrix.
 _DENSITY_FEATURES = 300
 # A direction whose variance is below this share of the largest holds only float32's rounding.
 _FLAT = 1e-12
@@ -55,15 +55,11 @@ class LSA(Surprise):
         variances = variances * len(bank) ** (-2 / (len(variances) + 4))
         whitening = axes / variances.sqrt()
         centres = (bank[:, kept] - mean) @ whitening
-        half_norms = centres.square().sum(1) / 2
         log_norm = math.log(len(bank)) + float((2 * math.pi * variances).log().sum()) / 2
 
         def score(features: Tensor) -> Tensor:
             points = (features[:, kept].double() - mean) @ whitening
-            logs = [
-                torch.addmm(-half_norms, block, centres.T).logsumexp(1)
-                for block in points.split(max(1, _BLOCK // len(bank)))
-            ]
+            logs = [block.logsumexp(1) for block in closeness(points, centres)]
             surprise: Tensor = log_norm + points.square().sum(1) / 2 - torch.cat(logs)
             return surprise
 
@@ -108,12 +104,7 @@ class DSA(Surprise):
 
 def nearest(points: Tensor, bank: Tensor) -> tuple[Tensor, Tensor]:
     """For each point, the distance to the nearest row of `bank`, and that row's number."""
-    half_norms = bank.square().sum(1) / 2
-    rows = [
-        torch.addmm(half_norms, block, bank.T, alpha=-1).min(1).indices
-        for block in points.split(max(1, _BLOCK // len(bank)))
-    ]
-    found = torch.cat(rows)
+    found = torch.cat([block.max(1).indices for block in closeness(points, bank)])
     return (points - bank[found]).square().sum(1).sqrt(), found
 
 

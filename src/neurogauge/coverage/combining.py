@@ -14,8 +14,8 @@ from neurogauge.coverage.profiling import Moments
 from neurogauge.coverage.registry import Criteria, is_built_in, parse_criteria, parse_criterion
 from neurogauge.coverage.scoring import States, merge_states, score_suites
 from neurogauge.coverage.surprises import SurpriseCoverage
-from neurogauge.results import stored
 from neurogauge.results.coverage import Coverage
+from neurogauge.results.formats import container
 from neurogauge.results.profile import Profile
 from neurogauge.results.tally import Tally
 from neurogauge.runtime.errors import InputError, listing
@@ -27,7 +27,7 @@ _AGAIN = "Only results from the same model and options can be combined."
 
 def load(path: StrPath) -> Profile | Coverage:
     """Open a stored profile or coverage."""
-    return Profile.load(path) if stored.kind_of(path) == "profile" else Coverage.load(path)
+    return Profile.load(path) if container.kind_of(path) == "profile" else Coverage.load(path)
 
 
 @overload

@@ -3,6 +3,7 @@
 import torch
 
 from neurogauge.coverage.criterion import Context, Criterion, State
+from neurogauge.coverage.moments import joined_mean
 from neurogauge.engine.neurons import Activations
 from neurogauge.results.layout import Layout
 from neurogauge.results.score import Score
@@ -50,6 +51,7 @@ class NLC(Criterion):
 
 def _join(state: State, number: int, mean: torch.Tensor, count: torch.Tensor | int) -> None:
     """Add what the gap between two parts' means contributes, and move to their joint mean."""
-    gap, share = mean - state[f"mean {number}"], count / (state["count"] + count)
-    state[f"products {number}"].addr_(gap * (state["count"] * share), gap)
-    state[f"mean {number}"] += gap * share
+    state[f"mean {number}"], gap, weight = joined_mean(
+        state[f"mean {number}"], state["count"], mean, count
+    )
+    state[f"products {number}"].addr_(gap * weight, gap)

@@ -3,8 +3,6 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from torch import nn
-
 from neurogauge.coverage.accumulating import accumulate
 from neurogauge.coverage.criterion import Criterion
 from neurogauge.coverage.meter import Meter
@@ -15,8 +13,9 @@ from neurogauge.coverage.surprises import BANK
 from neurogauge.data.opening import Data, named_data
 from neurogauge.data.stream import ReadOptions
 from neurogauge.engine.loop import EvaluationLoop
+from neurogauge.engine.neurons import NEEDS
 from neurogauge.models.execution.devices import require_device_memory
-from neurogauge.models.model import Model
+from neurogauge.models.model import AnyModel
 from neurogauge.results.checkpoint import Checkpoints
 from neurogauge.results.coverage import Basis, Coverage
 from neurogauge.results.profile import Profile, as_profile
@@ -27,7 +26,7 @@ from neurogauge.runtime.shards import WHOLE, parse_shard
 
 
 def cover(
-    model: Model | nn.Module,
+    model: AnyModel,
     test: Data | Mapping[str, Data] | Sequence[StrPath],
     *,
     profile: Profile | StrPath | None = None,
@@ -65,6 +64,7 @@ def cover(
     runs: list[EvaluationLoop] = []
     for name, data in named_data(test, "--test"):
         runs.append(run := EvaluationLoop(model, data, reading, classes, like=like))
+        NEEDS.require(run.runner)
         run.name = name or run.name
         if setup is None:
             setup, origin = run.runner.setup, run.name

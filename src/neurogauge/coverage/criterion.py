@@ -10,10 +10,10 @@ import torch
 from torch import Tensor
 
 from neurogauge.engine.neurons import Activations, Reduction
+from neurogauge.results.formats.container import Arrays
 from neurogauge.results.layout import Layout
 from neurogauge.results.profile import Profile
 from neurogauge.results.score import Score
-from neurogauge.results.stored import Arrays
 from neurogauge.runtime.errors import InputError
 
 State = dict[str, Tensor]

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from torch import Tensor
 
@@ -10,7 +11,7 @@ from neurogauge.coverage.scoring import States, merge_states
 from neurogauge.coverage.sweeping import Sweeper, is_sweepable
 from neurogauge.data.stream import Batch
 from neurogauge.engine.loop import EvaluationLoop
-from neurogauge.engine.neurons import Activations, NeuronRecorder, joined, measure
+from neurogauge.engine.neurons import NEEDS, Activations, NeuronRecorder, joined, measure
 from neurogauge.kernels.choosing import choose_sweep
 from neurogauge.models.execution.observer import Callback
 from neurogauge.models.tracing.plan import Layer
@@ -26,6 +27,7 @@ class Meter:
         self, run: EvaluationLoop, criteria: Sequence[Criterion], profile: Profile | None
     ) -> None:
         runner, self.run = run.runner, run
+        NEEDS.require(runner)
         layout, device = runner.layout, runner.device
         self.criteria = [copy.copy(criterion) for criterion in criteria]
         self.states = {
@@ -49,7 +51,8 @@ class Meter:
         run, runner = self.run, self.run.runner
         if self.sweeper and self._in_place:
             watching = runner.layers, self.sweeper
-            logits = forward(*watching) if forward else runner.forward(batch.x, *watching)
+            own = partial(runner.forward, batch.x, side=batch.side)
+            logits = (forward or own)(*watching)
             if not run.sentinel.deferring and self.sweeper.broken_layer():
                 measure(run, batch)  # Which names the input.
         else:

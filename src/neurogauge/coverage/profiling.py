@@ -6,19 +6,20 @@ from dataclasses import dataclass
 from typing import Self
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from neurogauge.coverage.accumulating import accumulate
 from neurogauge.coverage.criterion import Criterion, to_arrays
+from neurogauge.coverage.moments import joined_mean
 from neurogauge.coverage.registry import Criteria, parse_criteria
 from neurogauge.coverage.scoring import States
 from neurogauge.coverage.surprises import BANK_SIZE, SurpriseCoverage
 from neurogauge.data.opening import Data
 from neurogauge.data.stream import Batch, ReadOptions
 from neurogauge.engine.loop import EvaluationLoop
-from neurogauge.engine.neurons import measure
+from neurogauge.engine.neurons import NEEDS, measure
 from neurogauge.models.execution.devices import require_device_memory
-from neurogauge.models.model import Model
+from neurogauge.models.model import AnyModel
 from neurogauge.results.checkpoint import Checkpoints
 from neurogauge.results.profile import Profile
 from neurogauge.runtime.files import StrPath
@@ -48,14 +49,13 @@ class Moments:
         return cls(mean.new_full((), len(values)), values.amin(0), values.amax(0), mean, squares)
 
     def merge(self, other: Self) -> Self:
-        """Chan's update, which stays exact where the spread is tiny beside the mean."""
-        count, gap = self.count + other.count, other.mean - self.mean
+        mean, gap, weight = joined_mean(self.mean, self.count, other.mean, other.count)
         return type(self)(
-            count,
+            self.count + other.count,
             torch.minimum(self.low, other.low),
             torch.maximum(self.high, other.high),
-            self.mean + gap * (other.count / count),
-            self.squares + other.squares + gap.square() * (self.count * other.count / count),
+            mean,
+            self.squares + other.squares + gap.square() * weight,
         )
 
     @property
@@ -101,7 +101,7 @@ class _Study:
 
 
 def profile(
-    model: Model | nn.Module,
+    model: AnyModel,
     train: Data,
     *,
     criteria: Criteria = (),
@@ -135,6 +135,7 @@ def profile(
 def profile_run(
     run: EvaluationLoop, criteria: Sequence[Criterion], saved: Checkpoints | None = None
 ) -> Profile:
+    NEEDS.require(run.runner)
     setup, device = run.runner.setup, run.runner.device
     require_device_memory(
         BYTES_PER_NEURON * setup.layout.neurons,

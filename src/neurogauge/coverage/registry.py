@@ -12,7 +12,7 @@ from neurogauge.coverage.surprises import BUCKETS, SurpriseCoverage
 from neurogauge.coverage.threshold import NC
 from neurogauge.coverage.top_k import TKNC, TKNP
 from neurogauge.runtime.errors import InputError, unknown
-from neurogauge.runtime.imports import build_object, is_reference
+from neurogauge.runtime.imports import is_reference, resolve
 from neurogauge.runtime.terms import terms_of
 
 Criteria = str | Criterion | Iterable[str | Criterion]
@@ -67,11 +67,7 @@ def _alike(one: Criterion, other: Criterion) -> bool:
 def parse_criterion(given: str | Criterion) -> Criterion:
     if isinstance(given, str) and not is_reference(given.strip()):
         return _built_in(given.strip().lower())
-    made = build_object(given.strip(), Criterion) if isinstance(given, str) else given
-    if not isinstance(made, Criterion):
-        raise InputError(f"{given} is not an instance of a subclass of neurogauge.Criterion.")
-    if not isinstance(getattr(made, "name", None), str):
-        raise InputError(f"The criterion {type(made).__name__} needs a `name`.")
+    made: Criterion = resolve(given, Criterion, {}, "criterion")
     if is_built_in(made.name) and type(made) is not type(_built_in(made.name)):
         raise InputError(f"{made.name} is a built-in criterion. Give yours another name.")
     return made

@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor, nn
+from torch import Tensor
 
 from neurogauge.coverage.adequacy import MEASURES
 from neurogauge.coverage.criterion import Context, Criterion, State, to_state, with_parameter
@@ -11,7 +11,7 @@ from neurogauge.data.opening import Data
 from neurogauge.data.stream import ReadOptions
 from neurogauge.engine.loop import EvaluationLoop
 from neurogauge.engine.neurons import Activations, measure_all
-from neurogauge.models.model import Model
+from neurogauge.models.model import AnyModel
 from neurogauge.results.layout import Layout
 from neurogauge.results.profile import Profile, as_profile
 from neurogauge.results.score import Score
@@ -106,7 +106,7 @@ def _range(measure: str, bank: State) -> Tensor:
 
 
 def surprise(
-    model: Model | nn.Module,
+    model: AnyModel,
     data: Data,
     *,
     profile: Profile | StrPath,

@@ -7,25 +7,28 @@ from dataclasses import replace
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from neurogauge.coverage.covering import check_request, compare_scales, require_room
 from neurogauge.coverage.criterion import Criterion
 from neurogauge.coverage.meter import Meter
 from neurogauge.coverage.registry import DEFAULT_CRITERIA, Criteria, parse_criteria
 from neurogauge.coverage.scoring import score_suites
-from neurogauge.data.padding import masked
 from neurogauge.data.readers.arrays import ArraySource
+from neurogauge.data.readers.items import split_item
+from neurogauge.data.side_inputs import Parameters
 from neurogauge.data.stream import Batch, ReadOptions
 from neurogauge.engine.loop import EvaluationLoop
+from neurogauge.engine.neurons import NEEDS
 from neurogauge.models.execution.evaluation import full_precision
 from neurogauge.models.execution.observer import Callback, observe_call
-from neurogauge.models.model import Model, as_model
+from neurogauge.models.inputs import Inputs, parameters_of_function
+from neurogauge.models.model import AnyModel, Model, as_model
 from neurogauge.models.tracing.plan import Layer
 from neurogauge.results.coverage import Basis, Coverage
 from neurogauge.results.profile import Profile, as_profile
 from neurogauge.results.setup import PREPROCESSING
-from neurogauge.runtime.errors import InputError, warn
+from neurogauge.runtime.errors import InputError, UnobservableError, warn
 from neurogauge.runtime.files import StrPath
 
 _NAME = "the watched passes"
@@ -69,14 +72,17 @@ class Watch(Mapping[str, float]):
                 )
         return self._result
 
-    def _see(self, x: Tensor, call: Callable[[], Any]) -> Any:
+    def _see(self, given: Inputs, call: Callable[[], Any]) -> Any:
         """Make the user's call, and count its inputs in."""
+        x = given.x
         with torch.inference_mode(False):
-            meter = self._meter = self._meter or self._start(x)
+            meter = self._meter = self._meter or self._start(given)
         run, returned = meter.run, []
         self._doubt(self._model.net.training, "The model is in training mode", "Call eval() first")
         self._doubt(torch.is_autocast_enabled(x.device.type), "Autocast is on", "Turn it off")
-        batch = run.admit(Batch(x, None, torch.arange(self.inputs, self.inputs + len(x))))
+        batch = run.admit(
+            Batch(x, None, torch.arange(self.inputs, self.inputs + len(x)), given.side)
+        )
 
         def forward(layers: Sequence[Layer], callback: Callback) -> Tensor:
             with full_precision(x.device):
@@ -95,10 +101,12 @@ class Watch(Mapping[str, float]):
         self.inputs, self._result = self.inputs + len(x), None
         return returned[0] if returned else call()
 
-    def _start(self, x: Tensor) -> Meter:
-        source = ArraySource(_NAME, x[:2].cpu().clone())
+    def _start(self, given: Inputs) -> Meter:
+        source = ArraySource(_NAME, given.x[:2].cpu().clone())
+        source.give_side(given.main, {name: s[:2].cpu().clone() for name, s in given.side.items()})
         source.as_fed = True
         run = EvaluationLoop(self._model.without_preprocessing(), source, ReadOptions())
+        NEEDS.require(run.runner)
         if (profile := self._profile) is not None:
             # Preprocessing is the loop's own affair, so the profile's is taken on trust.
             theirs = {name: getattr(profile.setup, name) for name in PREPROCESSING}
@@ -120,13 +128,14 @@ class _Forward:
 
     def __init__(self, usual: Callable[..., Any], watcher: Watch) -> None:
         self.__wrapped__, self.watcher, self.busy = usual, watcher, False
+        self.parameters = parameters_of_function(usual)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if self.busy or not len(x := _input_of(args, kwargs)):
+        if self.busy or not len(given := _inputs_of(self.parameters, args, kwargs)):
             return self.__wrapped__(*args, **kwargs)
         self.busy = True
         try:
-            return self.watcher._see(x, lambda: self.__wrapped__(*args, **kwargs))
+            return self.watcher._see(given, lambda: self.__wrapped__(*args, **kwargs))
         finally:
             self.busy = False
 
@@ -137,7 +146,7 @@ class _Forward:
 
 @contextmanager
 def watch(
-    model: Model | nn.Module,
+    model: AnyModel,
     *,
     profile: Profile | StrPath | None = None,
     criteria: Criteria = DEFAULT_CRITERIA,
@@ -151,6 +160,8 @@ def watch(
     if profile is not None and not isinstance(model, Model):
         model = Model(model, layers=profile.setup.selection, neuron=profile.layout.neuron)
     model = as_model(model)
+    if model.black_box:
+        raise UnobservableError(f"The model's layers cannot be observed. {model.black_box}")
     net, watcher = model.net, Watch(model, chosen, profile)
     own = vars(net).get("forward")
     # Unlike a hook, this also sees a call of `net.forward`.
@@ -163,10 +174,17 @@ def watch(
             vars(net)["forward"] = own
 
 
-def _input_of(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Tensor:
-    named = [kwargs.get("input_ids"), kwargs.get("pixel_values"), *kwargs.values()]
-    x = next((given for given in (*args, *named) if isinstance(given, Tensor)), None)
-    if x is None:
-        raise InputError("A watched model must be called with a tensor, a batch of inputs.")
-    mask = kwargs.get("attention_mask")
-    return x.detach() if mask is None or x.is_floating_point() else masked(x, mask)
+def _inputs_of(parameters: Parameters, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Inputs:
+    """The tensors of a call, taken apart as an item of data would be."""
+    given: Any = dict(zip(parameters.names, args, strict=False)) | kwargs
+    if len(args) > len(parameters.names):
+        given = (args, None)
+    elif len(given) == 1:
+        given = (*given.values(), None)
+    else:
+        given = {name: value for name, value in given.items() if isinstance(value, Tensor)}
+        given = (*given.values(), None) if len(given) == 1 else given
+    whole = len(parameters.names) == 1
+    found = split_item(given or None, replace(parameters, takes_mapping=whole), "the watched call")
+    side = {name: tensor.detach() for name, tensor in found.side.items()}
+    return Inputs(found.x.detach(), side, found.main)

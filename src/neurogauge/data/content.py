@@ -9,7 +9,7 @@ import torch
 from PIL.Image import Image
 from torch import Tensor
 
-from neurogauge.data.source import Chunk, Encoded, Item
+from neurogauge.data.source import Chunk, Encoded, Item, TextPair
 
 
 def hash_chunk(chunk: Chunk) -> int:
@@ -19,9 +19,11 @@ def hash_chunk(chunk: Chunk) -> int:
     if chunk.labels is not None:
         labels = (label.tobytes() for label in chunk.labels)
     total = 0
-    for position, item, label in zip(chunk.index.tolist(), items, labels, strict=True):
+    sides = chunk.side or [{}] * len(items)
+    for position, item, label, side in zip(chunk.index.tolist(), items, labels, sides, strict=True):
         digest = hashlib.sha256(struct.pack("<q", position) + label)
-        digest.update(_content(item))
+        for part in (item, *side.values()):
+            digest.update(_content(part))
         total += int.from_bytes(digest.digest()[:8])
     return total
 
@@ -37,7 +39,9 @@ def _content(item: Item) -> bytes:
         return hashlib.sha256(item.content).digest()
     if isinstance(item, Image):
         return f"{item.mode} {item.size} {item.getpalette()}".encode() + item.tobytes()
+    if isinstance(item, TextPair):
+        return _content(repr(tuple(item)))
     if isinstance(item, str):
         return item.encode(errors="surrogatepass")
-    values = item.cpu().contiguous().view(-1).view(torch.uint8).numpy()
+    values = item.cpu().contiguous().reshape(-1).view(torch.uint8).numpy()
     return f"{item.dtype} {tuple(item.shape)}".encode() + values.tobytes()

@@ -21,7 +21,7 @@ _THOUSANDS = re.compile(r"(?<![\d.,])[1-9]\d{0,2},\d{3}(?!\d)")  # 1,234 could b
 def as_labels(labels: Any, where: str) -> Labels:
     """Class numbers from shape (N,), (N, 1) or one-hot (N, K), in any numeric type.
 
-    Any other numbers come as floats of shape (N, K), which only a regression accepts.
+    Any other numbers come as floats of shape (N, K), for the tasks without classes.
     """
     if isinstance(labels, torch.Tensor):
         labels = labels.detach().cpu()
@@ -43,7 +43,7 @@ def as_labels(labels: Any, where: str) -> Labels:
 def require_classes(labels: Labels, where: str) -> Indices:
     if labels.ndim == 1:
         return labels
-    other = "or give --task regression"
+    other = "or give --task multilabel or --task regression"
     if labels.shape[1] != 1:
         raise InputError(
             f"The labels of {where} have shape {labels.shape} and are not one-hot. "
@@ -78,7 +78,7 @@ def as_targets(names: Sequence[str], where: str) -> Labels:
     for name, row in zip(names, rows, strict=True):
         if any(map(math.isnan, row)):
             raise InputError(
-                f"{where} has the label '{name}'. A regression needs numbers, such as -1234.5."
+                f"{where} has the label '{name}'. The task needs numbers, such as -1234.5."
             )
     if len(set(map(len, rows))) > 1:
         raise InputError(f"The labels of {where} differ in length. Give one for each output.")
@@ -99,7 +99,7 @@ def one_hot_classes(names: Sequence[str], count: int, where: str) -> Indices | N
     if usual == count and (any(hot) or all(len(row) == count for row in rows)):
         raise InputError(
             f"{where} has the label '{names[odd[0]]}', which is not one-hot for {count} classes. "
-            "Give one class for each input, or give --task regression."
+            "Give one class for each input, or give --task multilabel or --task regression."
         )
     return None
 
@@ -114,7 +114,8 @@ def _row_of_numbers(text: str) -> list[float]:
 def label_text(label: object) -> str:
     """A label from JSON or a typed table, as it would stand in a CSV."""
     if isinstance(label, list):
-        return " ".join(map(label_text, label))
+        named = any(isinstance(part, str) for part in label)  # A name may hold a space.
+        return (";" if named else " ").join(map(label_text, label))
     if label is None or (isinstance(label, float) and not math.isfinite(label)):
         return ""
     return str(int(label) if isinstance(label, bool) else label).strip()

@@ -21,19 +21,20 @@ from neurogauge.data.readers.json_lines import open_json_lines
 from neurogauge.data.readers.numpy_files import open_npy, open_npz
 from neurogauge.data.readers.parquet import open_parquet
 from neurogauge.data.readers.patterns import expand
+from neurogauge.data.readers.several_arrays import SeveralArrays, are_several_arrays
 from neurogauge.data.readers.shard_folders import shards_in
 from neurogauge.data.readers.svhn import open_mat
 from neurogauge.data.readers.tar_shards import TarShards
 from neurogauge.data.source import Source
 from neurogauge.results.adversarial import Adversarial
-from neurogauge.results.manifest import is_corpus
+from neurogauge.results.formats.corpus import is_corpus
 from neurogauge.runtime.errors import InputError
 from neurogauge.runtime.files import StrPath, existing_file
 from neurogauge.runtime.imports import build_object, is_reference
 
 Array: TypeAlias = Tensor | NDArray[Any]
 Data: TypeAlias = (
-    StrPath | Array | tuple[Array, Any] | Dataset[Any] | DataLoader[Any] | Adversarial | Source
+    StrPath | Array | tuple[Any, ...] | Dataset[Any] | DataLoader[Any] | Adversarial | Source
 )
 
 _READERS: dict[str, Callable[[Path], Source]] = {
@@ -78,9 +79,12 @@ def _open_object(data: Any) -> Source:
         return ArraySource("the array", data)
     if isinstance(data, tuple | list) and len(data) == 2 and hasattr(data[0], "shape"):
         return ArraySource("the array", data[0], data[1])
+    if are_several_arrays(data):
+        return SeveralArrays(data)
     if isinstance(data, Adversarial):
         source = ArraySource(f"the {data.method} suite", data.x, data.y)
         source.made_with, source.normalisation = data.setup, data.normalisation
+        source.give_side(data.setup.main_input, data.side)
         return source
     if isinstance(data, DataLoader):
         return open_loader(data)

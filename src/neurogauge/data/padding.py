@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from neurogauge.data.side_inputs import SideInputs, side_rows
 from neurogauge.runtime.errors import InputError
 
 PAD = -1
@@ -21,13 +22,17 @@ def masked(ids: Tensor, attention_mask: Tensor) -> Tensor:
     return ids.long().masked_fill(attention_mask == 0, PAD)
 
 
-def by_length(x: Tensor) -> list[tuple[Tensor, Tensor]]:
-    """The rows of each length, and their tokens without the padding."""
+def by_length(x: Tensor, side: SideInputs) -> list[tuple[Tensor, Tensor, SideInputs]]:
+    """The rows of each length, with their tokens and side inputs, both without the padding."""
     real = x != PAD
     lengths, groups = real.sum(1), []
     for length in lengths.unique().tolist():
         if not length:
             raise InputError("An input has no tokens. Remove the empty texts.")
         for rows in torch.where(lengths == length)[0].split(max(1, _MOST_TOKENS // length)):
-            groups.append((rows, x[rows][real[rows]].view(len(rows), length)))
+            own = side_rows(side, rows)
+            for name, column in side.items():
+                if column.shape == x.shape and not column.is_floating_point():  # One for a token.
+                    own[name] = own[name][real[rows]].view(len(rows), length)
+            groups.append((rows, x[rows][real[rows]].view(len(rows), length), own))
     return groups

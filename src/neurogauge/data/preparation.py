@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,8 @@ from torch.nn import functional as F
 from neurogauge.data.images import MAX_PIXELS, open_image, pixels, to_image, with_channels
 from neurogauge.data.readers.arrays import as_tensor
 from neurogauge.data.readers.column_names import ARRAY_INPUTS, find_key
-from neurogauge.data.source import Encoded, Item
+from neurogauge.data.side_inputs import Parameters, SideInputs
+from neurogauge.data.source import Encoded, Item, TextPair
 from neurogauge.runtime.errors import InputError, listing, reason
 
 Size = int | str | Sequence[int]
@@ -28,10 +29,11 @@ class Preparation:
     channels: int | None = None  # Convert images to this many.
     resize: tuple[int, ...] | None = None
     crop: tuple[int, ...] | None = None
-    transform: Callable[[Any], Any] | None = None
+    transform: Callable[..., Any] | None = None
     transform_takes_pil: bool = False
     interpolation: str = "bilinear"
     turns_result: bool = True  # Put the channels first in a transform's (H, W, C) or (H, W).
+    parameters: Parameters = field(default_factory=Parameters)  # Of a model that takes text.
 
     def batch(self, x: Tensor) -> Tensor:
         if self.axes == "plain":
@@ -46,21 +48,32 @@ class Preparation:
         """A batch of one."""
         if isinstance(item, Tensor):
             return self.batch(item[None])
-        if isinstance(item, str):
-            return self._tokens(item)
+        if isinstance(item, str | TextPair):
+            return self._tokens(item)[0]
         image = open_image(item) if isinstance(item, Path | Encoded) else item
         return self._images(pixels(image, self.channels or 3)[None])
 
-    def _tokens(self, text: str) -> Tensor:
+    def with_side(self, item: Item) -> tuple[Tensor, SideInputs]:
+        """A batch of one, and what else a tokenizer makes of it that the model needs."""
+        return self._tokens(item) if isinstance(item, str | TextPair) else (self.one(item), {})
+
+    def _tokens(self, text: str | TextPair) -> tuple[Tensor, SideInputs]:
         if self.transform is None:
             raise InputError(
                 "The data is text, and the model has no tokenizer. Give a text classifier as "
                 "--model hf:NAME, or a function from text to token numbers as --transform."
             )
         try:
-            made = self.transform(text)
-            ids = made["input_ids"] if isinstance(made, Mapping) else made
-            return torch.as_tensor(ids).reshape(1, -1)
+            made = self.transform(*text) if isinstance(text, TextPair) else self.transform(text)
+            if not isinstance(made, Mapping):
+                return torch.as_tensor(made).reshape(1, -1), {}
+            # One text, unpadded, is what a model's defaults assume. A pair needs its token types.
+            wanted = self.parameters.required
+            if isinstance(text, TextPair) and "token_type_ids" in self.parameters.names:
+                wanted += ("token_type_ids",)
+            names = (name for name in wanted if name in made and name != "input_ids")
+            side = {name: torch.as_tensor(made[name]).flatten() for name in names}
+            return torch.as_tensor(made["input_ids"]).reshape(1, -1), side
         except Exception as error:
             raise InputError(f"The tokenizer failed with {reason(error)}.") from error
 

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,7 +11,9 @@ from numpy.typing import NDArray
 from PIL.Image import Image
 from torch import Tensor
 
+from neurogauge.data.side_inputs import Parameters, SideInputs
 from neurogauge.results.setup import Scaling, Setup
+from neurogauge.runtime.errors import InputError, warn
 
 Indices = NDArray[np.int64]
 Labels = NDArray[Any]  # Class numbers (N,), or other numbers (N, K).
@@ -24,7 +26,12 @@ class Encoded(NamedTuple):
     content: bytes
 
 
-Item = Path | Encoded | Image | Tensor | str
+class TextPair(NamedTuple):
+    first: str
+    second: str
+
+
+Item = Path | Encoded | Image | Tensor | str | TextPair
 
 
 @dataclass(frozen=True)
@@ -34,6 +41,11 @@ class Chunk:
     items: Tensor | list[Item]
     labels: Labels | None
     index: Indices
+    side: list[SideInputs] = field(default_factory=list)  # Each item's own, or none at all.
+
+    @staticmethod
+    def by_item(side: SideInputs) -> list[SideInputs]:
+        return [dict(zip(side, row, strict=True)) for row in zip(*side.values(), strict=True)]
 
 
 class Source(ABC):
@@ -48,6 +60,10 @@ class Source(ABC):
     as_fed: bool = False  # For tensors that a network is known to take as they are.
     decodes: bool = False  # Whether items are image files, worth decoding ahead of the model.
     latest_labels: Labels | None = None  # Of the last chunk read, where they come with the inputs.
+    parameters = Parameters()  # Of the model that the data is read for.
+    main_input = ""  # The name or position of the input that is mutated, where there are several.
+    holds_more = False  # Whether the data has numbers that the model's parameters did not ask for.
+    label_fault = label_doubt = ""  # See `check_label_column`.
 
     @abstractmethod
     def read(self, picks: Indices | None, batch_size: int) -> Generator[Chunk]:
@@ -55,6 +71,28 @@ class Source(ABC):
 
     def arrange(self, columns: Sequence[str]) -> None:  # noqa: B027
         """Put the features in this order, if this is a table with just these columns."""
+
+    def set_apart(self, names: Sequence[str]) -> None:  # noqa: B027
+        """If this is a table with all of these columns, take them out of its features."""
+
+    def other_columns(self) -> dict[str, list[str]]:
+        """The cells of a list's columns, other than those that hold its inputs."""
+        return {}
+
+    def unchanged(self) -> "Source":
+        """The inputs before we changed them, in the same order."""
+        return self
+
+    def read_for(self, parameters: Parameters) -> None:
+        """From now on, give the side inputs that a model with these parameters takes."""
+        self.parameters = parameters
+
+    def check_label_column(self) -> None:
+        """Refuse blank labels, and warn of columns that go unread, for a task with one column."""
+        if self.label_fault:
+            raise InputError(self.label_fault)
+        if self.label_doubt:
+            warn(self.label_doubt)
 
     def strata(self) -> Indices:
         """Each input's class, or zeros, for stratified sampling. This may read all the data."""

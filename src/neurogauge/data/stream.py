@@ -2,8 +2,10 @@
 
 from collections.abc import Generator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import chain, repeat
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -14,6 +16,7 @@ from neurogauge.data.images import UnreadableImageError, open_image
 from neurogauge.data.padding import padded
 from neurogauge.data.preparation import Preparation
 from neurogauge.data.sampling import stratified_order, stratified_sample
+from neurogauge.data.side_inputs import SideInputs, joined_sides, side_rows, stacked_sides
 from neurogauge.data.source import Chunk, Encoded, Indices, Item, Source
 from neurogauge.runtime.errors import InputError, require_at_least
 from neurogauge.runtime.prefetching import prefetched
@@ -40,9 +43,19 @@ class ReadOptions:
 
 @dataclass(frozen=True)
 class Batch:
+    """Some inputs. `batch[rows]` gives fewer, and `dataclasses.replace` a changed copy.
+
+    Attributes:
+        x: The main inputs, such as images of (inputs, channels, height, width) in [0, 1].
+        labels: Their labels in the task's form, or None.
+        index: Their positions in the whole data set, whatever the sample or shard.
+        side: What else the model takes, by name or position. Empty for a model of one input.
+    """
+
     x: Tensor
     labels: Tensor | None
-    index: Tensor  # Positions in the whole data set, whatever the sample or shard.
+    index: Tensor
+    side: SideInputs = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.x)
@@ -51,9 +64,8 @@ class Batch:
         def cut(column: Tensor) -> Tensor:
             return column[rows if isinstance(rows, slice) else rows.to(column.device)]
 
-        return Batch(
-            cut(self.x), None if self.labels is None else cut(self.labels), cut(self.index)
-        )
+        labels = None if self.labels is None else cut(self.labels)
+        return Batch(cut(self.x), labels, cut(self.index), side_rows(self.side, rows))
 
     def share(self, team: ProcessGroup) -> "Batch":
         """One member's rows. Each gets at least one, since all must take part in a step."""
@@ -61,20 +73,24 @@ class Batch:
 
     @staticmethod
     def joined(batches: Sequence["Batch"]) -> "Batch":
+        """The inputs of all the batches, in order."""
         labels = [batch.labels for batch in batches if batch.labels is not None]
         index = torch.cat([batch.index for batch in batches])
-        return Batch(
-            torch.cat([b.x for b in batches]), torch.cat(labels) if labels else None, index
-        )
+        x, side = torch.cat([b.x for b in batches]), joined_sides([b.side for b in batches])
+        return Batch(x, torch.cat(labels) if labels else None, index, side)
 
 
-# A chunk, its readable rows, their tensors, and the positions of the others.
-_Prepared = tuple[Chunk, Indices, list[Tensor], set[int]]
+class _Prepared(NamedTuple):
+    chunk: Chunk
+    kept: Indices  # Its readable rows.
+    pieces: list[Tensor]  # Their main inputs, in one tensor or in one each.
+    sides: list[SideInputs]
+    skipped: set[int]  # The positions of the other rows.
 
 
 def _hash(prepared: _Prepared, preparation: Preparation) -> int:
     """A transform is code, which may have been edited, so what it makes counts too."""
-    chunk, kept, pieces, _ = prepared
+    chunk, kept, pieces, _, _ = prepared
     if preparation.transform is None:
         return hash_chunk(chunk)
     made: list[Item] = [row for piece in pieces for row in piece]
@@ -128,13 +144,15 @@ class Stream:
         one, other = np.array_split(order, 2)
         return np.sort(one), np.sort(other)
 
-    def first(self, count: int) -> list[Item]:
+    def first(self, count: int) -> list[tuple[Item, SideInputs]]:
         """The first readable inputs, as stored. Every shard gets the same ones."""
-        found: list[Item] = []
+        found: list[tuple[Item, SideInputs]] = []
         with closing(self.source.read(self.sample, count)) as chunks:
-            for item in (item for chunk in chunks for item in chunk.items):
+            pairs = (zip(c.items, c.side or repeat(SideInputs()), strict=False) for c in chunks)
+            for item, side in chain.from_iterable(pairs):
                 try:
-                    found.append(open_image(item) if isinstance(item, Path | Encoded) else item)
+                    opened = open_image(item) if isinstance(item, Path | Encoded) else item
+                    found.append((opened, side))
                 except UnreadableImageError:
                     if not self.reading.skip_unreadable:
                         raise
@@ -161,7 +179,7 @@ class Stream:
             prepared = self._prepare(preparation, chunk)
             return prepared, 0 if self.running_hash is None else _hash(prepared, preparation)
 
-        for (chunk, kept, pieces, skipped), hashed in prefetched(
+        for (chunk, kept, pieces, sides, skipped), hashed in prefetched(
             work, chunks, workers if ahead else 0
         ):
             self.skipped |= skipped
@@ -182,6 +200,7 @@ class Stream:
                 pieces[0] if len(pieces) == 1 else torch.cat(pieces),
                 None if chunk.labels is None else torch.from_numpy(chunk.labels[kept]),
                 torch.from_numpy(index),
+                stacked_sides(sides, self.source.name) if sides else {},
             )
 
     def hashes(
@@ -199,11 +218,14 @@ class Stream:
 
     def _prepare(self, preparation: Preparation, chunk: Chunk) -> _Prepared:
         if isinstance(chunk.items, Tensor):
-            return chunk, np.arange(len(chunk.index)), [preparation.batch(chunk.items)], set()
-        kept, pieces, skipped = [], [], set()
+            pieces = [preparation.batch(chunk.items)]
+            return _Prepared(chunk, np.arange(len(chunk.index)), pieces, chunk.side, set())
+        kept, pieces, sides, skipped = [], [], [], set()
         for position, item in enumerate(chunk.items):
             try:
-                pieces.append(preparation.one(item))
+                piece, made = preparation.with_side(item)
+                pieces.append(piece)
+                sides.append(made | chunk.side[position] if chunk.side else made)
                 kept.append(position)
             except UnreadableImageError:
                 if not self.reading.skip_unreadable:
@@ -212,7 +234,7 @@ class Stream:
             except InputError as error:
                 where = self.source.describe(int(chunk.index[position]))
                 raise InputError(f"{error} This happened on {where}.") from error
-        return chunk, np.array(kept, np.int64), pieces, skipped
+        return _Prepared(chunk, np.array(kept, np.int64), pieces, sides, skipped)
 
     def _mixed_sizes(self, *inputs: tuple[int, torch.Size]) -> InputError:
         sizes = " but ".join(

@@ -2,17 +2,13 @@
 
 from collections.abc import Callable
 
-import torch
 from torch import Tensor
 
 from neurogauge.models.execution.observed_model import ObservedModel
 
 INPUTS = 256
-_NOT_CLASSES = {
-    "embedding": "Its outputs are an embedding, in which no single number is the answer.",
-    "multilabel": "It is a multi-label model, whose highest output is not its whole answer.",
-    "regression": "It is a regression: give --task regression and a --tolerance.",
-}
+_EMBEDDING = "Its outputs look like an embedding, which has no classes: give --task embedding."
+_REGRESSION = "It is a regression: give --task regression and a --tolerance."
 _OVERRULE = "If they are the scores of classes after all, give --output logits."
 
 # Runs the model on up to `INPUTS` inputs, and gives its logits and any labels, as they are stored.
@@ -24,12 +20,14 @@ def why_not_classes(runner: ObservedModel, sample: Sample) -> str:
     model = runner.model
     if runner.classes is None or model.output is not None:
         return ""
-    if model.published_task in _NOT_CLASSES:
-        return f"{_NOT_CLASSES[model.published_task]} {_OVERRULE}"
+    if model.published_task == "regression":  # Any other published task has been adopted.
+        return f"{_REGRESSION} {_OVERRULE}"
     if runner.plan.output.embedding and not (model.classes or model.published_classes):
         logits, labels = sample()
-        if labels is None or not _beats_chance(logits, labels):
-            return f"{_NOT_CLASSES['embedding']} {_OVERRULE}"
+        if labels is None or not _beats_chance(
+            runner.task.predictions(logits).cpu(), labels, runner.classes
+        ):
+            return f"{_EMBEDDING} {_OVERRULE}"
     return ""
 
 
@@ -38,7 +36,7 @@ def why_ambiguous(runner: ObservedModel, sample: Sample) -> str:
     single = runner.classes is not None and runner.plan.layers[-2].shape == (1,)
     if not single or runner.model.output is not None or runner.plan.output.form != "logits":
         return ""
-    if not _could_be_probabilities(runner.forward(runner.pair)[:, 1]):
+    if not _could_be_probabilities(runner.on_pair()[:, 1]):
         return ""
     values = sample()[0][:, 1]
     if len(values) < 8 or not _could_be_probabilities(values):
@@ -56,10 +54,8 @@ def _could_be_probabilities(values: Tensor) -> bool:
     return bool(values.min() >= -1e-3 and values.max() <= 1 + 1e-3)
 
 
-def _beats_chance(logits: Tensor, labels: Tensor) -> bool:
+def _beats_chance(predicted: Tensor, labels: Tensor, classes: int) -> bool:
     if labels.ndim != 1:
         return False
-    right = (logits.argmax(1).cpu() == labels).double().mean()
-    return bool(right > max(0.1, 3 / logits.shape[1])) or torch.equal(
-        logits.argmax(1).cpu(), labels
-    )
+    right = float((predicted == labels).double().mean())
+    return right > max(0.1, 3 / classes) or right == 1

@@ -7,10 +7,11 @@ from contextlib import closing
 from dataclasses import replace
 from functools import cache
 from itertools import islice
+from secrets import token_hex
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from neurogauge.data.opening import Data, open_data
 from neurogauge.data.readers.arrays import ArraySource
@@ -19,11 +20,13 @@ from neurogauge.data.source import Indices, Source
 from neurogauge.data.stream import Batch, ReadOptions, Stream
 from neurogauge.engine import doubts
 from neurogauge.engine.finite import Columns, FiniteCheck
-from neurogauge.engine.labelling import Labelling
+from neurogauge.engine.metrics import MetricTotals
 from neurogauge.engine.transfer import decoders, to_device
+from neurogauge.models.black_boxes import Function
 from neurogauge.models.execution.observed_model import ObservedModel
-from neurogauge.models.fingerprint import hash_tensors
-from neurogauge.models.model import Model, as_model
+from neurogauge.models.fingerprint import describe_code, hash_tensors
+from neurogauge.models.inputs import parameters_of
+from neurogauge.models.model import AnyModel, Model, as_model
 from neurogauge.models.tracing.computation import hash_sources
 from neurogauge.results.setup import Setup
 from neurogauge.results.tally import Part, Tally
@@ -31,6 +34,7 @@ from neurogauge.runtime.errors import InputError, ModelError, listing, warn
 from neurogauge.runtime.processes import ProcessGroup, current_group
 from neurogauge.runtime.progress import progress_bar
 from neurogauge.runtime.shards import WHOLE
+from neurogauge.tasks.labelling import Labelling, Outputs
 
 _OUTPUT = (("output", slice(None)),)
 
@@ -48,7 +52,7 @@ class EvaluationLoop:
 
     def __init__(
         self,
-        model: Model | nn.Module,
+        model: AnyModel,
         data: Data,
         reading: ReadOptions,
         classes: Sequence[str] | None = None,
@@ -57,17 +61,21 @@ class EvaluationLoop:
         like: "EvaluationLoop | Setup | None" = None,
     ) -> None:
         model = as_model(model)
-        if model.task.tolerance is not None:  # Its labels are no strata.
+        if not model.task.has_classes:  # Its labels are no strata.
             reading = replace(reading, blind=True)
         self.reading, self.source = reading, open_data(data)
         self.name = self.source.name
+        if model.classes:
+            model.task.labelling.set_apart(self.source, model.classes)
+        self.source.read_for(parameters_of(model.net))
         if like is not None:
             self._follow(like)
         self.stream = Stream(self.source, reading)
-        self.runner = ObservedModel(model, self.stream.first(2), self.source)
+        self.runner = self._observe(model)
         self.batch_size = reading.batch_size or self._usual_batch_size()
         self._check_outputs(labels)
-        self.labelling = Labelling(self.runner, self.source, classes, training, labels)
+        self.labelling = self._read_labels(classes, training, labels)
+        self._reference: ObservedModel | None = None
         self._disputed: Tensor | None = None  # Right only in our order, and only in the rival's.
         self.class_names = self.labelling.names
         self.sentinel = FiniteCheck(self.source)
@@ -84,8 +92,21 @@ class EvaluationLoop:
         )
         with progress_bar(activity, total, self.reading.progress and bool(activity)) as advance:
             for batch in to_device(map(self.admit, read), device):
-                yield batch
+                yield batch if self._reference is None else self._against_reference(batch)
                 advance(len(batch))
+
+    def label_by(self, reference: ObservedModel) -> None:
+        """For a task without labels: give each input the answer of `reference` on its original."""
+        self._reference, self._originals = reference, self.source.unchanged()
+
+    def _against_reference(self, batch: Batch) -> Batch:
+        assert self._reference is not None
+        clean = batch
+        if self._originals is not self.source:
+            stream, picks = Stream(self._originals, ReadOptions()), batch.index.numpy()
+            (clean,) = stream.batches(self.runner.preparation, len(picks), picks)
+        outputs = self._reference.forward(clean.x, side=clean.side)
+        return replace(batch, labels=self.runner.task.predictions(outputs))
 
     def admit(self, batch: Batch) -> Batch:
         """Check a batch's values, and put its labels in the model's terms."""
@@ -137,6 +158,8 @@ class EvaluationLoop:
 
     @property
     def labelled(self) -> bool:
+        if self._reference is not None:
+            return True
         if self.source.labels is not None or not self.labelling.used:
             return self.labelling.used
         with closing(self.source.read(None, 1)) as chunks:
@@ -150,12 +173,16 @@ class EvaluationLoop:
         """Count a batch, and the predictions on it, into the tally."""
         self.require_finite(logits, batch)
         self._inputs += len(batch)
+        task = self.runner.task
+        if batch.labels is None and not task.uses_labels and self.runner.has_answers:
+            self._metrics.add(task, logits, task.predictions(logits.detach()))
         if batch.labels is not None:
+            self._metrics.add(task, logits, batch.labels)
             self._with_label += len(batch)
-            right = self.runner.task.right(logits, batch.labels)
+            right = task.right(logits, batch.labels)
             self._correct = self._correct + right.sum()
             if (rival := self.labelling.rival) is not None:
-                other = self.runner.task.right(logits, batch.labels.new_tensor(rival)[batch.labels])
+                other = task.right(logits, batch.labels.new_tensor(rival)[batch.labels])
                 disputed = torch.stack([right & ~other, other & ~right]).sum(1)
                 self._disputed = disputed if self._disputed is None else self._disputed + disputed
 
@@ -184,6 +211,7 @@ class EvaluationLoop:
             lowest=self._lowest,
             highest=self._highest,
             parts=(Part(self.identity(), self.reading.shard),),
+            statistics=self._metrics.result(self.runner.task),
         )
 
     def take_tally(self) -> Tally:
@@ -197,6 +225,7 @@ class EvaluationLoop:
         self._inputs, self._with_label, self._correct = tally.inputs, tally.labelled, tally.correct
         self._lowest, self._highest = tally.lowest, tally.highest
         self.stream.skipped.update(skipped)
+        self._metrics = MetricTotals(tally.statistics)
 
     def checked(self, tally: Tally) -> Tally:
         """Refuse a run of no inputs, and warn of one that looks set up wrongly."""
@@ -205,6 +234,8 @@ class EvaluationLoop:
         if not isinstance(self.source, CorpusSource):  # Whose inputs are all meant to fail.
             self._warn_of_rival_order()
             self._warn_near_chance(tally)
+            if caution := self.runner.task.caution(tally.metrics):
+                warn(caution)
         return tally
 
     def identity(self) -> str:
@@ -222,7 +253,10 @@ class EvaluationLoop:
             runner.setup.to_dict(),
             runner.computation,
             hash_sources(runner.network),
-            hash_tensors([runner.forward(runner.pair)]),
+            hash_tensors([runner.on_pair()]),
+            describe_code(type(runner.task)),
+            # Nothing shows that a function is what it was, so none of its results is used again.
+            token_hex(8) if any(isinstance(m, Function) for m in runner.net.modules()) else "",
             runner.normalisation,
             [runner.plan.output.key, runner.plan.output.form],
             self.class_names,
@@ -254,6 +288,7 @@ class EvaluationLoop:
         read = Batch.joined(list(self.batches("", picks)))
         source = ArraySource(self.name, read.x)
         source.labels = None if read.labels is None else read.labels.cpu().numpy()
+        source.give_side(self.source.main_input, read.side)
         source.made_with, source.normalisation = self.runner.setup, self.runner.normalisation
         return source
 
@@ -273,6 +308,31 @@ class EvaluationLoop:
         if isinstance(like, EvaluationLoop):
             self.source.normalisation = self.source.normalisation or like.runner.normalisation
 
+    def _observe(self, model: Model) -> ObservedModel:
+        try:
+            return ObservedModel(model, self.stream.first(2), self.source)
+        except ModelError as error:
+            parameters = self.source.parameters
+            if len(parameters.names) != 1 or not self.source.holds_more:
+                raise
+            # Its one parameter may be a dictionary of all that the data holds.
+            self.source.read_for(replace(parameters, takes_mapping=True))
+            try:
+                return ObservedModel(model, self.stream.first(2), self.source)
+            except InputError as other:
+                raise error from other
+
+    def _read_labels(self, order: Sequence[str] | None, training: bool, used: bool) -> Labelling:
+        runner, model = self.runner, self.runner.model
+        count = runner.classes or math.prod(runner.output_shape)
+        outputs = Outputs(count, model.classes, model.published_classes, order)
+        if runner.refusal or not runner.task.uses_labels:
+            return Labelling(self.source, outputs, training, used=False)
+        labelling = runner.task.labelling(self.source, outputs, training, used)
+        if labelling.used and (known := self.source.labels) is not None:
+            labelling(known, np.arange(len(known)))  # A bad one is refused at once.
+        return labelling
+
     def _check_outputs(self, with_labels: bool) -> None:
         runner = self.runner
 
@@ -283,11 +343,14 @@ class EvaluationLoop:
             # Spread out, since folders hold their classes one after another.
             picks = np.linspace(0, (self.source.size or count) - 1, count).round().astype(np.int64)
             read = list(stream.batches(runner.preparation, self.batch_size, picks))
-            pixels = (runner.undone.undo(b.x) if runner.undone else b.x for b in read)
+            undo = runner.undone.undo if runner.undone else lambda x: x
             labels = [batch.labels for batch in read if batch.labels is not None]
-            logits = torch.cat([runner.forward(x) for x in pixels])
+            logits = torch.cat([runner.forward(undo(b.x), side=b.side) for b in read])
             return logits, torch.cat(labels) if labels else None
 
+        if runner.has_answers:
+            form = runner.model.output
+            runner.task = runner.task.fitted(form, runner.on_pair, lambda: sample()[0])
         if ambiguity := doubts.why_ambiguous(runner, sample):
             if with_labels and sample()[1] is not None:
                 raise ModelError(ambiguity)
@@ -312,7 +375,7 @@ class EvaluationLoop:
     def _restart_tally(self) -> None:
         self._inputs = self._with_label = self._correct = 0
         self._lowest, self._highest = math.inf, -math.inf
-        self._divided = False
+        self._divided, self._metrics = False, MetricTotals()
         self.stream.skipped.clear()
 
     def _usual_batch_size(self) -> int:

@@ -6,22 +6,25 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from neurogauge.data.opening import Data
 from neurogauge.data.padding import by_length
 from neurogauge.data.random_keys import keys
+from neurogauge.data.side_inputs import SideInputs
 from neurogauge.data.stream import Batch, ReadOptions
 from neurogauge.engine.loop import EvaluationLoop
+from neurogauge.models.execution.needs import Needs
 from neurogauge.models.execution.observed_model import ObservedModel
-from neurogauge.models.model import Model
+from neurogauge.models.model import AnyModel, Model, as_model
 from neurogauge.models.tracing.plan import Layer
 from neurogauge.results.layout import Layout
 from neurogauge.results.setup import Setup
-from neurogauge.runtime.errors import InputError, ModelError
+from neurogauge.runtime.errors import InputError, ModelError, UnobservableError
 
 # From a layer's (inputs, channels, *positions) and the kind of neuron, to (inputs, neurons).
 Reduction = Callable[[Tensor, str], Tensor]
+NEEDS = Needs("Measuring neurons", "layers")
 _COLUMNS = ("values", "logits", "labels", "index", "features")
 
 
@@ -134,22 +137,22 @@ def measure(
 
     runner, reductions = run.runner, tuple(reductions)
 
-    def recorded(x: Tensor) -> tuple[NeuronRecorder, Tensor]:
+    def recorded(x: Tensor, side: SideInputs | None = None) -> tuple[NeuronRecorder, Tensor]:
         recorder = NeuronRecorder(runner, len(x), reductions, features)
-        return recorder, runner.forward(x, recorder.layers, recorder)
+        return recorder, runner.forward(x, recorder.layers, recorder, side=side)
 
     def of_one_size(batch: Batch) -> Activations:
-        recorder, logits = recorded(batch.x)
+        recorder, logits = recorded(batch.x, batch.side)
         return recorder.read(run, batch, logits)
 
-    if runner.model.kernels == "graphed" and not runner.tokens:
+    if runner.model.kernels == "graphed" and not (runner.tokens or batch.side or runner.black_box):
         recorder, logits = runner.replayed((reductions, features), recorded, batch.x)
         return joined([recorder.read(run, batch, logits)])  # A copy, which the next replay spares.
     if not runner.tokens:
         return of_one_size(batch)
-    groups = by_length(batch.x)
-    parts = [of_one_size(replace(batch[rows], x=tokens)) for rows, tokens in groups]
-    return joined(parts)[torch.cat([rows for rows, _ in groups]).argsort()]
+    groups = by_length(batch.x, batch.side)
+    parts = [of_one_size(replace(batch[rows], x=ids, side=side)) for rows, ids, side in groups]
+    return joined(parts)[torch.cat([rows for rows, _, _ in groups]).argsort()]
 
 
 def measure_all(
@@ -162,7 +165,7 @@ def measure_all(
 
 
 def activations(
-    model: Model | nn.Module,
+    model: AnyModel,
     data: Data,
     *,
     batch_size: int | None = None,
@@ -179,6 +182,8 @@ def activations(
         model, data, ReadOptions(batch_size, limit, seed, skip_unreadable, progress)
     )
 
+    NEEDS.require(run.runner)
+
     def batches() -> Iterator[Activations]:
         features = run.runner.plan.features is not None and run.runner.classes is not None
         yield from measure_all(run, "Running", features=features)
@@ -187,17 +192,19 @@ def activations(
     return batches()
 
 
-def layers(
-    model: Model | nn.Module, data: Data | None = None, *, skip_unreadable: bool = False
-) -> Setup:
+def layers(model: AnyModel, data: Data | None = None, *, skip_unreadable: bool = False) -> Setup:
     """Find the layers that `model` is observed at: see the result's `layout`.
 
     Only the first two inputs of `data` are read. Models of the zoo need none.
     """
     if data is None:
         net = model.net if isinstance(model, Model) else model
+        if black_box := as_model(model).black_box:
+            raise UnobservableError(f"The model's layers cannot be observed. {black_box}")
         if not isinstance(shape := getattr(net, "input_shape", None), tuple):
             raise InputError("Layers are found by running the model. Give some inputs with --data.")
         data = torch.zeros(2, *shape)
     reading = ReadOptions(skip_unreadable=skip_unreadable)
-    return EvaluationLoop(model, data, reading, training=True).runner.setup
+    runner = EvaluationLoop(model, data, reading, training=True).runner
+    NEEDS.require(runner)
+    return runner.setup

@@ -20,7 +20,8 @@ def to_device(batches: Iterable[Batch], device: torch.device) -> Iterator[Batch]
     if device.type != "cuda":
         for batch in batches:
             labels = None if batch.labels is None else batch.labels.to(device)
-            yield Batch(batch.x.to(device), labels, batch.index)
+            side = {name: tensor.to(device) for name, tensor in batch.side.items()}
+            yield Batch(batch.x.to(device), labels, batch.index, side)
         return
     copying, computing = torch.cuda.Stream(device), torch.cuda.current_stream(device)
 
@@ -37,7 +38,8 @@ def to_device(batches: Iterable[Batch], device: torch.device) -> Iterator[Batch]
     queued: list[torch.cuda.Event] = []
     for batch in batches:
         labels = None if batch.labels is None else sent(batch.labels)
-        yield Batch(sent(batch.x), labels, batch.index.pin_memory())
+        side = {name: sent(tensor) for name, tensor in batch.side.items()}
+        yield Batch(sent(batch.x), labels, batch.index.pin_memory(), side)
         queued.append(computing.record_event())
         if len(queued) > 4:
             queued.pop(0).synchronize()

@@ -3,11 +3,12 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from neurogauge.data.side_inputs import side_rows
 from neurogauge.data.stream import Batch
 from neurogauge.engine.loop import EvaluationLoop
 from neurogauge.fuzzing.space import Space
@@ -62,6 +63,7 @@ class Arena:
     ) -> None:
         assert seeds.labels is not None
         self.run, self.space, self.seeds, self.labels = run, space, seeds, seeds.labels
+        self.outputs = outputs  # Of the seeds themselves.
         self.task, self.device = run.runner.task, seeds.x.device
         self.clean, self.wanted = (
             self.task.scores(outputs, self.labels),
@@ -89,6 +91,10 @@ class Arena:
 
     def random_points(self, count: int) -> Tensor:
         return self.low + (1 - self.low) * self.uniform(count, *self.low.shape)
+
+    def forward(self, rows: Tensor, images: Tensor, *watching: Any) -> Tensor:
+        """For a probe: the model's outputs on changed copies of `rows`, with their side inputs."""
+        return self.run.runner.forward(images, *watching, side=side_rows(self.seeds.side, rows))
 
     def attempt(
         self,
@@ -138,7 +144,7 @@ class Arena:
         images = self.space.render(seeds.x[rows], seeds.index[rows], points[part])
         started = time.perf_counter()
         x = images.clone().requires_grad_(objective is not None)
-        outputs, signal = (self.run.runner.forward(x), None) if probe is None else probe(rows, x)
+        outputs, signal = (self.forward(rows, x), None) if probe is None else probe(rows, x)
         scores = self.task.scores(outputs, self.labels[rows])
         self.run.require_finite(scores.detach(), Batch(images, None, seeds.index[rows]))
         slope = None if objective is None else gradient(objective(part, scores, signal), x)
@@ -161,7 +167,7 @@ class Arena:
         new = sorted(firsts.values())
         if new and recheck:  # A probe runs the model its own way, so its word is not taken.
             started, outputs = time.perf_counter(), outputs.clone()
-            outputs[new] = self.run.runner.forward(images[new])
+            outputs[new] = self.forward(rows[new], images[new])
             self.model_seconds += time.perf_counter() - started
             outcomes, self.passes = self.clear_outcomes(rows, outputs), self.passes + len(new)
         for n in new:

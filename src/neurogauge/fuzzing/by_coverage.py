@@ -8,6 +8,7 @@ from torch import Tensor
 
 from neurogauge.coverage.covering import require_statistics
 from neurogauge.coverage.criterion import Context, Criterion, Training
+from neurogauge.data.side_inputs import side_rows
 from neurogauge.data.stream import Batch
 from neurogauge.engine.loop import EvaluationLoop
 from neurogauge.engine.neurons import Activations, measure
@@ -23,7 +24,7 @@ _GROUP = 8
 class CoverageGuided(Strategy):
     """Mutates at random, and keeps for further mutation whatever raises a criterion."""
 
-    name = "coverage"
+    name, needs = "coverage", ("layers",)
 
     def __init__(self, criteria: Sequence[Criterion], profile: Profile | None) -> None:
         require_statistics(criteria, profile, "Give --profile")
@@ -43,7 +44,8 @@ class CoverageGuided(Strategy):
         features = any(criterion.needs_features for criterion in self.criteria)
 
         def probe(rows: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
-            seen = measure(arena.run, Batch(x, None, arena.seeds.index[rows]), reductions, features)
+            changed = Batch(x, None, arena.seeds.index[rows], side_rows(arena.seeds.side, rows))
+            seen = measure(arena.run, changed, reductions, features)
             return seen.logits, torch.stack([guide.raised_by(seen) for guide in guides]).any(0)
 
         count = len(arena)

@@ -1,5 +1,7 @@
 """DeepFeature's fuzzer: move the most vulnerable feature maps as far as the space allows."""
 
+from functools import partial
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -19,6 +21,7 @@ class DeepFeature(Strategy):
     """In the ball it restarts three steps of PGD. Among mutations it climbs at random."""
 
     name, follows_gradients = "deepfeature", True
+    needs = ("layers",)
 
     def prepare(self, run: EvaluationLoop) -> None:
         mutator = Mutator.of("deepfeature", 1, 0, run.reading.seed)
@@ -29,11 +32,11 @@ class DeepFeature(Strategy):
 
     def search(self, arena: Arena) -> None:
         zero = torch.zeros(len(arena), *arena.low.shape, device=arena.device)
-        clean = arena.attempt(arena.rows, zero, probe=lambda _, x: self._maps(arena, x)).signal
+        clean = arena.attempt(arena.rows, zero, probe=partial(self._maps, arena)).signal
         assert clean is not None
 
         def probe(rows: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
-            outputs, maps = self._maps(arena, x)
+            outputs, maps = self._maps(arena, rows, x)
             return outputs, (maps - clean[rows]).square().sum(1)
 
         def moved(part: slice, scores: Tensor, distance: Tensor | None) -> Tensor:
@@ -49,11 +52,11 @@ class DeepFeature(Strategy):
             best = trial.points.where((trial.signal > farthest)[:, None], best)
             farthest = farthest.maximum(trial.signal)
 
-    def _maps(self, arena: Arena, x: Tensor) -> tuple[Tensor, Tensor]:
+    def _maps(self, arena: Arena, rows: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
         """The outputs, and the maps side by side, scaled so that a sum of squares adds their d."""
         parts = []
 
         def keep(layer: Layer, grid: Tensor) -> None:
             parts.append(grid[:, self.channels[layer]].flatten(1).float() / layer.positions**0.5)
 
-        return arena.run.runner.forward(x, list(self.channels), keep), torch.cat(parts, 1)
+        return arena.forward(rows, x, list(self.channels), keep), torch.cat(parts, 1)

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -15,13 +16,13 @@ from neurogauge.data.source import Indices
 from neurogauge.data.stream import Batch
 from neurogauge.engine.loop import EvaluationLoop
 from neurogauge.fuzzing.arena import Arena, Failure, Spent
-from neurogauge.fuzzing.corpus import Corpus, Outbox, image_name
+from neurogauge.fuzzing.corpus import Corpus, Kept, Outbox, image_name
 from neurogauge.fuzzing.shrinking import shrink
 from neurogauge.fuzzing.space import Space
 from neurogauge.fuzzing.strategy import Strategy
 from neurogauge.models.fingerprint import hash_image
 from neurogauge.perturb.pixels import require_pixels
-from neurogauge.results.cases import Case, as_answer
+from neurogauge.results.cases import Case, Fault, Original, as_answer
 from neurogauge.results.manifest import CohortSearch
 
 _LEAST_PASSES = 16  # For each seed, before a cohort gives up its turn on the clock.
@@ -58,6 +59,7 @@ class Search:
             self.left -= time.monotonic() - started
             advance(len(picks) * self.passes)
             return CohortSearch(tally, 0, 0, self.passes, 0, True)
+        self._keep_controls(arena)
         arena.budget, saved, shown, cut = self.passes * len(arena), 0, 0, False
 
         def after_batch() -> None:
@@ -90,17 +92,19 @@ class Search:
         run, task, parts = self.run, self.run.runner.task, []
         for batch in run.batches("", picks):
             require_pixels(batch.x, run.name, run.runner.images)
-            outputs = run.runner.forward(batch.x)
+            outputs = run.runner.forward(batch.x, side=batch.side)
             run.record(batch, outputs)
             labels = task.predictions(outputs) if batch.labels is None else batch.labels
             right = task.right(outputs, labels)
-            columns = batch.x.float().clamp(0, 1), labels, batch.index.to(right.device), outputs
-            parts.append([column[right] for column in columns])
-        if not sum(len(part[0]) for part in parts):
+            seeds = Batch(
+                batch.x.float().clamp(0, 1), labels, batch.index.to(right.device), batch.side
+            )
+            parts.append((seeds[right], outputs[right]))
+        if not sum(len(seeds) for seeds, _ in parts):
             return None
-        x, labels, index, outputs = map(torch.cat, zip(*parts, strict=True))
+        seeds, outputs = Batch.joined([s for s, _ in parts]), torch.cat([o for _, o in parts])
         key = int(keys(run.reading.seed, "fuzz", torch.tensor(picks[:1])))
-        return Arena(run, self.space, Batch(x, labels, index), outputs, key)
+        return Arena(run, self.space, seeds, outputs, key)
 
     def _shrink(self, arena: Arena) -> None:
         positions, size = arena.seeds.index.tolist(), self.run.batch_size
@@ -108,18 +112,42 @@ class Search:
         for start in range(0, len(wanted), size):
             self._save(arena, shrink(arena, wanted[start : start + size]), shrunk=True)
 
+    def _keep_controls(self, arena: Arena) -> None:
+        """Offer the corpus the first few originals of each class."""
+        offered = Counter[int]()
+        for row, group in enumerate(arena.wanted.tolist()):
+            offered[group] += 1
+            if offered[group] <= self.sink.controls_each:
+                self.sink.add_control(self._original(arena, row))
+
+    def _original(self, arena: Arena, row: int) -> Kept:
+        seeds, task, rows = arena.seeds, arena.task, slice(row, row + 1)
+        label = arena.labels[rows]
+        if not task.uses_labels:  # A replay works it out anew, for the model that it is given.
+            label = task.answers(arena.outputs[rows], label)
+        pixels = hash_image(seeds.x[row], self.space.white)
+        original = Original(int(seeds.index[row]), pixels, as_answer(label[0].tolist()))
+        return Kept(original, seeds.x[row], {name: s[row] for name, s in seeds.side.items()})
+
     def _save(self, arena: Arena, failures: list[Failure], shrunk: bool) -> None:
-        white = self.space.white
+        task, white = arena.task, self.space.white
         for failure in failures:
-            seed, position = arena.seeds.x[failure.row], int(arena.seeds.index[failure.row])
+            kept = self._original(arena, failure.row)
+            position, pixels, label = kept.original
+            answer = task.answers(failure.output[None], arena.labels[failure.row][None])
+            name = task.fault_name(failure.outcome - 1, label, self.run.class_names)
+            change, size = self.space.describe(kept.image, failure.point, failure.image)
             case = Case(
-                image_name(position, failure.outcome, shrunk) + suffix_for(failure.image, white),
-                as_answer(arena.labels[failure.row].tolist()),
-                as_answer(arena.task.predictions(failure.output[None])[0].tolist()),
-                position,
-                hash_image(seed, white),
-                *self.space.describe(seed, failure.point, failure.image),
-                shrunk,
+                path=image_name(position, failure.outcome, shrunk)
+                + suffix_for(failure.image, white),
+                label=label,
+                predicted=as_answer(answer[0].tolist()),
+                seed=position,
+                seed_hash=pixels,
+                change=change,
+                size=size,
+                shrunk=shrunk,
+                named_fault=None if name is None else Fault(failure.outcome, name),
             )
-            self.sink.add(case, failure.image, seed)
+            self.sink.add(case, failure.image, kept)
         self.sink.flush_if_due()

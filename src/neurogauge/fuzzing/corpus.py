@@ -9,16 +9,21 @@ import re
 import time
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
+from safetensors.torch import save
 from torch import Tensor
 
 from neurogauge.data.depth import save_image, suffix_for
-from neurogauge.data.readers.corpora import SEEDS, TABLE, read_cases, seed_file
-from neurogauge.results.cases import COLUMNS, Case
-from neurogauge.results.manifest import CorpusManifest, is_corpus
+from neurogauge.data.readers.corpora import SEEDS, TABLE, read_cases, seed_file, side_file
+from neurogauge.data.side_inputs import SideInputs
+from neurogauge.results.cases import COLUMNS, FAULT_COLUMNS, Case, Original
+from neurogauge.results.formats.corpus import is_corpus, write_manifest
+from neurogauge.results.manifest import CorpusManifest
 from neurogauge.runtime.csv_files import write_table
-from neurogauge.runtime.files import check_folder
+from neurogauge.runtime.files import atomic, check_folder
 
+_CONTROLS_OF_A_CLASS, _CONTROLS, _MOST_CONTROLS = 4, 20, 400
 _OUR_IMAGE = re.compile(r"\d{6,}-\d+(-shrunk)?\.(png|npy)")
 _OUR_DRAFT = re.compile(r"\..+\.[0-9a-f]{8}\.tmp")
 
@@ -32,7 +37,22 @@ def image_name(seed: int, outcome: int, shrunk: bool) -> str:
     return f"{seed:06}-{outcome}-shrunk" if shrunk else f"{seed:06}-{outcome}"
 
 
-def keep_seed(folder: Path, position: int, image: Tensor, white: int) -> None:
+class Kept(NamedTuple):
+    """An original, with what the model is given of it."""
+
+    original: Original
+    image: Tensor
+    side: SideInputs
+
+    def on_cpu(self) -> "Kept":
+        side = {name: tensor.to("cpu", copy=True) for name, tensor in self.side.items()}
+        return Kept(self.original, self.image.to("cpu", copy=True), side)
+
+
+def keep_seed(folder: Path, position: int, image: Tensor, side: SideInputs, white: int) -> None:
+    if side and not side_file(folder, position).exists():
+        with atomic(side_file(folder, position)) as draft:
+            draft.write_bytes(save({name: t.contiguous().clone() for name, t in side.items()}))
     if seed_file(folder, position) is None:
         save_image(folder / SEEDS / f"{position:06}{suffix_for(image, white)}", image, white)
 
@@ -44,12 +64,13 @@ class Corpus:
         self.cases: dict[tuple[int, int], Case] = {}
         self._replaced: list[str] = []
         self._due = 0.0
+        self.controls_each = _CONTROLS_OF_A_CLASS if manifest.has_classes else _CONTROLS
         if is_corpus(folder):
             if self.manifest.listed or (folder / TABLE).exists():
-                self.cases = {case.key: case for case in read_cases(folder, manifest.regression)}
+                self.cases = {case.key: case for case in read_cases(folder, manifest)}
             self._sweep()
         else:
-            manifest.save(folder)
+            write_manifest(manifest, folder)
         self.flush()
 
     @property
@@ -62,10 +83,17 @@ class Corpus:
             return shrunk and not self.cases[key].shrunk
         return key not in self.manifest.listed
 
-    def add(self, case: Case, image: Tensor, seed: Tensor) -> None:
+    def add_control(self, kept: Kept) -> None:
+        new, controls = kept.original, self.manifest.controls
+        alike = [one for one in controls if one.label == new.label or not self.manifest.has_classes]
+        if len(alike) < self.controls_each and len(controls) < _MOST_CONTROLS and new not in alike:
+            keep_seed(self.folder, new.seed, kept.image, kept.side, self.manifest.white)
+            controls.append(new)
+
+    def add(self, case: Case, image: Tensor, kept: Kept) -> None:
         if not self.wants(case.key, case.shrunk):
             return
-        keep_seed(self.folder, case.seed, seed, self.manifest.white)
+        keep_seed(self.folder, case.seed, kept.image, kept.side, self.manifest.white)
         save_image(self.folder / case.path, image, self.manifest.white)
         if earlier := self.cases.get(case.key):
             case = replace(case, label=earlier.label, notes=earlier.notes)
@@ -80,13 +108,14 @@ class Corpus:
         started = time.monotonic()
         cases = [self.cases[key] for key in sorted(self.cases)]
         added = list(dict.fromkeys(name for case in cases for name in case.notes))
+        columns = (*COLUMNS, *FAULT_COLUMNS) if self.manifest.names_faults else COLUMNS
         rows = (
             [*map(_cell, case.to_dict().values()), *(case.notes.get(name, "") for name in added)]
             for case in cases
         )
-        write_table(self.folder / TABLE, [*COLUMNS, *added], rows)
+        write_table(self.folder / TABLE, [*columns, *added], rows)
         self.manifest.listed |= self.cases.keys()
-        self.manifest.save(self.folder)
+        write_manifest(self.manifest, self.folder)
         for name in filter(_OUR_IMAGE.fullmatch, self._replaced):
             (self.folder / name).unlink(missing_ok=True)
         self._replaced = []
@@ -106,25 +135,39 @@ class Corpus:
                 (self.folder / name).unlink()
 
 
+class Findings(NamedTuple):
+    controls: list[Kept]
+    cases: dict[tuple[int, int], tuple[Case, Tensor, Kept]]
+
+    def add_to(self, corpus: Corpus) -> None:
+        for kept in self.controls:
+            corpus.add_control(kept)
+        for case, image, kept in self.cases.values():
+            corpus.add(case, image, kept)
+
+
 class Outbox:
     """Holds what a process finds, until the one that writes the corpus takes it."""
 
     def __init__(self, corpus: Corpus) -> None:
-        self.wants = corpus.wants
-        self._held: dict[tuple[int, int], tuple[Case, Tensor, Tensor]] = {}
+        self.wants, self.controls_each = corpus.wants, corpus.controls_each
+        self._found = Findings([], {})
 
-    def add(self, case: Case, image: Tensor, seed: Tensor) -> None:
-        self._held[case.key] = case, image.cpu(), seed.to("cpu", copy=True)
+    def add_control(self, kept: Kept) -> None:
+        self._found.controls.append(kept.on_cpu())
+
+    def add(self, case: Case, image: Tensor, kept: Kept) -> None:
+        self._found.cases[case.key] = case, image.cpu(), kept.on_cpu()
 
     def flush_if_due(self) -> None:
         pass
 
-    def take(self) -> list[tuple[Case, Tensor, Tensor]]:
-        held, self._held = self._held, {}
-        return list(held.values())
+    def take(self) -> Findings:
+        found, self._found = self._found, Findings([], {})
+        return found
 
 
 def _cell(value: object) -> object:
     if isinstance(value, list):
-        return value[0] if len(value) == 1 else " ".join(map(str, value))
+        return value[0] if len(value) == 1 else " ".join(f"{number:.9g}" for number in value)
     return int(value) if isinstance(value, bool) else value

@@ -7,7 +7,6 @@ from functools import partial
 from pathlib import Path
 
 import torch
-from torch import nn
 
 from neurogauge.coverage.registry import Criteria
 from neurogauge.data.depth import DEEP
@@ -20,14 +19,17 @@ from neurogauge.fuzzing.corpus import Corpus, Outbox, check_corpus
 from neurogauge.fuzzing.registry import USUAL_PASSES, make_space, make_strategy
 from neurogauge.fuzzing.resuming import resumed
 from neurogauge.fuzzing.strategy import Strategy
-from neurogauge.models.model import Model
+from neurogauge.models.execution.needs import Needs
+from neurogauge.models.model import AnyModel
 from neurogauge.perturb.attacks.base import MASKED_GRADIENT
 from neurogauge.perturb.attacks.registry import Amount
 from neurogauge.perturb.families import Mutations
 from neurogauge.perturb.mutation import Fill
 from neurogauge.perturb.pixels import require_pixels
+from neurogauge.results.cases import as_answer
+from neurogauge.results.formats.corpus import is_corpus
 from neurogauge.results.fuzzing import Fuzzing
-from neurogauge.results.manifest import CorpusManifest, is_corpus
+from neurogauge.results.manifest import CorpusManifest
 from neurogauge.results.profile import Profile
 from neurogauge.results.tally import Tally
 from neurogauge.runtime.durations import Duration, parse_duration
@@ -37,10 +39,12 @@ from neurogauge.runtime.locks import locked
 from neurogauge.runtime.processes import ProcessGroup, alone
 from neurogauge.runtime.progress import progress_bar
 
+NEEDS = Needs("Fuzzing", "images", "answers")
+
 
 @torch.inference_mode(False)  # Which also turns gradients on, whatever the caller's mode.
 def fuzz(
-    model: Model | nn.Module,
+    model: AnyModel,
     data: Data,
     *,
     out: StrPath | None = None,
@@ -78,17 +82,23 @@ def fuzz(
     run = EvaluationLoop(
         model, data, ReadOptions(batch_size, limit, seed, skip_unreadable, progress)
     )
-    _require_fuzzable(run)
+    NEEDS.require(run.runner)
+    require_pixels(run.runner.pair, run.name)
+    Needs(f"The strategy {chosen.name}", *chosen.needs).require(run.runner)
     team, runner = run.join_team(), run.runner
     cohorts = split_cohorts(run, team.size)
     settings = {**space_at(runner.white).settings(), "strategy": chosen.name, "seed": seed}
-    if runner.regression:
+    if runner.task.tolerance is not None:
         settings["tolerance"] = runner.task.tolerance
+    notes: tuple[str, ...] = ()
     if space == "linf" and chosen.follows_gradients and not runner.has_gradient:
-        instead = (
-            "The search goes on without it" if chosen.name == "auto" else "Use --strategy auto"
-        )
-        warn(f"{MASKED_GRADIENT} {instead}.")
+        if chosen.name != "auto":
+            Needs(f"In the ball, the strategy {chosen.name}", "gradients").require(runner)
+            warn(f"{MASKED_GRADIENT} Use --strategy auto.")
+        elif runner.no_gradient or runner.black_box:
+            notes += ("The model gives no gradients, so the ball was searched without them.",)
+        else:
+            warn(f"{MASKED_GRADIENT} The search goes on without it.")
     before = runner.passes
     with alone():
         chosen.prepare(run)
@@ -96,11 +106,14 @@ def fuzz(
 
     def open_corpus() -> Corpus:
         held.enter_context(locked(folder))
+        task, outputs = runner.task, runner.on_pair()
+        answer = as_answer(task.answers(outputs, task.predictions(outputs))[0].tolist())
         manifest = CorpusManifest(
             runner.setup,
             settings | {"data": run.identity(), "cohorts": len(cohorts)},
             run.class_names,
-            runner.regression,
+            has_classes=isinstance(answer, int),
+            names_faults=runner.task.fault_name(0, answer, None) is not None,
             white=runner.white,
             normalisation=runner.normalisation,
             content=None if keeper else run.content(),
@@ -145,15 +158,9 @@ def fuzz(
         deleted=corpus.deleted,
         seconds=search.seconds,
         model_seconds=search.model_seconds,
-        notes=chosen.notes,
+        notes=(*chosen.notes, *notes),
         keeper=keeper,
     )
-
-
-def _require_fuzzable(run: EvaluationLoop) -> None:
-    run.runner.require_images("Fuzzing", run.name)
-    require_pixels(run.runner.pair, run.name)
-    run.runner.require_answers("Fuzzing")
 
 
 def _search(search: Search, corpus: Corpus, cohorts: list[Indices], team: ProcessGroup) -> None:
@@ -175,12 +182,12 @@ def _search(search: Search, corpus: Corpus, cohorts: list[Indices], team: Proces
                 number: search.of_cohort(cohorts[number], 1 / (len(turns) - turn), advance)
                 for number in numbers[team.rank : team.rank + 1]
             }
-            found = search.sink.take() if isinstance(search.sink, Outbox) else []
+            found = search.sink.take() if isinstance(search.sink, Outbox) else None
             shares = team.gather((done, found, search.left))
             if team.leads:
                 for done, found, _ in shares:
-                    for case, image, seed in found:
-                        corpus.add(case, image, seed)
+                    if found is not None:
+                        found.add_to(corpus)
                     efforts.update(done)
                 corpus.flush()
             if min(left for _, _, left in shares) <= 0:

@@ -18,7 +18,7 @@ from neurogauge.perturb.mutation import Fill
 from neurogauge.results.profile import Profile, as_profile
 from neurogauge.runtime.errors import InputError, unknown
 from neurogauge.runtime.files import StrPath
-from neurogauge.runtime.imports import build_object, is_reference
+from neurogauge.runtime.imports import resolve
 
 USUAL_SEVERITY = 0.2  # Seven mutations at once, each in full, would not keep the label.
 USUAL_PASSES = {"natural": 64, "linf": 200}
@@ -58,18 +58,11 @@ def make_space(
 def make_strategy(
     strategy: str | Strategy, space: Space, criteria: Criteria, profile: Profile | StrPath | None
 ) -> Strategy:
-    made: object = strategy
-    if isinstance(strategy, str) and is_reference(strategy):
-        made = build_object(strategy, Strategy)
-    elif strategy == "coverage":
+    def guided() -> Strategy:
         chosen = parse_criteria(criteria) or parse_criteria("nc" if profile is None else "kmnc")
-        made = CoverageGuided(chosen, None if profile is None else as_profile(profile))
-    elif isinstance(strategy, str):
-        if strategy not in _TABLE:
-            raise unknown("strategy", strategy, [*_TABLE, "coverage", "file.py:name"])
-        made = _TABLE[strategy]()
-    if not isinstance(made, Strategy) or not isinstance(getattr(made, "name", None), str):
-        raise InputError(f"{strategy} is not a neurogauge.Strategy with a `name`.")
+        return CoverageGuided(chosen, None if profile is None else as_profile(profile))
+
+    made = resolve(strategy, Strategy, _TABLE | {"coverage": guided}, "strategy")
     if space.name not in made.spaces:
         raise InputError(f"{made.name} cannot search that space. Give --space {made.spaces[0]}.")
     return copy.copy(made)

@@ -1,25 +1,30 @@
 """Run a corpus against any weights."""
 
 import json
-from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
-from torch import nn
+import torch
+from torch import Tensor
 
 from neurogauge.data.readers.corpora import TABLE, CorpusSource
+from neurogauge.data.source import Source
 from neurogauge.data.stream import ReadOptions
 from neurogauge.engine.loop import EvaluationLoop
-from neurogauge.models.model import Model, as_model
+from neurogauge.models.execution.needs import Needs
+from neurogauge.models.model import AnyModel, Model, as_model
 from neurogauge.results.cases import Answer, as_answer
+from neurogauge.results.formats.corpus import NAME, is_corpus
 from neurogauge.results.fuzzing import MAX_LOST, Replay, Replayed, ReplayedSeed
-from neurogauge.results.manifest import NAME, is_corpus
+from neurogauge.results.manifest import CorpusManifest
 from neurogauge.results.shares import parse_share
 from neurogauge.runtime.errors import InputError, warn
 from neurogauge.runtime.files import StrPath, read_text
+from neurogauge.tasks.base import Task
 
 
 def replay(
-    model: Model | nn.Module,
+    model: AnyModel,
     corpus: StrPath,
     *,
     baseline: Replay | StrPath | None = None,
@@ -42,56 +47,88 @@ def replay(
     allowed = parse_share(max_lost, "--max-lost")
     source, model = CorpusSource(folder), as_model(model)
     manifest = source.manifest
+    has_baseline = baseline is not None
     if not source.cases:
-        warn(f"{folder} holds no cases, so nothing was run.")
-        return Replay(None, folder, manifest.classes, (), baseline is not None)
-    if (model.mean, model.std) != (manifest.setup.mean, manifest.setup.std):
-        warn(f"{folder} was fuzzed under another --mean or --std than this run's.")
-    if (
-        model.classes
-        and manifest.classes
-        and model.classes[: len(manifest.classes)] != manifest.classes
-    ):
-        raise InputError(f"The labels in {folder} are numbered in another order than --classes.")
-    if manifest.regression != (model.task.tolerance is not None):
-        task_name = "regression --tolerance T" if manifest.regression else "classification"
-        raise InputError(f"{folder} was fuzzed for another task. Give --task {task_name}.")
-    reading = ReadOptions(batch_size, progress=progress)
-    run = EvaluationLoop(model, source, reading)
-    run.runner.require_answers("A replay")
-    results = tuple(
-        Replayed(case, now, failing, failing and case.id not in known)
-        for case, (now, failing) in zip(source.cases, _answers(run), strict=True)
-    )
-    seeds: tuple[ReplayedSeed, ...] = ()
+        warn(f"{folder} holds no cases" + ("." if manifest.controls else ", so nothing was run."))
+    if not source.cases and not manifest.controls:
+        return Replay(None, folder, manifest.classes, (), has_baseline)
+    _require_suited(model, manifest, folder)
+
+    reading, originals = ReadOptions(batch_size, progress=progress), source.kept_originals()
+    results: list[Replayed] = []
+    seeds: list[ReplayedSeed] = []
+    metrics: dict[str, float | None] = {}
+    if source.cases:
+        run = _open(model, source, reading)
+        spell = partial(run.runner.task.spell, names=manifest.classes)
+        for case, now, failing in zip(source.cases, *_judge(run)[:2], strict=True):
+            words = spell(case.label), spell(now)
+            results.append(Replayed(case, now, failing, failing and case.id not in known, words))
+        metrics = run.take_tally().metrics
     if manifest.version > 1:
-        cases, images = source.seeds()
-        seeds = tuple(
-            ReplayedSeed(
-                c.seed, c.seed_hash, c.label, now, wrong, wrong and c.seed_hash not in known
-            )
-            for c, (now, wrong) in zip(
-                cases, _answers(EvaluationLoop(model, images, reading)), strict=True
-            )
-        )
+        run = _open(model, source.originals(originals), reading)
+        answers, wrong, outputs = _judge(run)
+        if not run.runner.task.uses_labels:
+            wrong = _indistinct(run.runner.task, outputs)
+        for one, now, failing in zip(originals, answers, wrong, strict=True):
+            seeds.append(ReplayedSeed(*one, now, failing, failing and one.id not in known))
     elif all(case.id in known for case in source.cases):
         warn(
             f"No model can fail this replay: every case fails in the baseline, and {folder} is "
-            "from a release that kept no seeds. Run its fuzz command again, which adds them."
+            "from a release that kept no originals. Run its fuzz command again, which adds them."
         )
-    has_baseline = baseline is not None
-    return Replay(run.runner.setup, folder, manifest.classes, results, has_baseline, seeds, allowed)
+    return Replay(
+        setup=run.runner.setup,
+        folder=folder,
+        classes=manifest.classes,
+        results=tuple(results),
+        has_baseline=has_baseline,
+        seeds=tuple(seeds),
+        max_lost=allowed,
+        metrics=metrics,
+    )
 
 
-def _answers(run: EvaluationLoop) -> Iterator[tuple[Answer, bool]]:
-    """The model's answer to each input, and whether that is wrong."""
-    task = run.runner.task
+def _require_suited(model: Model, manifest: CorpusManifest, folder: Path) -> None:
+    setup, classes = manifest.setup, manifest.classes
+    if (model.mean, model.std) != (setup.mean, setup.std):
+        warn(f"{folder} was fuzzed under another --mean or --std than this run's.")
+    if model.classes and classes and model.classes[: len(classes)] != classes:
+        raise InputError(f"The labels in {folder} are numbered in another order than --classes.")
+    if model.task.name != setup.task:
+        tolerance = "" if setup.tolerance is None else f" --tolerance {setup.tolerance:g}"
+        raise InputError(
+            f"{folder} was fuzzed for another task. Give --task {setup.task}{tolerance}."
+        )
+
+
+def _open(model: Model, source: Source, reading: ReadOptions) -> EvaluationLoop:
+    run = EvaluationLoop(model, source, reading)
+    Needs("A replay", "answers").require(run.runner)
+    if not run.runner.task.uses_labels:
+        run.label_by(run.runner)
+    return run
+
+
+def _judge(run: EvaluationLoop) -> tuple[list[Answer], list[bool], Tensor]:
+    """The model's answer to each input, whether that is wrong, and its outputs."""
+    task, answers, wrong, kept = run.runner.task, list[Answer](), list[bool](), []
     for batch in run.batches("Replaying"):
-        outputs = run.runner.forward(batch.x)
-        run.require_finite(outputs, batch)
+        run.record(batch, outputs := run.runner.forward(batch.x, side=batch.side))
         assert batch.labels is not None
-        answers = map(as_answer, task.predictions(outputs).tolist())
-        yield from zip(answers, (~task.right(outputs, batch.labels)).tolist(), strict=True)
+        answers += map(as_answer, task.answers(outputs, batch.labels).tolist())
+        wrong += (~task.right(outputs, batch.labels)).tolist()
+        kept.append(outputs)
+    return answers, wrong, torch.cat(kept)
+
+
+def _indistinct(task: Task, outputs: Tensor) -> list[bool]:
+    """Without labels, a model that gives one output to everything would never be wrong. So an
+    original is wrong if its output would be right for most of the others too.
+    """
+    answers = task.predictions(outputs)
+    alike = (task.right(row.expand_as(outputs), answers).sum() - 1 for row in outputs)
+    return [bool(2 * count > len(outputs) - 1) for count in alike]
 
 
 def _known_failures(baseline: Replay | StrPath) -> set[str]:

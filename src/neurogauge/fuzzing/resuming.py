@@ -5,12 +5,13 @@ from pathlib import Path
 
 import numpy as np
 
-from neurogauge.data.readers.corpora import TABLE, read_cases, seed_file
+from neurogauge.data.readers.corpora import TABLE, read_cases, seed_file, side_file
 from neurogauge.data.source import Indices
 from neurogauge.engine.loop import EvaluationLoop
 from neurogauge.fuzzing.corpus import keep_seed
 from neurogauge.models.fingerprint import hash_image
-from neurogauge.results.manifest import VERSION, CorpusManifest
+from neurogauge.results.formats.corpus import read_manifest
+from neurogauge.results.manifest import CorpusManifest
 from neurogauge.runtime.errors import InputError
 
 _CURE = "Give the same model, data and options to go on with it, or another folder to start anew."
@@ -20,7 +21,7 @@ def resumed(
     folder: Path, asked: CorpusManifest, run: EvaluationLoop, cohorts: list[Indices]
 ) -> CorpusManifest:
     """The folder's own manifest, in the present version. Seeds that it lacks are added."""
-    stored = CorpusManifest.load(folder)
+    stored = read_manifest(folder)
     asked.setup.require_same(stored.setup, "This run", f"the corpus in {folder}", _CURE)
     ours, theirs = asked.settings, stored.settings
     differences = [
@@ -28,6 +29,8 @@ def resumed(
         for key in ours | theirs
         if ours.get(key) != theirs.get(key)
     ]
+    if asked.setup.task != stored.setup.task:
+        differences.append(f"--task: {asked.setup.task} against {stored.setup.task}")
     if stored.content not in (None, asked.content):
         differences.append("data: some inputs or labels are not those that were fuzzed")
     if stored.computation not in (None, asked.computation):
@@ -37,7 +40,7 @@ def resumed(
     _refuse(folder, differences)
     _restore_seeds(folder, stored, run)
     identity = {name: getattr(asked, name) for name in ("content", "computation", "normalisation")}
-    return replace(stored, version=VERSION, **identity)
+    return replace(stored, version=asked.version, **identity)
 
 
 def _refuse(folder: Path, differences: list[str]) -> None:
@@ -52,7 +55,7 @@ def _changed_counts(
     """Run the finished cohorts' seeds again. This sees what no hash does; version 1 has none."""
     for number, effort in stored.efforts.items():
         for batch in run.batches("", cohorts[number]):
-            run.record(batch, run.runner.forward(batch.x))
+            run.record(batch, run.runner.forward(batch.x, side=batch.side))
         now, then = run.take_tally(), effort.tally
         # Another processor may round one near tie the other way.
         if now.inputs != then.inputs or abs(now.correct - then.correct) > 1:
@@ -64,14 +67,20 @@ def _changed_counts(
 
 
 def _restore_seeds(folder: Path, stored: CorpusManifest, run: EvaluationLoop) -> None:
-    cases = read_cases(folder, stored.regression) if (folder / TABLE).exists() else []
-    hashes = {c.seed: c.seed_hash for c in cases if seed_file(folder, c.seed) is None}
+    cases = read_cases(folder, stored) if (folder / TABLE).exists() else []
+    hashes = {one.seed: one.id for one in stored.controls} | {c.seed: c.seed_hash for c in cases}
+    for seed in list(hashes):
+        if seed_file(folder, seed) and (
+            not run.runner.pair_side or side_file(folder, seed).exists()
+        ):
+            del hashes[seed]
     picks = np.intersect1d(list(hashes), run.stream.positions()).astype(np.int64)
     for saving in (False, True) if len(picks) else ():  # Nothing is saved unless all match.
         for batch in run.batches("", picks):
-            for position, image in zip(batch.index.tolist(), batch.x.clamp(0, 1), strict=True):
+            for row, position in enumerate(batch.index.tolist()):
+                image, side = batch.x[row].clamp(0, 1), {n: s[row] for n, s in batch.side.items()}
                 if saving:
-                    keep_seed(folder, position, image, stored.white)
+                    keep_seed(folder, position, image, side, stored.white)
                 elif hash_image(image, stored.white) != hashes[position]:
-                    _refuse(folder, [f"data: input {position} is not the seed that was fuzzed"])
+                    _refuse(folder, [f"data: input {position} is not the one that was fuzzed"])
     run.take_tally()

@@ -16,6 +16,7 @@ class Strategy(ABC):
     name: str
     spaces: tuple[str, ...] = ("natural", "linf")
     notes: tuple[str, ...] = ()  # What the reader of a result should know.
+    needs: tuple[str, ...] = ()  # Of the model: any of "classes", "gradients" and "layers".
     follows_gradients: bool = False  # In the ball. The user is warned if they are masked.
 
     def prepare(self, run: EvaluationLoop) -> None:  # noqa: B027
@@ -59,6 +60,7 @@ class PGD(Strategy):
     """Restarts of PGD on cross-entropy, as many for each seed."""
 
     name, spaces, follows_gradients = "pgd", ("linf",), True
+    needs = ("gradients",)
     steps, size = 10, 0.25  # Far stronger, for the same passes, than three steps of a half.
 
     def search(self, arena: Arena) -> None:

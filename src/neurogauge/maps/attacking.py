@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from neurogauge.data.random_keys import keys, mix, uniform
+from neurogauge.data.side_inputs import side_rows
 from neurogauge.data.stream import Batch
 from neurogauge.engine.loop import EvaluationLoop
 from neurogauge.maps.distance import Map
@@ -44,7 +45,9 @@ class MapAttack:
         channels = torch.tensor([entry.channel for entry in maps], device=device)
         for layer, numbers in by_layer.items():
             for rows in torch.arange(start, stop, device=device).split(size):
-                clean = self._maps(layer, self.inputs.x[rows], lambda grid: grid.float().clone())
+                clean = self._maps(
+                    layer, self.inputs.x[rows], rows, lambda grid: grid.float().clone()
+                )
                 self.passes += len(rows)
                 # One batch holds many maps: each of its rows is a (map, input) pair.
                 pairs = torch.cartesian_prod(rows.new_tensor(numbers), rows - rows[0])
@@ -64,14 +67,24 @@ class MapAttack:
 
         def distance(moved: Tensor) -> Tensor:
             # A sum, not a mean: the sign is the same, and small gradients survive half precision.
-            return self._maps(layer, moved, lambda grid: (grid[each, channels] - clean).square())
+            return self._maps(
+                layer, moved, rows, lambda grid: (grid[each, channels] - clean).square()
+            )
 
         key = keys(self.run.reading.seed, f"fma {layer.name}", self.inputs.index.to(x.device)[rows])
         start = x + self.eps * (2 * uniform(mix(key + channels), *x.shape[1:]) - 1)
         moved = ascend(distance, x, start, self.eps, self.steps, self.step_size)
-        return ~self.run.runner.task.right(self.run.runner.forward(moved), self.inputs.labels[rows])
+        outputs = self.run.runner.forward(moved, side=side_rows(self.inputs.side, rows))
+        return ~self.run.runner.task.right(outputs, self.inputs.labels[rows])
 
-    def _maps(self, layer: Layer, x: Tensor, take: Callable[[Tensor], Tensor]) -> Tensor:
+    def _maps(
+        self, layer: Layer, x: Tensor, rows: Tensor, take: Callable[[Tensor], Tensor]
+    ) -> Tensor:
         taken: list[Tensor] = []
-        self.run.runner.forward_until(x, [layer], lambda _, grid: taken.append(take(grid)))
+        self.run.runner.forward_until(
+            x,
+            [layer],
+            lambda _, grid: taken.append(take(grid)),
+            side=side_rows(self.inputs.side, rows),
+        )
         return taken[0]

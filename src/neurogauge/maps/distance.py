@@ -7,14 +7,17 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from neurogauge.data.side_inputs import joined_sides
 from neurogauge.data.stream import Batch
 from neurogauge.engine.loop import EvaluationLoop
+from neurogauge.models.execution.needs import Needs
 from neurogauge.models.execution.observed_model import ObservedModel
 from neurogauge.models.tracing import operations as ops
 from neurogauge.models.tracing.plan import Layer
 from neurogauge.results.layout import Layout
 from neurogauge.runtime.errors import InputError, listing
 
+NEEDS = Needs("Ranking feature maps", "images", "layers")
 _USUAL_KINDS = (ops.ACTIVATION, ops.ATTENTION, ops.RECURRENT)
 
 
@@ -32,6 +35,7 @@ def map_layers(runner: ObservedModel) -> tuple[Layer, ...]:
 
     The presets `default` and `deepgauge` lose their poolings, which only repeat a map.
     """
+    NEEDS.require(runner)
     terms = runner.model.layers
     named = [term for term in terms if term not in ("default", "deepgauge") and term[0] != "!"]
     asked = runner.plan.named(named)
@@ -79,7 +83,9 @@ def compare(
     def reduce(layer: Layer, grid: Tensor) -> None:
         parts.append(mean_square(grid[count:].float() - grid[:count].float()))
 
-    logits = run.runner.forward(torch.cat([batch.x, changed]), layers, reduce)
+    logits = run.runner.forward(
+        torch.cat([batch.x, changed]), layers, reduce, side=joined_sides([batch.side] * 2)
+    )
     distances = torch.cat(parts, 1)
     run.require_finite(distances, batch, list(map_layout(layers).slices.items()))
     run.require_finite(logits[count:], batch)

@@ -2,11 +2,13 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 
 from neurogauge.data.random_keys import keys, uniform
+from neurogauge.data.stream import Batch
 from neurogauge.engine.loop import EvaluationLoop
 from neurogauge.maps.distance import Map
 from neurogauge.maps.survey import Mutated
@@ -22,13 +24,13 @@ class Healer:
     def __init__(self, run: EvaluationLoop, maps: Sequence[Map]) -> None:
         self.run, self.maps = run, maps
         self.per_layer = Counter(entry.layer for entry in maps)
-        self._waiting: list[tuple[Tensor, ...]] = []
+        self._waiting: list[tuple[Batch, Tensor]] = []  # Clean inputs, and their mutations.
         self._failures, self._healed = 0, [0] * (2 + len(maps))
 
     def update(self, found: Mutated) -> None:
-        columns = (found.batch.x, found.x, found.labels, found.batch.index.to(found.x.device))
         if found.failed.any():
-            self._waiting.append(tuple(column[found.failed] for column in columns))
+            clean = replace(found.batch, labels=found.labels)[found.failed]
+            self._waiting.append((clean, found.x[found.failed]))
         if sum(len(row[0]) for row in self._waiting) >= self.run.batch_size:
             self._heal()
 
@@ -43,26 +45,30 @@ class Healer:
         """Failures are few in any one batch, so they wait until they fill one of their own."""
         if not self._waiting:
             return
-        columns = (torch.cat(parts) for parts in zip(*self._waiting, strict=True))
-        for part in zip(*(column.split(self.run.batch_size) for column in columns), strict=True):
-            self._heal_batch(*part)
+        clean = Batch.joined([batch for batch, _ in self._waiting])
+        mutated, size = torch.cat([x for _, x in self._waiting]), self.run.batch_size
+        for start in range(0, len(clean), size):
+            self._heal_batch(clean[start : start + size], mutated[start : start + size])
         self._waiting = []
 
-    def _heal_batch(self, clean: Tensor, mutated: Tensor, labels: Tensor, index: Tensor) -> None:
-        runner, saved = self.run.runner, dict[Layer, Tensor]()
-        runner.forward_until(
-            clean, list(self.per_layer), lambda layer, grid: saved.update({layer: grid.clone()})
-        )
+    def _heal_batch(self, clean: Batch, mutated: Tensor) -> None:
+        runner, saved, labels = self.run.runner, dict[Layer, Tensor](), clean.labels
+        assert labels is not None
+
+        def keep(layer: Layer, grid: Tensor) -> None:
+            saved[layer] = grid.clone()
+
+        runner.forward_until(clean.x, list(self.per_layer), keep, side=clean.side)
 
         def healed_by(masks: Masks) -> int:
             def restore(layer: Layer, grid: Tensor) -> None:
                 mask = masks[layer].view(*masks[layer].shape, *[1] * (grid.ndim - 2))
                 grid.copy_(torch.where(mask, saved[layer], grid))
 
-            outputs = runner.forward(mutated, list(masks), restore)
+            outputs = runner.forward(mutated, list(masks), restore, side=clean.side)
             return int(runner.task.right(outputs, labels).sum())
 
-        trials = [self._masks(self.maps), self._control(index)]
+        trials = [self._masks(self.maps), self._control(clean.index.to(mutated.device))]
         trials += [self._masks([entry]) for entry in self.maps]
         self._healed = [n + healed_by(masks) for n, masks in zip(self._healed, trials, strict=True)]
         self._failures += len(labels)

@@ -6,18 +6,18 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import nn
 
 from neurogauge.data.opening import Data
 from neurogauge.data.source import Indices, Labels
 from neurogauge.data.stream import ReadOptions
 from neurogauge.engine.loop import EvaluationLoop
 from neurogauge.maps.causes import Causes
-from neurogauge.maps.distance import Map, map_layers, map_layout, maps_of
+from neurogauge.maps.distance import NEEDS, Map, map_layers, map_layout, maps_of
 from neurogauge.maps.healing import Healer
 from neurogauge.maps.searching import SearchOptions, search
 from neurogauge.maps.survey import Survey
-from neurogauge.models.model import Model
+from neurogauge.models.execution.needs import Needs
+from neurogauge.models.model import AnyModel
 from neurogauge.perturb.attacks.registry import Amount, make_attack
 from neurogauge.perturb.attacks.signed import BIM
 from neurogauge.perturb.families import Mutations
@@ -31,7 +31,7 @@ Ranked = dict[Map, FeatureMap]  # Most vulnerable first.
 
 @torch.inference_mode(False)  # Which also turns gradients on, whatever the caller's mode.
 def rank_maps(
-    model: Model | nn.Module,
+    model: AnyModel,
     data: Data,
     *,
     top: int = 10,
@@ -68,9 +68,11 @@ def rank_maps(
     run = EvaluationLoop(
         model, data, ReadOptions(batch_size, limit, seed, skip_unreadable, progress)
     )
-    run.runner.require_images("Ranking feature maps", run.name)
+    NEEDS.require(run.runner)
     if attack or heal:
         run.runner.require_answers("Attacking or healing a map")
+    if attack:
+        Needs("Attacking a map", "gradients").require(run.runner)
     survey = Survey(run, map_layers(run.runner), mutator)
 
     seen, held_out = run.stream.halves() if heal else (None, None)

@@ -1,7 +1,7 @@
 """Measure FAS: choose the inputs, the bound and the budget, and run the search."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -74,6 +74,6 @@ def _sample(run: EvaluationLoop, right: Indices, labels: Labels, count: int) -> 
     strata = labels if labels.ndim == 1 else np.zeros_like(right)
     chosen = stratified_order(strata, run.reading.seed, "fas")[:count]
     picks = np.sort(right[chosen])
-    x = torch.cat([batch.x for batch in run.batches("Reading", picks)])
-    x = x[np.searchsorted(picks, right[chosen])]
-    return Batch(x, torch.from_numpy(labels[chosen]).to(x.device), torch.from_numpy(right[chosen]))
+    read = Batch.joined(list(run.batches("Reading", picks)))
+    read = read[torch.from_numpy(np.searchsorted(picks, right[chosen]))]
+    return replace(read, labels=torch.from_numpy(labels[chosen]).to(read.x.device))

@@ -35,7 +35,6 @@ class Survey:
 
     def batches(self, activity: str, picks: Indices | None) -> Iterator[Mutated]:
         run, changed, correct = self.run, 0, 0
-        run.runner.require_images("Mutating", run.name)
         for batch, x in self._pairs(activity, run.divided(picks)):
             found = compare(run, self.layers, batch, x)
             run.record(batch, found.clean_logits)

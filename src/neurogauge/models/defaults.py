@@ -6,6 +6,8 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from neurogauge.tasks.base import Task
+
 _ATTRIBUTE = "neurogauge_defaults"
 
 
@@ -22,7 +24,8 @@ class Defaults:
     transform: Callable[[Any], Any] | None = None
     class_names: tuple[str, ...] | None = None
     # "classification", "multilabel", "regression" or "embedding". None where it is not stated.
-    task: str | None = None
+    task: str | Task | None = None
+    output: str | None = None
     # The publisher's own preprocessing, from a PIL image to a normalised tensor, to check ours by.
     publisher: Callable[[Any], Tensor] | None = None
 

@@ -10,6 +10,8 @@ from itertools import chain
 import torch
 from torch import Tensor, nn
 
+from neurogauge.models.tracing.operations import tensors_in
+
 
 def hash_tensors(tensors: Iterable[Tensor], text: str = "") -> str:
     digest = hashlib.sha256(text.encode())
@@ -27,10 +29,20 @@ def hash_weights(net: nn.Module) -> str:
     return hash_tensors(t for name, t in named if not name.endswith("num_batches_tracked"))
 
 
-def describe_code(thing: object) -> str:
+def hash_packed_weights(net: nn.Module) -> str:
+    """A quantised module keeps its weights packed, and they are neither parameters nor buffers."""
+    return hash_tensors(tensors_in(list(net.state_dict().values())))
+
+
+def describe_code(thing: object, with_state: bool = True) -> str:
     """The name of a function, a class or an object, and a hash of its code and settings."""
     name = getattr(thing, "__name__", type(thing).__name__)
-    text = _source(thing) if isinstance(thing, type) else _definition(thing)
+    if isinstance(thing, type) or not with_state:
+        text = _source(
+            thing if isinstance(thing, type) or inspect.isroutine(thing) else type(thing)
+        )
+    else:
+        text = _definition(thing)
     return f"{name} ({hash_tensors([], text)[:8]})"
 
 

@@ -12,12 +12,14 @@ from torch import Tensor, nn
 
 from neurogauge.data.labels import parse_classes
 from neurogauge.data.preparation import Size, parse_size
-from neurogauge.models.defaults import defaults_of
+from neurogauge.models.black_boxes import Function, why_unobservable
+from neurogauge.models.defaults import Defaults, defaults_of
 from neurogauge.models.execution.devices import choose_device, device_of, dtype_of
 from neurogauge.models.loading.keras_models import from_keras, is_keras
 from neurogauge.models.tracing.outputs import FORMS
-from neurogauge.runtime.errors import InputError, ModelError, unknown
-from neurogauge.tasks.registry import make_task
+from neurogauge.runtime.errors import InputError, unknown
+from neurogauge.tasks.base import Task
+from neurogauge.tasks.registry import USUAL_TASK, make_task, published_task
 
 Numbers = float | str | Sequence[float] | Tensor
 
@@ -29,7 +31,8 @@ class Model:
     attacks act there, in pixel units; `mean` and `std` apply afterwards.
 
     Args:
-        net: The network. It takes one tensor, a batch of inputs.
+        net: The network: a torch module, a Keras model, or any callable, which is a black box.
+            It takes a batch of inputs, and any side inputs.
         mean: Subtracted from the inputs: one number, or one for each channel.
         std: Divides the inputs, likewise.
         resize: The shorter side, or (height, width).
@@ -43,8 +46,9 @@ class Model:
         device: Where to run: by default where the weights are, or `auto` for CUDA if present.
         precision: `bf16` runs a copy in bfloat16. By default the weights' own type is used.
         kernels: `auto`, `portable` for torch alone, `fused` for Numba or Triton, or `graphed`.
-        task: `classification` or `regression`.
-        tolerance: How far a regression's output may be off before it is wrong.
+        task: `classification`, `multilabel`, `regression`, `embedding`, `file.py:name` or a `Task`.
+            A published model's own task replaces the first, unless `output` is given.
+        tolerance: How far a regression's output, or an embedding, may be off before it is wrong.
         logits: The key or position of the logits, if the network returns several candidates.
         output: `logits`, `probabilities` or `log-probabilities`, where we cannot tell which.
         axes: `nchw` or `nhwc`, for arrays whose shape does not tell.
@@ -53,7 +57,7 @@ class Model:
 
     def __init__(
         self,
-        net: nn.Module,
+        net: nn.Module | Callable[..., Any],
         *,
         mean: Numbers | None = None,
         std: Numbers | None = None,
@@ -67,14 +71,16 @@ class Model:
         device: str | torch.device | None = None,
         precision: str | None = None,
         kernels: str = "auto",
-        task: str = "classification",
+        task: str | Task | type[Task] = USUAL_TASK,
         tolerance: float | None = None,
         logits: str | int | None = None,
         axes: str | None = None,
         name: str | None = None,
         output: str | None = None,
     ) -> None:
-        self.given, self.net = net, unwrapped(net)
+        self.net = unwrapped(net)
+        self.given = net if isinstance(net, nn.Module) else self.net
+        self.black_box = why_unobservable(self.net)  # Empty if its layers may be observed.
         usual = defaults_of(self.net)
         self.scaling_given = mean is not None or std is not None
         self.geometry_given = resize is not None or crop is not None or transform is not None
@@ -106,16 +112,39 @@ class Model:
             if value is not None and value not in choices:
                 raise unknown(option, str(value), choices)
         self.dtype = dtype_of(self.net) if precision is None else torch.bfloat16
+        if task == USUAL_TASK and output is None:
+            task = published_task(usual.task, tolerance)
         self.task = make_task(task, tolerance)
-        self.output, self.published_task = output, usual.task
+        self.output, self.published_task = output or usual.output, usual.task
         self.published_classes = usual.class_names
         self._device = None if device is None else choose_device(device)
         self.logits = None if logits is None else str(logits)
-        self.name = name or usual.name or type(self.net).__name__
+        own_name = self.net.name if isinstance(self.net, Function) else type(self.net).__name__
+        self.name = name or usual.name or own_name
 
     @property
     def device(self) -> torch.device:
         return self._device or choose_device(device_of(self.net))
+
+    def as_black_box(self, reason: str) -> "Model":
+        """The same model, to be tested by its outputs alone."""
+        closed = copy.copy(self)
+        closed.black_box = reason
+        return closed
+
+    def as_defaults(self) -> Defaults:
+        """Its preprocessing and task, for a network that is loaded by name."""
+        return Defaults(
+            mean=self.mean,
+            std=self.std,
+            resize=self.resize,
+            crop=self.crop,
+            interpolation=self.interpolation,
+            transform=self.transform,
+            class_names=self.classes or self.published_classes,
+            task=self.task,
+            output=self.output,
+        )
 
     def without_preprocessing(self) -> "Model":
         """For inputs that are ready for the network, where and as it is."""
@@ -147,7 +176,10 @@ def _constant(numbers: tuple[float, ...], dtype: torch.dtype, device: torch.devi
     return torch.tensor(numbers, dtype=dtype, device=device)
 
 
-def as_model(model: Model | nn.Module) -> Model:
+AnyModel = Model | nn.Module | Callable[..., Any]
+
+
+def as_model(model: AnyModel) -> Model:
     return model if isinstance(model, Model) else Model(model)
 
 
@@ -156,18 +188,15 @@ def unwrapped(net: object) -> nn.Module:
     if is_keras(net):
         return from_keras(net)
     if not isinstance(net, nn.Module):
-        raise InputError(f"A model must be a torch.nn.Module, not a {type(net).__name__}.")
+        if callable(net) and not isinstance(net, type):
+            return Function(net)
+        raise InputError(
+            f"A model must be a torch.nn.Module or a function, not a {type(net).__name__}."
+        )
     if isinstance(net, nn.DataParallel | nn.parallel.DistributedDataParallel):
         return unwrapped(net.module)
     if "_orig_mod" in net._modules:
         return unwrapped(net._orig_mod)
-    for path, module in net.named_modules():
-        if isinstance(module, torch.jit.ScriptModule):
-            raise ModelError(
-                f"{path or 'The model'} is TorchScript, whose layers cannot be observed. Load "
-                "its weights into the Python module that it was made from:\n"
-                "  net.load_state_dict(scripted.state_dict())"
-            )
     return net
 
 

@@ -9,7 +9,7 @@ from math import inf
 from neurogauge.perturb import blurs, corruptions, geometry, tone
 from neurogauge.perturb.mutation import Mutation
 from neurogauge.runtime.errors import InputError, unknown
-from neurogauge.runtime.imports import build_object, is_reference
+from neurogauge.runtime.imports import is_reference, resolve
 from neurogauge.runtime.terms import terms_of
 
 Mutations = str | Mutation | Iterable[str | Mutation]
@@ -61,10 +61,7 @@ def parse_mutations(mutations: Mutations) -> tuple[Mutation, ...]:
 
 def _families(term: str | Mutation) -> tuple[Mutation, ...]:
     if not isinstance(term, str) or is_reference(term := term.strip()):
-        made = build_object(term, Mutation) if isinstance(term, str) else term
-        if not isinstance(made, Mutation):
-            raise InputError(f"{term} is not a neurogauge.Mutation.")
-        return (made,)
+        return (resolve(term, Mutation, {}, "mutation"),)
     if term in GROUPS:
         return GROUPS[term]
     name, equals, span = (part.strip() for part in term.lower().partition("="))

@@ -48,7 +48,7 @@ def _short(number: float) -> str:
 
 def space_in_words(settings: Mapping[str, Any]) -> str:
     if settings["space"] == "linf":
-        return f"each pixel within {settings['eps']:.4g} of the seed's"
+        return f"each pixel within {settings['eps']:.4g} of the original's"
     names = ", ".join(family.partition("=")[0] for family in settings["mutations"])
     return f"{names}, together, up to severity {settings['severity']:g}"
 
@@ -100,6 +100,11 @@ def share(value: float, signed: bool = False) -> str:
 def amount(value: float, signed: bool = False) -> str:
     sign = "+" if signed else ""
     return f"{value:{sign},.0f}" if value == int(value) else f"{value:{sign},.4g}"
+
+
+def metric_name(name: str) -> str:
+    known = {"f1": "F1", "map": "mAP", "mae": "MAE", "mse": "MSE"}
+    return known.get(name, name.replace("_", " ").capitalize())
 
 
 def plural(count: float, noun: str) -> str:

@@ -1,29 +1,60 @@
 """One failure that fuzzing found, as a row of a corpus's `cases.csv`."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 COLUMNS = ("path", "label", "predicted", "seed", "seed_hash", "change", "size", "shrunk")
+FAULT_COLUMNS = ("outcome", "fault")  # For a task whose answers do not tell the fault.
 
-Answer = int | tuple[float, ...]  # A class number, or a regression's outputs.
+Answer = int | tuple[float, ...]  # A class number, or a row of numbers.
+
+
+class Fault(NamedTuple):
+    outcome: int
+    name: str
+
+
+class Original(NamedTuple):
+    """An unchanged input that the fuzzed model got right."""
+
+    seed: int  # Its position in the data that was fuzzed.
+    id: str  # The hash of its pixels.
+    label: Answer
 
 
 @dataclass(frozen=True)
 class Case:
-    path: str  # Within the corpus.
+    """A changed input that the model gets wrong.
+
+    Attributes:
+        path: Of its image, within the corpus.
+        label: The right answer: a class number, or a row of numbers.
+        predicted: What the fuzzed model answered.
+        seed: The position of its original in the data that was fuzzed.
+        seed_hash: A hash of the original's pixels.
+        change: How it was made, as in `rotate=7.1deg contrast=1.04`, or `eps=3/255`.
+        size: The sum of the change's parts, each as a share of the most that was allowed.
+        shrunk: Whether the change has been made as small as the search could.
+        notes: Columns that a user has added, which a resumed search keeps.
+        named_fault: The task's own account of the failure, where the two answers do not tell.
+    """
+
+    path: str
     label: Answer
     predicted: Answer
-    seed: int  # A position in the data that was fuzzed.
-    seed_hash: str  # Of the seed's pixels.
-    change: str  # As `rotate=7.1deg contrast=1.04`, or `eps=3/255`.
-    size: float  # The sum of the change's parts, each as a share of the most that was allowed.
+    seed: int
+    seed_hash: str
+    change: str
+    size: float
     shrunk: bool
-    # Columns that a user has added, which a resumed search keeps.
     notes: dict[str, str] = field(default_factory=dict, compare=False, repr=False)
+    named_fault: Fault | None = None
 
     @property
     def outcome(self) -> int:
         """The wrong class. Of a regression: 1 or 2 if its first output is too low or high, ..."""
+        if self.named_fault:
+            return self.named_fault.outcome
         if isinstance(self.predicted, int):
             return self.predicted
         assert isinstance(self.label, tuple)
@@ -48,6 +79,8 @@ class Case:
 
     def fault(self, classes: tuple[str, ...] | None) -> str:
         """The fault type, in words."""
+        if self.named_fault:
+            return self.named_fault.name
         if isinstance(self.label, int):
             return f"{spell(self.label, classes)} → {spell(self.predicted, classes)}"
         output, high = divmod(self.outcome - 1, 2)
@@ -55,11 +88,15 @@ class Case:
 
     def to_dict(self) -> dict[str, Any]:
         fields = {name: getattr(self, name) for name in COLUMNS}
+        if self.named_fault:
+            fields |= zip(FAULT_COLUMNS, self.named_fault, strict=True)
         return {k: list(v) if isinstance(v, tuple) else v for k, v in fields.items()}
 
 
-def as_answer(value: int | list[float]) -> Answer:
-    return value if isinstance(value, int) else tuple(float(f"{part:.9g}") for part in value)
+def as_answer(value: int | float | list[float]) -> Answer:
+    if isinstance(value, int):
+        return int(value)
+    return tuple(float(f"{part:.9g}") for part in (value if isinstance(value, list) else [value]))
 
 
 def spell(answer: Answer, classes: tuple[str, ...] | None) -> str:

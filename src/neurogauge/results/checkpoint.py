@@ -7,8 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from neurogauge.results import stored
-from neurogauge.results.stored import Arrays
+from neurogauge.results.formats import container
+from neurogauge.results.formats.container import Arrays
 from neurogauge.runtime.files import StrPath, check_folder
 
 INTERVAL = 30.0  # Seconds between saves, at least.
@@ -45,12 +45,12 @@ class Checkpoints:
     def load(self, key: str) -> tuple[dict[str, Any], dict[str, Arrays]] | None:
         if self.folder is None or not (file := self._file(key)).exists():
             return None
-        with stored.read(file, _KIND) as (header, arrays):
-            return header, stored.unflatten("state", header["groups"], arrays)
+        with container.read(file, _KIND) as (header, arrays):
+            return header, container.unflatten("state", header["groups"], arrays)
 
     def save(self, key: str, header: dict[str, Any], groups: dict[str, Arrays]) -> None:
-        started, arrays = time.monotonic(), stored.flatten("state", groups)
-        stored.write(self._file(key), _KIND, header | {"groups": list(groups)}, arrays)
+        started, arrays = time.monotonic(), container.flatten("state", groups)
+        container.write(self._file(key), _KIND, header | {"groups": list(groups)}, arrays)
         # A large state is saved less often, so that saving takes a twentieth of the time at most.
         self._due = time.monotonic() + INTERVAL * max(1, (time.monotonic() - started) / 1.5)
 

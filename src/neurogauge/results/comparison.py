@@ -6,10 +6,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from neurogauge.results.selection import RankedPool
 from neurogauge.results.setup import Setup
 from neurogauge.results.shown import Shown
+from neurogauge.results.tally import Tally
 from neurogauge.runtime.csv_files import write_table
 from neurogauge.runtime.files import StrPath, check_target
 
@@ -53,6 +55,7 @@ class Comparison(Shown):
             "seeds": list(self.seeds),
             "baseline": self.baseline,
             "notes": self.notes,
+            "metrics": Tally.total([runs[0].tally for runs in self.pools.values()]).metrics,
             "pools": [
                 {"name": name, **runs[0].tally.to_dict()} for name, runs in self.pools.items()
             ],
@@ -85,10 +88,15 @@ def check_folder(folder: StrPath) -> None:
         check_target(file, "a table of compare", is_ours)
 
 
+def _cells(answers: NDArray[Any]) -> list[Any]:
+    rows = answers.tolist()
+    return rows if answers.ndim == 1 else [" ".join(f"{n:.7g}" for n in row) for row in rows]
+
+
 def _write_scores(path: Path, run: RankedPool) -> None:
     assert run.labels is not None
     paths = [run.path(row) for row in range(len(run.index))]
-    known = (run.index.tolist(), paths, run.labels.tolist(), run.predicted.tolist())
+    known = (run.index.tolist(), paths, *map(_cells, (run.labels, run.predicted)))
     columns: dict[str, list[Any]] = dict(zip(_FIRST_COLUMNS, known, strict=True))
     for name, order in run.orders.items():
         columns[f"{name} score"] = order.scores.tolist()

@@ -1,16 +1,15 @@
 """How much of the network one or more test suites exercise."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any, Self
 
-from neurogauge.results import stored
+from neurogauge.results.formats.container import Arrays
 from neurogauge.results.layout import Layout
 from neurogauge.results.profile import Profile
 from neurogauge.results.score import Score
 from neurogauge.results.setup import Setup
 from neurogauge.results.shown import Shown
-from neurogauge.results.stored import Arrays
 from neurogauge.results.tally import Tally
 from neurogauge.runtime.errors import listing
 from neurogauge.runtime.files import StrPath
@@ -114,33 +113,14 @@ class Coverage(Shown, Mapping[str, float]):
         }
 
     def save(self, path: StrPath) -> None:
-        header = {
-            **self.setup.to_dict(),
-            "basis": self.basis and asdict(self.basis),
-            "scores": {name: asdict(score) for name, score in self.scores.items()},
-            "suites": [
-                {"tally": suite.tally.to_stored(), "coverage": suite.coverage, "adds": suite.adds}
-                for suite in self.suites
-            ],
-        }
-        arrays: Arrays = {}
-        for number, suite in enumerate(self.suites):
-            arrays |= stored.flatten(f"suite{number}", {name: suite.states[name] for name in self})
-        stored.write(path, "coverage", header, arrays)
+        """Write it as safetensors. Only an earlier coverage at `path` is replaced."""
+        from neurogauge.results.formats.coverage import write_coverage
+
+        write_coverage(self, path)
 
     @classmethod
-    def load(cls, path: StrPath) -> Self:
-        with stored.read(path, "coverage") as (header, arrays):
-            scores = {name: Score.from_stored(row) for name, row in header["scores"].items()}
-            suites = tuple(
-                Suite(
-                    Tally.from_stored(row["tally"]),
-                    row["coverage"],
-                    row["adds"],
-                    stored.unflatten(f"suite{number}", list(scores), arrays),
-                )
-                for number, row in enumerate(header["suites"])
-            )
-            if basis := header["basis"]:
-                basis = Basis(basis["digest"], Tally.from_stored(basis["tally"]), basis["constant"])
-            return cls(Setup.from_dict(header), scores, suites, basis)
+    def load(cls, path: StrPath) -> "Coverage":
+        """Open what `save` wrote, in this release or an earlier one."""
+        from neurogauge.results.formats.coverage import read_coverage
+
+        return read_coverage(path)

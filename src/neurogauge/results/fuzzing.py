@@ -107,6 +107,7 @@ class Replayed:
     predicted: Answer  # Now.
     failing: bool
     new: bool  # Failing, where the baseline does not have it failing.
+    words: tuple[str, str] = ("", "")  # The label and the answer, as the task spells them.
 
     def to_dict(self) -> dict[str, Any]:
         now = list(self.predicted) if isinstance(self.predicted, tuple) else self.predicted
@@ -135,6 +136,7 @@ class Replay(Shown):
     has_baseline: bool
     seeds: tuple[ReplayedSeed, ...] = field(default=(), repr=False)  # An old corpus has none.
     max_lost: float = MAX_LOST
+    metrics: dict[str, float | None] = field(default_factory=dict, repr=False)  # On the cases.
 
     @property
     def cases(self) -> int:
@@ -179,6 +181,7 @@ class Replay(Shown):
             "still_failing": self.still_failing,
             "newly_failing": self.newly_failing,
             "passed": self.passed,
+            "metrics": self.metrics,
             "seeds": len(self.seeds),
             "lost_seeds": self.lost_seeds,
             "lost_classes": self.lost_classes,

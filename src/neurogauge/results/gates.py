@@ -1,6 +1,6 @@
 """A threshold, and whether a result met it."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any, Self
 
 
@@ -16,7 +16,13 @@ class Verdict:
         return self.value >= self.least
 
     def to_dict(self) -> dict[str, Any]:
-        return {**asdict(self), "passed": self.passed}
+        return {
+            "measure": self.measure,
+            "least": self.least,
+            "value": self.value,
+            "is_share": self.is_share,
+            "passed": self.passed,
+        }
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> Self:

@@ -1,9 +1,9 @@
 """The observed layers, and where each one's neurons lie among all of them."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
-from typing import Any, Self
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -36,13 +36,12 @@ class Layout:
         }
 
     def to_dict(self) -> dict[str, Any]:
-        return {
-            "neuron": self.neuron,
-            "neurons": self.neurons,
-            "layers": [{**asdict(layer), "shape": list(layer.shape)} for layer in self.layers],
-        }
+        from neurogauge.results.formats.records import write_layout
+
+        return write_layout(self)
 
     @classmethod
-    def from_dict(cls, fields: dict[str, Any]) -> Self:
-        layers = (LayerInfo(**{**row, "shape": tuple(row["shape"])}) for row in fields["layers"])
-        return cls(tuple(layers), fields["neuron"])
+    def from_dict(cls, fields: dict[str, Any]) -> "Layout":
+        from neurogauge.results.formats.records import read_layout
+
+        return read_layout(fields)

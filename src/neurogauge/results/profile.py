@@ -1,16 +1,15 @@
 """What each neuron did on the training data."""
 
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from neurogauge.results import stored
+from neurogauge.results.formats.container import Arrays, checksum
 from neurogauge.results.layout import Layout
 from neurogauge.results.setup import Setup
 from neurogauge.results.shown import Shown
-from neurogauge.results.stored import Arrays
 from neurogauge.results.tally import Tally
 from neurogauge.runtime.files import StrPath
 
@@ -49,7 +48,9 @@ class Profile(Shown):
 
     @property
     def digest(self) -> str:
-        return stored.checksum(self._arrays())
+        from neurogauge.results.formats.profile import arrays_of
+
+        return checksum(arrays_of(self))
 
     def to_dict(self) -> dict[str, Any]:
         result = self.setup.to_dict()
@@ -68,33 +69,17 @@ class Profile(Shown):
         }
 
     def save(self, path: StrPath) -> None:
-        header = {
-            **self.setup.to_dict(),
-            "tally": self.tally.to_stored(),
-            "margin": self.margin,
-            "classes": self.classes,
-            "learned": list(self.learned),
-        }
-        stored.write(path, "profile", header, self._arrays())
+        """Write it as safetensors. Only an earlier profile at `path` is replaced."""
+        from neurogauge.results.formats.profile import write_profile
+
+        write_profile(self, path)
 
     @classmethod
-    def load(cls, path: StrPath) -> Self:
-        with stored.read(path, "profile") as (header, arrays):
-            return cls(
-                setup=Setup.from_dict(header),
-                tally=Tally.from_stored(header["tally"]),
-                low=arrays["low"],
-                high=arrays["high"],
-                mean=arrays["mean"],
-                std=arrays["std"],
-                margin=header["margin"],
-                classes=header["classes"] and tuple(header["classes"]),
-                learned=stored.unflatten("learned", header["learned"], arrays),
-            )
+    def load(cls, path: StrPath) -> "Profile":
+        """Open what `save` wrote, in this release or an earlier one."""
+        from neurogauge.results.formats.profile import read_profile
 
-    def _arrays(self) -> Arrays:
-        own: Arrays = {"low": self.low, "high": self.high, "mean": self.mean, "std": self.std}
-        return own | stored.flatten("learned", self.learned)
+        return read_profile(path)
 
 
 def as_profile(profile: Profile | StrPath) -> Profile:

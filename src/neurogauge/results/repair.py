@@ -61,6 +61,9 @@ class Repair(Shown):
     cases: Paired | None = field(repr=False)  # On the cases that were trained on.
     fuzzing: dict[str, Refuzzed] = field(repr=False)  # `before` and `after`.
     notes: tuple[str, ...] = field(repr=False)
+    # The task's metrics on the clean inputs of the evidence: of the repaired model, and before.
+    metrics: dict[str, float | None] = field(default_factory=dict, repr=False)
+    metrics_before: dict[str, float | None] = field(default_factory=dict, repr=False)
 
     @property
     def harmed(self) -> list[str]:
@@ -102,4 +105,6 @@ class Repair(Shown):
             "fuzzing": each(self.fuzzing),
             "guard": [check.to_dict() for check in self.checks],
             "notes": list(self.notes),
+            "metrics": self.metrics,
+            "metrics_before": self.metrics_before,
         }

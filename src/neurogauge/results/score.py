@@ -43,6 +43,7 @@ class Score:
         return cls(sum(score.covered for score in layers.values()), each * layout.neurons, layers)
 
     @classmethod
-    def from_stored(cls, stored: dict[str, Any]) -> Self:
-        layers = {name: Score.from_stored(row) for name, row in stored["layers"].items()}
-        return cls(stored["covered"], stored["total"], layers)
+    def from_stored(cls, stored: dict[str, Any]) -> "Score":
+        from neurogauge.results.formats.records import read_score
+
+        return read_score(stored)

@@ -1,5 +1,6 @@
 """A pool in order, the inputs chosen from it, and how good the choice was."""
 
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from neurogauge.results.cases import Answer, as_answer
 from neurogauge.results.setup import Setup
 from neurogauge.results.shown import Shown
 from neurogauge.results.tally import Tally
@@ -40,35 +42,34 @@ class RankedPool:
     tally: Tally
     index: NDArray[np.int64]  # Positions in the pool's data, which a sample or a skip can thin.
     paths: tuple[str | None, ...] | None
-    predicted: NDArray[Any]  # Class numbers, or a regression's (inputs, outputs).
+    predicted: NDArray[Any]  # Class numbers, or a row of numbers for each input.
     labels: NDArray[Any] | None
     classes: tuple[str, ...] | None
     orders: dict[str, Order]
-    tolerance: float | None = None
+    tolerance: float | None
+    spell: Callable[[Answer], str]  # An answer, in words.
+    # Given labels: which inputs are wrong, and a row for each that tells the type of its fault.
+    wrong: NDArray[np.bool_] | None
+    faults: NDArray[Any] | None
 
     def path(self, row: int) -> str:
         path = self.paths and self.paths[row]
         return str(Path(path).absolute()) if path else ""
 
     def class_name(self, row: int) -> str:
-        known = self.classes and self.tolerance is None and self.predicted[row] < len(self.classes)
-        return self.classes[self.predicted[row]] if self.classes and known else ""
+        """The answer in words, where the outputs have names."""
+        return self.spell(as_answer(self.predicted[row].tolist())) if self.classes else ""
 
     def answer(self, row: int) -> int | float | str:
-        if self.tolerance is None:
-            return int(self.predicted[row])
-        outputs = [float(f"{output:.7g}") for output in self.predicted[row]]
-        return outputs[0] if len(outputs) == 1 else " ".join(map(str, outputs))
+        if isinstance(answer := as_answer(self.predicted[row].tolist()), int):
+            return answer
+        numbers = [f"{number:.7g}" for number in answer]
+        return float(numbers[0]) if len(numbers) == 1 else " ".join(numbers)
 
     def evaluate(self, method: str, budget: int) -> Evaluation:
-        assert self.labels is not None
-        rows = self.orders[method].rows
-        if self.tolerance is None:
-            wrong, kinds = self.labels != self.predicted, np.c_[self.labels, self.predicted]
-        else:  # The fault type is which outputs are off, and in which direction.
-            errors = self.predicted - self.labels
-            kinds = np.sign(errors) * (abs(errors) > self.tolerance)
-            wrong = kinds.any(1)
+        assert self.wrong is not None
+        assert self.faults is not None
+        rows, wrong, kinds = self.orders[method].rows, self.wrong, self.faults
         places = np.flatnonzero(wrong[rows])
         found = rows[places[places < budget]]
         types = set(map(tuple, kinds[found].tolist()))

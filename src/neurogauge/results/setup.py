@@ -1,6 +1,6 @@
 """What a run used. It is also the fingerprint by which stored results are matched."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any, Self
 
 from neurogauge.results.layout import Layout
@@ -32,8 +32,12 @@ class Setup(Shown):
     response: tuple[float, ...]  # Outputs on a fixed input: they show changes to the code.
     layout: Layout
     interpolation: str = "bilinear"
-    tolerance: float | None = None  # Set for a regression alone.
+    tolerance: float | None = None  # Of the task, if it has one.
     columns: tuple[str, ...] | None = None  # Of a table, in order.
+    task: str = "classification"
+    black_box: str = ""  # Why the model's layers cannot be observed. Empty if they can.
+    main_input: str = ""  # For a model of several inputs: the name or position of the mutated one,
+    side_inputs: tuple[str, ...] = ()  # and of the others.
 
     def require_same(self, other: Self, this: str, that: str, cure: str) -> None:
         """Refuse to mix results from two setups, naming everything that differs."""
@@ -56,9 +60,11 @@ class Setup(Shown):
             found.append(("image size (C,H,W)", _show(self.image), _show(other.image)))
         if self.columns and other.columns and self.columns != other.columns:
             found.append(("columns", listing(self.columns, 20), listing(other.columns, 20)))
+        if set(self.side_inputs) != set(other.side_inputs) and self.image:
+            found.append(("side inputs", _show(self.side_inputs), _show(other.side_inputs)))
         if self.layout.neuron != other.layout.neuron:
             found.append(("--neuron", self.layout.neuron, other.layout.neuron))
-        elif self._layers() != other._layers():
+        elif self._layers() != other._layers() and not (self.black_box or other.black_box):
             found.append(("--layers", self._layers_beyond(other), other._layers_beyond(self)))
         if not found and self.response and other.response:
             pairs = list(zip(self.response, other.response, strict=False))
@@ -81,24 +87,15 @@ class Setup(Shown):
 
     def to_dict(self) -> dict[str, Any]:
         """The part that every result's JSON shares; on its own, the result of `layers`."""
-        setup = {field.name: getattr(self, field.name) for field in fields(self)}
-        del setup["layout"]
-        plain = {
-            key: list(value) if isinstance(value, tuple) else value for key, value in setup.items()
-        }
-        return {"schema": SCHEMA, "setup": plain, **self.layout.to_dict()}
+        from neurogauge.results.formats.records import write_setup
+
+        return write_setup(self)
 
     @classmethod
-    def from_dict(cls, stored: dict[str, Any]) -> Self:
-        setup: dict[str, Any] = {
-            key: tuple(value) if isinstance(value, list) else value
-            for key, value in stored["setup"].items()
-        }
-        return cls(**setup, layout=Layout.from_dict(stored))
+    def from_dict(cls, stored: dict[str, Any]) -> "Setup":
+        from neurogauge.results.formats.records import read_setup
 
-
-def scaling_from(stored: list[list[float]] | None) -> Scaling | None:
-    return None if stored is None else (tuple(stored[0]), tuple(stored[1]))
+        return read_setup(stored)
 
 
 def _show(value: object) -> str:

@@ -2,9 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property, reduce
 from typing import Any, Self
 
+from neurogauge.results.statistics import Statistics, merged
 from neurogauge.runtime.errors import InputError, listing, warn
 from neurogauge.runtime.shards import WHOLE, Shard
 
@@ -27,6 +29,13 @@ class Tally:
     lowest: float  # The range of the input values.
     highest: float
     parts: tuple[Part, ...]
+    statistics: Statistics = field(default_factory=dict, repr=False, compare=False)
+
+    @cached_property
+    def metrics(self) -> dict[str, float | None]:
+        """The accuracy, given labels, and the task's own metrics."""
+        own = {name: statistic.value for name, statistic in self.statistics.items()}
+        return {"accuracy": self.accuracy, **own} if self.labelled else own
 
     @property
     def accuracy(self) -> float | None:
@@ -34,6 +43,8 @@ class Tally:
 
     @classmethod
     def total(cls, tallies: Sequence[Self]) -> Self:
+        # A tally that the first release stored has none, and a metric of only some would mislead.
+        whole = all(tally.statistics or not tally.labelled for tally in tallies)
         return cls(
             name=" + ".join(dict.fromkeys(tally.name for tally in tallies)),
             inputs=sum(tally.inputs for tally in tallies),
@@ -43,6 +54,7 @@ class Tally:
             lowest=min(tally.lowest for tally in tallies),
             highest=max(tally.highest for tally in tallies),
             parts=tuple(part for tally in tallies for part in tally.parts),
+            statistics=reduce(merged, (tally.statistics for tally in tallies)) if whole else {},
         )
 
     @classmethod
@@ -79,12 +91,16 @@ class Tally:
             "labelled": self.labelled,
             "accuracy": self.accuracy,
             "skipped": self.skipped,
+            "metrics": dict(self.metrics),
         }
 
     def to_stored(self) -> dict[str, Any]:
-        return asdict(self)
+        from neurogauge.results.formats.records import write_tally
+
+        return write_tally(self)
 
     @classmethod
-    def from_stored(cls, stored: dict[str, Any]) -> Self:
-        parts = tuple(Part(part["source"], Shard(*part["shard"])) for part in stored["parts"])
-        return cls(**{**stored, "parts": parts})
+    def from_stored(cls, stored: dict[str, Any]) -> "Tally":
+        from neurogauge.results.formats.records import read_tally
+
+        return read_tally(stored)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import reduce
 
 import numpy as np
 import torch
@@ -10,12 +11,22 @@ from numpy.typing import NDArray
 from neurogauge.coverage.criterion import State
 from neurogauge.data.source import Indices
 from neurogauge.engine.loop import EvaluationLoop
+from neurogauge.engine.metrics import MetricTotals
 from neurogauge.perturb.families import GROUPS
 from neurogauge.perturb.mutating import Mutator
 from neurogauge.perturb.pixels import require_pixels
+from neurogauge.results.statistics import merged
 
-Correctness = dict[str, NDArray[np.bool_]]  # For each condition, whether each input was right.
 HEADLINE = ("clean", "mutated")
+_BY_CLASS = ""  # No condition has this name.
+
+
+class Correctness(dict[str, NDArray[np.bool_]]):
+    """For each condition, whether each input was right."""
+
+    metrics: dict[str, float | None]  # On the clean inputs.
+    # By the number of a class or label: whether it was recognised in each clean input that has it.
+    recognised: dict[int, NDArray[np.bool_]]
 
 
 class Evaluator:
@@ -27,7 +38,6 @@ class Evaluator:
         families = {family.name: family for family in (*GROUPS["all"], *mutator.families)}
         self.conditions = {"clean": replace(mutator, families=()), "mutated": mutator}
         self.conditions |= {name: mutator.only(family) for name, family in families.items()}
-        self.labels = np.zeros(0, np.int64)  # Of the last evaluation, in the order of `clean`.
 
     def evaluate(
         self, activity: str, weights: State, conditions: Sequence[str] = ()
@@ -35,7 +45,8 @@ class Evaluator:
         run, names = self.run, conditions or list(self.conditions)
         run.runner.net.load_state_dict(weights, strict=False)
         sample = torch.from_numpy(self.picks[: self.samples])
-        rows: dict[str, list[NDArray[np.int64]]] = {name: [] for name in names}
+        rows: dict[str, list[NDArray[np.int64]]] = {name: [] for name in (*names, _BY_CLASS)}
+        task, totals = run.runner.task, MetricTotals()
         for batch in run.batches(activity, run.divided(np.sort(self.picks))):
             require_pixels(batch.x, run.name)
             sampled = batch[torch.isin(batch.index, sample)]
@@ -44,17 +55,32 @@ class Evaluator:
                 if not len(part):
                     continue
                 assert part.labels is not None
-                outputs = run.runner.forward(
-                    mutator(part.x, part.index) if mutator.families else part.x
-                )
-                run.require_finite(outputs, part)
-                task = run.runner.task
-                columns = part.index, task.right(outputs, part.labels), task.wanted(part.labels)
-                rows[name].append(torch.stack([c.cpu().long() for c in columns], 1).numpy())
-        marks, shares = {}, run.team.gather(rows)
-        for name in names:
-            table = np.concatenate([piece for share in shares for piece in share[name]])
-            table = table[table[:, 0].argsort()]
-            marks[name] = table[:, 1].astype(bool)
-            self.labels = table[:, 2] if name == "clean" else self.labels
-        return marks
+                x = mutator(part.x, part.index) if mutator.families else part.x
+                run.require_finite(outputs := run.runner.forward(x, side=part.side), part)
+                rows[name].append(_table(part.index, task.right(outputs, part.labels)))
+                if name == "clean":
+                    totals.add(task, outputs, part.labels)
+                    if (tables := task.by_output(outputs, part.labels)) is not None:
+                        inputs, numbers = tables[1].nonzero().T
+                        found = part.index[inputs.cpu()], tables[0][inputs, numbers], numbers
+                        rows[_BY_CLASS].append(_table(*found))
+        shares = run.team.gather((rows, totals.result(task)))
+
+        def whole(name: str) -> NDArray[np.int64]:
+            pieces = [piece for own, _ in shares for piece in own[name]]
+            table = np.concatenate(pieces) if pieces else np.zeros((0, 3), np.int64)
+            return table[table[:, 0].argsort(kind="stable")]
+
+        result = Correctness({name: whole(name)[:, 1].astype(bool) for name in names})
+        statistics, by_class = reduce(merged, (own for _, own in shares)), whole(_BY_CLASS)
+        result.metrics = {"accuracy": float(result["clean"].mean())}
+        result.metrics |= {name: statistic.value for name, statistic in statistics.items()}
+        result.recognised = {
+            number: by_class[by_class[:, 2] == number, 1].astype(bool)
+            for number in np.unique(by_class[:, 2]).tolist()
+        }
+        return result
+
+
+def _table(*columns: torch.Tensor) -> NDArray[np.int64]:
+    return torch.stack([column.cpu().long() for column in columns], 1).numpy()

@@ -66,9 +66,9 @@ def compared(
     evaluator: Evaluator, before: Correctness, after: Correctness
 ) -> dict[str, Paired | None]:
     found: dict[str, Paired | None] = {n: Paired.of(before[n], after[n]) for n in before}
-    for number in range(evaluator.run.runner.classes or 0):
-        members = evaluator.labels == number
-        paired = Paired.of(before["clean"][members], after["clean"][members])
-        name = f"class {spell(number, evaluator.run.class_names)}"
-        found[f"{name} ({number})" if name in found else name] = paired if paired.samples else None
+    for number in range(evaluator.run.runner.classes or max(before.recognised, default=-1) + 1):
+        name, paired = f"class {spell(number, evaluator.run.class_names)}", None
+        if number in before.recognised:
+            paired = Paired.of(before.recognised[number], after.recognised[number])
+        found[f"{name} ({number})" if name in found else name] = paired
     return found

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from neurogauge.data.side_inputs import joined_sides
 from neurogauge.data.source import Indices
 from neurogauge.data.stream import Batch
 from neurogauge.engine.loop import EvaluationLoop
@@ -18,8 +19,7 @@ from neurogauge.perturb.families import FAMILIES
 from neurogauge.perturb.mutating import Mutator
 from neurogauge.perturb.mutation import Mutation
 from neurogauge.retraining.batches import TrainingBatches
-from neurogauge.runtime.errors import InputError, unknown
-from neurogauge.runtime.imports import build_object, is_reference
+from neurogauge.runtime.imports import resolve
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Workshop:
     chosen_by_user: bool  # Whether those mutations were asked for, rather than the default.
     batch_size: int
     net: nn.Module  # The copy that is being trained.
-    losses: Callable[[Tensor, Tensor], Tensor]  # Of each of (images, labels), as it now stands.
+    losses: Callable[..., Tensor]  # Of each of (images, labels, side=None), as it now stands.
 
 
 class Recipe(ABC):
@@ -83,8 +83,8 @@ class Auto(Recipe):
         count, mutate = len(batch), workshop.mutate
         index = torch.cat([self.tries * batch.index + n for n in range(self.tries)])
         x, labels = (torch.cat([column] * self.tries) for column in (batch.x, batch.labels))
-        mutated = mutate(x, index, step + 1)
-        worst = workshop.losses(mutated, labels).view(self.tries, count).argmax(0)
+        mutated, side = mutate(x, index, step + 1), joined_sides([batch.side] * self.tries)
+        worst = workshop.losses(mutated, labels, side).view(self.tries, count).argmax(0)
         hardest = mutated[worst * count + torch.arange(count, device=worst.device)]
         plain, some = batch.x.clone(), slice(round(self.noisy * count))
         for family in self.extra_families:
@@ -125,13 +125,4 @@ _TABLE: dict[str, Callable[[], Recipe]] = {
 
 
 def make_recipe(method: str | Recipe) -> Recipe:
-    made: object = method
-    if isinstance(method, str) and is_reference(method):
-        made = build_object(method, Recipe)
-    elif isinstance(method, str):
-        if method not in _TABLE:
-            raise unknown("method", method, [*_TABLE, "file.py:name"])
-        made = _TABLE[method]()
-    if not isinstance(made, Recipe) or not isinstance(getattr(made, "name", None), str):
-        raise InputError(f"{method} is not a neurogauge.Recipe with a `name`.")
-    return copy.copy(made)
+    return copy.copy(resolve(method, Recipe, _TABLE, "method"))

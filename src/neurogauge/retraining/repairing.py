@@ -7,16 +7,16 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from torch import nn
 
 from neurogauge.coverage.criterion import State
 from neurogauge.data.opening import Data
 from neurogauge.data.stream import Batch, ReadOptions
 from neurogauge.engine.loop import EvaluationLoop
 from neurogauge.fuzzing.driver import fuzz
+from neurogauge.models.black_boxes import why_no_gradient
 from neurogauge.models.execution.devices import copied, dtype_of
 from neurogauge.models.fingerprint import describe_code, hash_weights
-from neurogauge.models.model import Model, as_model
+from neurogauge.models.model import AnyModel, Model, as_model
 from neurogauge.perturb.families import Mutations, without_flips
 from neurogauge.perturb.mutating import Mutator
 from neurogauge.perturb.mutation import Fill
@@ -38,7 +38,7 @@ STEPS, LEARNING_RATE, SAMPLES = 1500, 0.04, 10_000
 
 @torch.inference_mode(False)  # Which also turns gradients on, whatever the caller's mode.
 def repair(
-    model: Model | nn.Module,
+    model: AnyModel,
     train: Data,
     *,
     val: Data | None = None,
@@ -71,17 +71,17 @@ def repair(
     if not 0 <= max_drop < 100:
         raise InputError(f"--max-drop is in points, from 0 to under 100, not {max_drop}.")
     recipe, model = make_recipe(method), as_model(model)
-    if any("quantized" in type(module).__module__ for module in model.net.modules()):
-        raise ModelError(
-            "A quantised model cannot be trained. Repair the float one, then quantise."
-        )
+    if cause := why_no_gradient(
+        model.net
+    ):  # Before the model is copied, which may not be possible.
+        raise ModelError(f"A repair needs weights that can be trained. {cause}")
     mutator = Mutator.of("deepfeature" if mutations is None else mutations, severity, fill, seed)
     target = None if out is None else Path(out).expanduser()
     if target is not None:
         check_out(target, hash_weights(model.net))
     saved, subject = Checkpoints(target and beside(target)), _working_copy(model)
     reading = ReadOptions(batch_size, limit, seed, skip_unreadable, progress)
-    data = open_splits(subject, train, val, test, cases, reading)
+    data = open_splits(subject, model, train, val, test, cases, reading)
     run, original = data.train.run, state_of(subject.net)
     size = training_batch_size(run)
     # A short run has no time to recover from large steps.
@@ -135,6 +135,8 @@ def repair(
         cases=_on_cases(data.cases, mutator, original, repaired),
         fuzzing=_refuzz(subject, judged, mutator, samples // 20, before=original, after=repaired),
         notes=_notes(data),
+        metrics=after.metrics,
+        metrics_before=before.metrics,
     )
     if run.team.leads:
         saved.clear()

@@ -10,10 +10,9 @@ from torch import Tensor
 
 from neurogauge.coverage.criterion import State
 from neurogauge.models.model import Model
+from neurogauge.results.formats.versions import VERSIONS
 from neurogauge.runtime.errors import InputError
 from neurogauge.runtime.files import atomic, check_target
-
-VERSION = 1
 
 
 def under_own_keys(model: Model, repaired: State) -> State:
@@ -42,7 +41,8 @@ def check_out(out: Path, original: str) -> None:
 
 def write_weights(file: Path, weights: State, header: dict[str, Any]) -> None:
     # "pt" is what the model hub's loaders expect.
-    metadata = {"format": "pt", "neurogauge": json.dumps({"version": VERSION, **header})}
+    header = {"version": VERSIONS["repaired weights"], **header}
+    metadata = {"format": "pt", "neurogauge": json.dumps(header)}
     with atomic(file) as draft:
         draft.write_bytes(save(weights, metadata))
 

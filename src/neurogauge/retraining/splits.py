@@ -11,11 +11,13 @@ from neurogauge.data.readers.corpora import CorpusSource
 from neurogauge.data.source import Indices
 from neurogauge.data.stream import ReadOptions
 from neurogauge.engine.loop import EvaluationLoop
+from neurogauge.models.execution.needs import Needs
 from neurogauge.models.fingerprint import hash_image
 from neurogauge.models.model import Model
 from neurogauge.perturb.pixels import require_pixels
 from neurogauge.runtime.errors import InputError, warn
 
+NEEDS = Needs("A repair", "images", "answers", "training")
 _MOST_HELD_OUT, _ENOUGH = 5000, 200
 
 
@@ -35,15 +37,22 @@ class RepairData:
 
 
 def open_splits(
-    model: Model, train: Data, val: Data | None, test: Data | None, cases: Any, reading: ReadOptions
+    model: Model,
+    original: Model,
+    train: Data,
+    val: Data | None,
+    test: Data | None,
+    cases: Any,
+    reading: ReadOptions,
 ) -> RepairData:
-    training = _split(EvaluationLoop(model, train, reading, training=True))
+    """`model` is the working copy, whose weights will change, of `original`."""
+    training = _split(EvaluationLoop(model, train, reading, training=True), original)
 
     def other(data: Data) -> Split:
         run = EvaluationLoop(model, data, reading, training.run.class_names, like=training.run)
         cure = "Give them one size with --resize HxW, or with --resize N and --crop N."
         run.runner.setup.require_same(training.run.runner.setup, run.name, training.name, cure)
-        return _split(run)
+        return _split(run, original)
 
     checking, testing = (None if data is None else other(data) for data in (val, test))
     for one, two, options in (
@@ -70,10 +79,11 @@ def open_splits(
     return RepairData(training, checking, testing, extra)
 
 
-def _split(run: EvaluationLoop) -> Split:
-    run.runner.require_images("A repair", run.name)
+def _split(run: EvaluationLoop, original: Model) -> Split:
+    NEEDS.require(run.runner)
     require_pixels(run.runner.pair, run.name)
-    run.runner.require_answers("A repair")
+    if not run.runner.task.uses_labels:  # The original's outputs are what it is held to.
+        run.label_by(EvaluationLoop(original, run.source, run.reading).runner)
     run.require_labels("A repair")
     run.join_team()
     return Split(run, run.stream.shuffled("repair"), run.name)

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from neurogauge.coverage.criterion import State, to_arrays, to_state
 from neurogauge.data.random_keys import keys
+from neurogauge.data.side_inputs import SideInputs
 from neurogauge.data.stream import Batch
 from neurogauge.engine.loop import EvaluationLoop
 from neurogauge.models.execution.devices import copied
@@ -58,8 +59,6 @@ class Trainer:
         weights = [p for p in self.net.parameters() if p.is_floating_point()]
         # What the user froze stays frozen, unless that is everything.
         self.weights = [p for p in weights if p.requires_grad] or weights
-        if not self.weights:
-            raise ModelError("The model has no parameters, so there is nothing to repair.")
         for parameter in self.weights:
             parameter.requires_grad_().grad = None
         enough = inputs_each_step // run.team.size >= _LEAST_FOR_BATCH_NORM
@@ -74,12 +73,13 @@ class Trainer:
         self.rates = [schedule.learning_rate * scale for scale in _scales(self.weights)]
         self.optimiser = torch.optim.Adam([{"params": [p]} for p in self.weights])
 
-    def losses(self, x: Tensor, labels: Tensor) -> Tensor:
+    def losses(self, x: Tensor, labels: Tensor, side: SideInputs | None = None) -> Tensor:
         """In evaluation mode, so that trying an input changes no statistic."""
         size = self.run.batch_size
         with torch.no_grad(), full_precision(self.run.runner.device):
-            pairs = zip(x.split(size), labels.split(size), strict=True)
-            return torch.cat([self._losses(self.net, *pair) for pair in pairs])
+            whole = Batch(x, labels, torch.arange(len(x)), side or {})
+            parts = (whole[start : start + size] for start in range(0, len(x), size))
+            return torch.cat([self._losses(self.net, part) for part in parts])
 
     def train(
         self, activity: str, examples: Callable[[int], Batch], saved: Checkpoints, key: str
@@ -101,19 +101,20 @@ class Trainer:
                 advance(1)
         return marked
 
-    def _losses(self, net: nn.Module, x: Tensor, labels: Tensor) -> Tensor:
+    def _losses(self, net: nn.Module, batch: Batch) -> Tensor:
+        assert batch.labels is not None
         runner = self.run.runner
-        scores = runner.plan.output.logits(net(runner.feed(x).to(self.dtype)))
-        return runner.task.losses(runner.answers(runner.plan.logits(scores, len(x))), labels)
+        returned = runner.inputs(batch.x, batch.side).in_type(self.dtype).given_to(net)
+        logits = runner.plan.logits(runner.plan.output.logits(returned), len(batch))
+        return runner.task.losses(runner.answers(logits), batch.labels)
 
     def _step(self, net: nn.Module, batch: Batch, step: int) -> None:
-        assert batch.labels is not None
         for group, rate in zip(self.optimiser.param_groups, self.rates, strict=True):
             group["lr"] = rate * self.schedule.factor(step)
         self.optimiser.zero_grad()
         runner = self.run.runner
         with self._training(step), plain_kernels(runner.network, runner.device):
-            loss = self._losses(net, batch.x, batch.labels).mean()
+            loss = self._losses(net, batch).mean()
         if not loss.requires_grad:
             raise ModelError("The model gives no gradient for its weights. Look for torch.no_grad.")
         if not loss.isfinite():

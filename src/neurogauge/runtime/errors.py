@@ -13,6 +13,15 @@ class ModelError(InputError, RuntimeError):
     """The model cannot be run or observed on the data that it was given."""
 
 
+class UnobservableError(ModelError):
+    """The model's layers cannot be observed, although it can still be tested by its outputs."""
+
+    def __init__(self, message: str, is_refusal: bool = False) -> None:
+        """`is_refusal` if that was known already, and a method that needs layers was asked for."""
+        super().__init__(message)
+        self.is_refusal = is_refusal
+
+
 class NeurogaugeWarning(UserWarning):
     """A result was produced, but something about it deserves a look."""
 

@@ -7,14 +7,17 @@ import importlib.util
 import re
 import sys
 import tempfile
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeVar
 
-from neurogauge.runtime.errors import InputError, listing, reason
+from neurogauge.runtime.errors import InputError, listing, reason, unknown
 from neurogauge.runtime.files import existing_file
+
+T = TypeVar("T")
 
 _REFERENCE = re.compile(r"(.+\.py|[A-Za-z_][\w.]*):([A-Za-z_][\w.]*)")
 
@@ -57,6 +60,34 @@ def build_object(reference: str, wanted: type | tuple[type, ...]) -> Any:
             f"Calling {reference} with no arguments failed with {reason(error)}. "
             "Name a finished object, or a function that needs no arguments."
         ) from error
+
+
+def resolve(
+    given: object,
+    kind: type,
+    table: Mapping[str, Callable[[], T]],
+    what: str,
+    others: Iterable[str] = (),
+) -> T:
+    """A method of some `kind`, from its name in `table`, from `file.py:name`, or as it is.
+
+    `others` are further names, which the caller has dealt with, to offer beside a wrong one.
+    """
+    made = given
+    if isinstance(given, str) and is_reference(given.strip()):
+        made = build_object(given.strip(), kind)
+    elif isinstance(given, str):
+        if (name := given.strip().lower()) not in table:
+            raise unknown(what, name, [*table, *others, "file.py:name"])
+        made = table[name]()
+    named: T = require_named(made, kind, given)
+    return named
+
+
+def require_named(made: object, kind: type, given: object) -> Any:
+    if not isinstance(made, kind) or not isinstance(getattr(made, "name", None), str):
+        raise InputError(f"{given} is not a neurogauge.{kind.__name__} with a `name`.")
+    return made
 
 
 def _import(name: str) -> ModuleType:

@@ -40,6 +40,8 @@ class Auto(Selector):
         self.committee: Committee | None = None
         if not sources:
             lack = "it has neither --train nor --val"
+        elif runner.black_box:
+            lack = "the model is a black box"
         elif runner.plan.features is None:
             lack = "the model has no last linear operation to take features from"
         elif len(reference.shuffled(sources[-1])) < _LEAST_TO_LEARN:
@@ -82,7 +84,7 @@ class Auto(Selector):
         if self.views is not None:
             require_pixels(x, "the pool")
             index = batch.activations.index[rows]
-            logits += [batch.logits(self.views(x, index, draw + 1)) for draw in range(_VIEWS)]
+            logits += [batch.logits(self.views(x, index, draw + 1), rows) for draw in range(_VIEWS)]
         return torch.stack(logits).double().softmax(2).mean(0)
 
     def rank(self, scores: NDArray[np.float64], budget: int) -> Ranking:

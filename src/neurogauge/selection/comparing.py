@@ -3,23 +3,23 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import torch
-from torch import nn
 
 from neurogauge.coverage.surprises import BANK_SIZE
 from neurogauge.data.opening import Data, named_data
 from neurogauge.data.stream import ReadOptions
-from neurogauge.models.model import Model
+from neurogauge.models.model import AnyModel, Model, as_model
 from neurogauge.perturb.families import Mutations
 from neurogauge.perturb.mutation import Fill
 from neurogauge.results.comparison import Comparison
 from neurogauge.results.profile import Profile
 from neurogauge.results.selection import RankedPool
+from neurogauge.results.setup import Setup
 from neurogauge.runtime.errors import InputError, require_at_least
 from neurogauge.runtime.files import StrPath
 from neurogauge.selection.budgets import parse_budget
 from neurogauge.selection.pools import rank_pool, require_needs
 from neurogauge.selection.registry import Method, parse_method, parse_methods
-from neurogauge.selection.selecting import SelectionData
+from neurogauge.selection.selecting import SelectionData, or_as_black_box, suited
 from neurogauge.selection.standings import standings
 
 Pool = Data | Callable[[int], Data]  # A function makes the pool for each seed.
@@ -27,7 +27,7 @@ Pool = Data | Callable[[int], Data]  # A function makes the pool for each seed.
 
 @torch.inference_mode(False)  # Which also turns gradients on, whatever the caller's mode.
 def compare(
-    model: Model | nn.Module,
+    model: AnyModel,
     pools: Pool | Mapping[str, Pool] | Sequence[StrPath],
     *,
     methods: Method | Iterable[Method] = "auto,gini,random",
@@ -62,26 +62,31 @@ def compare(
     if not (allowed := list(dict.fromkeys(map(parse_budget, texts)))):
         raise InputError("--budgets is empty. Give some, such as 1%,5%.")
     seeds = tuple(range(seed, seed + repeats))
-    ranked: dict[str, list[RankedPool]] = {}
-    for current in seeds:
-        reading = ReadOptions(batch_size, limit, current, skip_unreadable, progress)
-        selection_data = SelectionData(
-            model, train, val, profile, bank_size, reading, (mutations, severity, fill)
-        )
-        opened = {}
-        for name, pool in named_data(pools, "--pool"):
-            run, reference = selection_data.open(
-                pool(current) if callable(pool) else pool, originals, allowed
+
+    def rank(model: Model) -> tuple[Setup, dict[str, list[RankedPool]]]:
+        ranked: dict[str, list[RankedPool]] = {}
+        for current in seeds:
+            reading = ReadOptions(batch_size, limit, current, skip_unreadable, progress)
+            selection_data = SelectionData(
+                model, train, val, profile, bank_size, reading, (mutations, severity, fill)
             )
-            run.name = name or run.name
-            run.runner.require_classifier("compare")
-            run.require_labels("compare")
-            require_needs(selectors, reference)
-            if run.name in opened:
-                raise InputError(f"{run.name} is given twice. Give each --pool once.")
-            opened[run.name] = run, reference
-        for name, (run, reference) in opened.items():
-            ranked.setdefault(name, []).append(rank_pool(run, selectors, reference))
+            opened = {}
+            for name, pool in named_data(pools, "--pool"):
+                run, reference = selection_data.open(
+                    pool(current) if callable(pool) else pool, originals, allowed
+                )
+                run.name = name or run.name
+                run.require_labels("compare")
+                require_needs([suited(one, run.runner) for one in selectors], reference)
+                if run.name in opened:
+                    raise InputError(f"{run.name} is given twice. Give each --pool once.")
+                opened[run.name] = run, reference
+            for name, (run, reference) in opened.items():
+                chosen = [suited(one, run.runner) for one in selectors]
+                ranked.setdefault(name, []).append(rank_pool(run, chosen, reference))
+        return run.runner.setup, ranked
+
+    setup, ranked = or_as_black_box(rank, as_model(model))
     found = (s for name, runs in ranked.items() for s in standings(name, runs, allowed, baseline))
     runs_by_pool = {name: tuple(runs) for name, runs in ranked.items()}
-    return Comparison(run.runner.setup, seeds, baseline, tuple(found), runs_by_pool)
+    return Comparison(setup, seeds, baseline, tuple(found), runs_by_pool)

@@ -29,7 +29,7 @@ class Greedy(Selector):
                 f"{criterion.name} cannot guide a selection. That needs `hits`, and no `learn`."
             )
         self.criterion, self.name = criterion, name
-        self.needs = ("profile",) if criterion.needs_profile else ()
+        self.needs = ("layers", "profile") if criterion.needs_profile else ("layers",)
         self.reductions, self.reads_features = criterion.reductions, criterion.needs_features
 
     def prepare(self, reference: Reference) -> None:

@@ -5,13 +5,13 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from neurogauge.coverage.adequacy import MEASURES
+from neurogauge.coverage.distances import closeness
 from neurogauge.selection.bank import Bank
 from neurogauge.selection.reference import Reference
 from neurogauge.selection.selector import Candidates, Selector
 from neurogauge.selection.uncertainty import lead
 
 _NEIGHBOURS, _TEMPERATURE = 100, 0.1
-_BLOCK = 2**22
 
 
 class Support:
@@ -20,18 +20,15 @@ class Support:
     def __init__(self, bank: Bank, classes: int) -> None:
         self.directions = F.normalize(bank.features)
         self.labels, self.classes = bank.labels, classes
-        # One half, but zero for features that are all zero.
-        self.half_norms = self.directions.square().sum(1) / 2
 
     def __call__(self, features: Tensor) -> Tensor:
-        blocks = F.normalize(features).split(max(1, _BLOCK // len(self.labels)))
+        blocks = closeness(F.normalize(features), self.directions)
         return torch.cat([self._of_block(block) for block in blocks])
 
-    def _of_block(self, points: Tensor) -> Tensor:
-        closeness = torch.addmm(-self.half_norms, points, self.directions.T)
-        closeness, nearest = closeness.topk(min(_NEIGHBOURS, len(self.labels)), sorted=False)
-        weights = (2 * closeness.double() / _TEMPERATURE).softmax(1)  # exp(−d²/T), normalised.
-        support = weights.new_zeros(len(points), self.classes)
+    def _of_block(self, block: Tensor) -> Tensor:
+        near, nearest = block.topk(min(_NEIGHBOURS, len(self.labels)), sorted=False)
+        weights = (2 * near.double() / _TEMPERATURE).softmax(1)  # exp(−d²/T), normalised.
+        support = weights.new_zeros(len(block), self.classes)
         return support.scatter_add_(1, self.labels[nearest], weights)
 
 

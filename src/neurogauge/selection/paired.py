@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from neurogauge.data.side_inputs import joined_sides
 from neurogauge.engine.loop import EvaluationLoop
 from neurogauge.maps.distance import mean_square
 from neurogauge.maps.ranking import top_maps
@@ -19,7 +20,7 @@ _RANKING_INPUTS = 2000
 class DeepFeature(Selector):
     """The mean change of the five most vulnerable maps, from the original to the input."""
 
-    name, needs, divisible = "deepfeature", ("originals", "images"), True
+    name, needs, divisible = "deepfeature", ("originals", "images", "layers"), True
 
     def prepare(self, reference: Reference) -> None:
         # The originals' labels could be the pool's, so they are read without them.
@@ -37,7 +38,12 @@ class DeepFeature(Selector):
 
         names = {name for name, _ in self.maps}
         layers = [layer for layer in batch.runner.layers if layer.name in names]
-        batch.runner.forward_until(torch.cat([batch.originals, batch.x]), layers, reduce)
+        batch.runner.forward_until(
+            torch.cat([batch.originals, batch.x]),
+            layers,
+            reduce,
+            side=joined_sides([batch.side] * 2),
+        )
         return torch.cat(parts, 1).mean(1)
 
 

@@ -2,6 +2,8 @@
 
 import copy
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,7 @@ from neurogauge.data.source import Indices
 from neurogauge.data.stream import Batch
 from neurogauge.engine.loop import EvaluationLoop
 from neurogauge.engine.neurons import measure
+from neurogauge.models.execution.needs import KNOWN, Needs
 from neurogauge.perturb.pixels import require_pixels
 from neurogauge.results.selection import Order, RankedPool
 from neurogauge.runtime.errors import InputError
@@ -24,8 +27,6 @@ _WHAT_IS_NEEDED = {
     "train": "the training data: give --train",
     "profile": "the neurons' training ranges: give --train or --profile",
     "originals": "each input's clean original: give --originals, in the pool's order",
-    "images": "images",
-    "classes": "classes. For a regression, use auto, random, deepfeature, flip or a criterion",
 }
 
 
@@ -34,12 +35,12 @@ def require_needs(selectors: Sequence[Selector], reference: Reference) -> None:
         "train": reference.train,
         "profile": reference.train or reference.saved_profile,
         "originals": reference.originals,
-        "images": reference.runner.images,
-        "classes": reference.runner.classes,
     }
     for selector in selectors:
+        of_model = (need for need in selector.needs if need in KNOWN)
+        Needs(selector.name, *of_model).require(reference.runner)
         for need in selector.needs:
-            if not has.get(need):
+            if need not in KNOWN and not has.get(need):
                 raise InputError(f"{selector.name} needs {_WHAT_IS_NEEDED.get(need, need)}.")
         if "train" in selector.needs and selector.reads_features:
             reference.runner.require_features()
@@ -63,23 +64,26 @@ def rank_pool(
     team, picks = (ProcessGroup(), run.stream.picks) if picks is None else (run.team, picks)
     originals = paired and paired.batches("Reading originals", picks, run.batch_size)
     scores, passes = [_Column() for _ in selectors], [0] * len(selectors)
-    index, predicted, labels = _Column(), _Column(), _Column()
+    index, predicted, labels, wrong, faults = (_Column() for _ in range(5))
+    task = runner.task
     for batch in run.batches(f"Scoring {run.name}", picks):
         if any("images" in selector.needs for selector in selectors):
             require_pixels(batch.x, run.name)
         # The labels stop here: they go to the tally and the evaluation, and to no method.
-        seen = measure(run, Batch(batch.x, None, batch.index), reductions, features)
+        seen = measure(run, replace(batch, labels=None), reductions, features)
         run.record(batch, seen.logits)
         clean = _originals_of(batch, originals, run) if originals else None
         for number, selector in enumerate(selectors):
             before = runner.passes
-            found = selector.score(Candidates(batch.x, seen, clean, runner))
+            found = selector.score(Candidates(batch.x, seen, clean, runner, batch.side))
             scores[number].append(_checked(found, len(batch), selector))
             passes[number] += len(batch) + runner.passes - before
         index.append(batch.index)
-        predicted.append(runner.task.predictions(seen.logits))
+        predicted.append(task.answers(seen.logits, task.predictions(seen.logits)))
         if batch.labels is not None:
             labels.append(batch.labels)
+            wrong.append(~task.right(seen.logits, batch.labels))
+            faults.append(task.fault_types(seen.logits, batch.labels))
     tally = run.tally()
 
     in_order = np.argsort(index.whole(team), kind="stable")
@@ -91,11 +95,24 @@ def rank_pool(
         )
         _require_permutation(order, tally.inputs, selector)
         orders[selector.name] = Order(order, final.copy(), costs[0], costs[1], selector.notes)
-    known = labels.whole(team)[in_order] if tally.labelled == tally.inputs else None
+    known, is_wrong, fault_rows = (
+        column.whole(team)[in_order] if tally.labelled == tally.inputs else None
+        for column in (labels, wrong, faults)
+    )
     positions, answers = (column.whole(team)[in_order] for column in (index, predicted))
     paths = None if run.source.path(0) is None else tuple(map(run.source.path, positions.tolist()))
     return RankedPool(
-        tally, positions, paths, answers, known, run.class_names, orders, runner.task.tolerance
+        tally=tally,
+        index=positions,
+        paths=paths,
+        predicted=answers,
+        labels=known,
+        classes=run.class_names,
+        orders=orders,
+        tolerance=task.tolerance,
+        spell=partial(task.spell, names=run.class_names),
+        wrong=is_wrong,
+        faults=fault_rows,
     )
 
 

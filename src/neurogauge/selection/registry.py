@@ -5,8 +5,8 @@ from functools import partial
 
 from neurogauge.coverage.criterion import Criterion
 from neurogauge.coverage.registry import parse_criterion
-from neurogauge.runtime.errors import InputError, unknown
-from neurogauge.runtime.imports import build_object, is_reference
+from neurogauge.runtime.errors import InputError
+from neurogauge.runtime.imports import build_object, is_reference, resolve
 from neurogauge.runtime.terms import terms_of
 from neurogauge.selection.auto import Auto
 from neurogauge.selection.greedy import Greedy
@@ -43,20 +43,14 @@ def parse_methods(methods: Method | Iterable[Method]) -> list[Selector]:
 
 
 def parse_method(method: Method) -> Selector:
-    made: object = method
     if isinstance(method, str) and is_reference(method.strip()):
-        made = build_object(method.strip(), (Selector, Criterion))
-    elif isinstance(method, str):
-        name = method.strip().lower()
-        if name in _TABLE:
-            return _TABLE[name]()
-        if name.partition("@")[0] in _CRITERIA:
-            return Greedy(parse_criterion(name), name)
-        raise unknown("method", name, [*METHODS, "file.py:name"])
-    if isinstance(made, Criterion):
-        return Greedy(parse_criterion(made), made.name)
-    if not isinstance(made, Selector) or not isinstance(getattr(made, "name", None), str):
-        raise InputError(f"{method} is not a neurogauge.Selector with a `name`.")
-    if made.name in METHODS and type(made) is not type(parse_method(made.name)):
+        method = build_object(method.strip(), (Selector, Criterion))
+    if isinstance(method, Criterion):
+        return Greedy(parse_criterion(method), method.name)
+    name = method.strip().lower() if isinstance(method, str) else ""
+    if name.partition("@")[0] in _CRITERIA:
+        return Greedy(parse_criterion(name), name)
+    made = resolve(method, Selector, _TABLE, "method", others=_CRITERIA)
+    if not name and made.name in METHODS and type(made) is not type(parse_method(made.name)):
         raise InputError(f"{made.name} is a built-in method. Give yours another name.")
     return made

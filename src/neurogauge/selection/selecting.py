@@ -2,30 +2,50 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
-from torch import nn
 
 from neurogauge.coverage.surprises import BANK_SIZE
 from neurogauge.data.opening import Data
 from neurogauge.data.stream import ReadOptions
 from neurogauge.engine.loop import EvaluationLoop
-from neurogauge.models.model import Model
+from neurogauge.models.execution.needs import Needs
+from neurogauge.models.execution.observed_model import ObservedModel
+from neurogauge.models.model import AnyModel, Model, as_model
 from neurogauge.perturb.families import Mutations
 from neurogauge.perturb.mutating import Mutator
 from neurogauge.perturb.mutation import Fill
 from neurogauge.results.profile import Profile, as_profile
-from neurogauge.results.selection import Selection
+from neurogauge.results.selection import RankedPool, Selection
 from neurogauge.results.setup import Setup
-from neurogauge.runtime.errors import InputError, require_at_least, warn
+from neurogauge.runtime.errors import InputError, UnobservableError, require_at_least, warn
 from neurogauge.runtime.files import StrPath
 from neurogauge.selection.auto import Auto
 from neurogauge.selection.budgets import Budget, parse_budget
 from neurogauge.selection.pools import rank_pool
 from neurogauge.selection.reference import Reference
 from neurogauge.selection.registry import Method, parse_method
+from neurogauge.selection.selector import Selector
 from neurogauge.selection.uncertainty import Gini, Random, Sensitivity
+
+T = TypeVar("T")
+NEEDS = Needs("Selection", "answers")
+
+
+def suited(selector: Selector, runner: ObservedModel) -> Selector:
+    """`auto` is one method for classes, and another for any other task."""
+    return Sensitivity(runner) if type(selector) is Auto and not runner.classes else selector
+
+
+def or_as_black_box(work: Callable[[Model], T], model: Model) -> T:
+    """That a model's path depends on its input may show only on some input far into the data."""
+    try:
+        return work(model)
+    except UnobservableError as error:
+        if model.black_box or error.is_refusal:
+            raise
+        return work(model.as_black_box(str(error)))
 
 
 class SelectionData:
@@ -33,7 +53,7 @@ class SelectionData:
 
     def __init__(
         self,
-        model: Model | nn.Module,
+        model: AnyModel,
         train: Data | None,
         val: Data | None,
         profile: Profile | StrPath | None,
@@ -67,7 +87,7 @@ class SelectionData:
     ) -> tuple[EvaluationLoop, Reference]:
         reading = replace(self.reading, blind=True)
         run = EvaluationLoop(self.model, pool, reading, self.classes, like=self.like)
-        run.runner.require_answers("Selection")
+        NEEDS.require(run.runner)
         clean = None
         if originals is not None:
             clean = EvaluationLoop(self.model, originals, reading, labels=False, like=run)
@@ -100,7 +120,7 @@ class SelectionData:
 
 @torch.inference_mode(False)  # Which also turns gradients on, whatever the caller's mode.
 def select(
-    model: Model | nn.Module,
+    model: AnyModel,
     pool: Data,
     *,
     budget: str | float = "5%",
@@ -126,14 +146,16 @@ def select(
     """
     chosen, allowed = parse_method(method), parse_budget(budget)
     reading = ReadOptions(batch_size, limit, seed, skip_unreadable, progress)
-    run, reference = SelectionData(
-        model, train, val, profile, bank_size, reading, (mutations, severity, fill)
-    ).open(pool, originals, [allowed])
-    if run.runner.regression and type(chosen) is Auto:
-        chosen = Sensitivity()
-    rivals = [Random()] if run.runner.regression else [Gini(), Random()]
-    baselines = [other for other in rivals if other.name != chosen.name]
-    ranked = rank_pool(run, [chosen, *baselines], reference)
+
+    def rank(model: Model) -> tuple[EvaluationLoop, RankedPool]:
+        changes = mutations, severity, fill
+        data = SelectionData(model, train, val, profile, bank_size, reading, changes)
+        run, reference = data.open(pool, originals, [allowed])
+        rivals = [Gini(), Random()] if run.runner.classes else [Random()]
+        baselines = [other for other in rivals if other.name != chosen.name]
+        return run, rank_pool(run, [suited(chosen, run.runner), *baselines], reference)
+
+    run, ranked = or_as_black_box(rank, as_model(model))
     if not allowed.is_share and allowed.amount > ranked.tally.inputs:
         warn(f"The budget is {allowed}, but {run.name} has only {ranked.tally.inputs} inputs.")
     return Selection(run.runner.setup, ranked, chosen.name, allowed.of(ranked.tally.inputs))

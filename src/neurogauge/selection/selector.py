@@ -1,13 +1,14 @@
 """The protocol that every method of selection follows."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
+from neurogauge.data.side_inputs import SideInputs, side_rows
 from neurogauge.data.source import Indices
 from neurogauge.engine.neurons import Activations, Reduction
 from neurogauge.models.execution.observed_model import ObservedModel
@@ -22,10 +23,14 @@ class Candidates:
     activations: Activations
     originals: Tensor | None  # Each input's clean original, if the method needs them.
     runner: ObservedModel
+    side: SideInputs = field(default_factory=dict)
 
-    def logits(self, x: Tensor) -> Tensor:
-        """Run the model on further inputs, such as mutations of these."""
-        return self.runner.forward(x)
+    def logits(self, x: Tensor, rows: Tensor | slice = slice(None)) -> Tensor:
+        """Run the model on further inputs, such as mutations of these.
+
+        For a model with side inputs, `rows` says which of the batch they were made from.
+        """
+        return self.runner.forward(x, side=side_rows(self.side, rows))
 
 
 class Ranking(NamedTuple):
@@ -37,7 +42,7 @@ class Selector(ABC):
     """Scores a pool batch by batch, then puts it in order. Each run gets its own shallow copy."""
 
     name: str
-    # Any of "train", "profile", "originals", "images" and "classes". A lack is reported by name.
+    # Any of "train", "profile", "originals", "images", "classes" and "layers".
     needs: tuple[str, ...] = ()
     reductions: tuple[Reduction, ...] = ()
     reads_features: bool = False  # `activations.features`, where the model has them.

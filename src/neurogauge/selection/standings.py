@@ -56,7 +56,7 @@ def _resampled_fdr(
 ) -> NDArray[np.float64]:
     """Go down the method's order in each resampled pool until the budget is spent."""
     spent, faults = np.zeros((2, weights.shape[1]))
-    rows, wrong = run.orders[method].rows, np.asarray(run.labels != run.predicted)
+    rows, wrong = run.orders[method].rows, np.asarray(run.wrong)
     for start in range(0, len(rows), 512):
         part = rows[start : start + 512]
         reached = np.minimum(spent + weights[run.index[part]].cumsum(0, dtype=np.int32), budget)

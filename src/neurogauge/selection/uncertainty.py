@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from neurogauge.data.random_keys import uniform
+from neurogauge.models.execution.observed_model import ObservedModel
 from neurogauge.perturb.attacks.base import margin
 from neurogauge.selection.reference import Reference
 from neurogauge.selection.selector import Candidates, Selector
@@ -40,16 +41,31 @@ class Random(Selector):
 
 
 class Sensitivity(Selector):
-    """`auto` for a regression: how far mild mutations move the output."""
+    """`auto` for a task without classes: the task's own doubt or, if it has none, how near mild
+    mutations bring the output to a failure.
+    """
 
-    name, needs, divisible = "auto", ("images",), True
-    notes = ("For a regression, auto measures how far mild mutations move each output.",)
+    name, divisible = "auto", True
+
+    def __init__(self, runner: ObservedModel) -> None:
+        if runner.task.doubt(runner.on_pair()) is not None:
+            self.notes = ("For this task, auto ranks by the model's own uncertainty.",)
+        else:
+            self.needs = ("images",)
+            self.notes = ("For this task, auto measures how far mild mutations move each output.",)
 
     def prepare(self, reference: Reference) -> None:
         mutator = reference.mutator("deepfeature")
         self.views = replace(mutator, severity=mutator.severity / 2)
 
     def score(self, batch: Candidates) -> Tensor:
-        seen = batch.activations
-        views = (self.views(batch.x, seen.index, draw + 1) for draw in range(8))
-        return torch.stack([(batch.logits(x) - seen.logits).abs().amax(1) for x in views]).mean(0)
+        seen, task = batch.activations, batch.runner.task
+        if (doubt := task.doubt(seen.logits)) is not None:
+            return doubt
+        views, own = (
+            (self.views(batch.x, seen.index, n + 1) for n in range(8)),
+            task.predictions(seen.logits),
+        )
+        at_rest = task.margins(seen.logits, own).amax(1)
+        moved = [task.margins(batch.logits(x), own).amax(1) - at_rest for x in views]
+        return torch.stack(moved).mean(0)

@@ -1,71 +1,46 @@
-"""What it means for a model's output to be right."""
-
-import torch
-from torch import Tensor
-from torch.nn import functional as F
+"""The tasks by name."""
 
 from neurogauge.runtime.errors import InputError, unknown
+from neurogauge.runtime.imports import is_reference, load_object, require_named
+from neurogauge.tasks.base import Task
+from neurogauge.tasks.classification import Classification
+from neurogauge.tasks.embedding import Embedding
+from neurogauge.tasks.multilabel import MultiLabel
+from neurogauge.tasks.regression import Regression
+
+USUAL_TASK = "classification"
+
+TASKS: dict[str, type[Task]] = {
+    "classification": Classification,
+    "multilabel": MultiLabel,
+    "regression": Regression,
+    "embedding": Embedding,
+}
 
 
-class Classification:
-    """Labels are class numbers, and the highest logit is the answer."""
-
-    tolerance: float | None = None
-
-    def predictions(self, outputs: Tensor) -> Tensor:
-        """The model's answers, in the form of labels."""
-        return outputs.argmax(1)
-
-    def scores(self, outputs: Tensor, labels: Tensor) -> Tensor:
-        """(inputs, outcomes), of which the highest is what happened."""
-        return outputs
-
-    def wanted(self, labels: Tensor) -> Tensor:
-        """The column of `scores` that is right for each input."""
-        return labels
-
-    def losses(self, outputs: Tensor, labels: Tensor) -> Tensor:
-        return F.cross_entropy(outputs, labels, reduction="none")
-
-    def right(self, outputs: Tensor, labels: Tensor) -> Tensor:
-        return self.scores(outputs, labels).argmax(1) == self.wanted(labels)
-
-
-class Regression(Classification):
-    """Labels are (inputs, outputs), and an output may be off by `tolerance`.
-
-    Its outcomes are: within the tolerance, and then for each output too low and too high.
-    """
-
-    tolerance: float
-
-    def __init__(self, tolerance: float) -> None:
-        self.tolerance = tolerance
-
-    def predictions(self, outputs: Tensor) -> Tensor:
-        return outputs
-
-    def scores(self, outputs: Tensor, labels: Tensor) -> Tensor:
-        errors = outputs - labels
-        return F.pad(torch.stack([-errors, errors], 2).flatten(1) - self.tolerance, (1, 0))
-
-    def wanted(self, labels: Tensor) -> Tensor:
-        return labels.new_zeros(len(labels), dtype=torch.long)
-
-    def losses(self, outputs: Tensor, labels: Tensor) -> Tensor:
-        errors = (outputs - labels) / self.tolerance
-        return F.huber_loss(errors, torch.zeros_like(errors), reduction="none").mean(1)
-
-
-def make_task(name: str, tolerance: float | None) -> Classification:
-    if name not in (tasks := ("classification", "regression")):
-        raise unknown("--task", name, tasks)
-    if name == "classification":
-        if tolerance is not None:
-            raise InputError("--tolerance judges a regression. Add --task regression.")
-        return Classification()
-    if tolerance is None or not 0 < tolerance < float("inf"):
+def make_task(task: str | Task | type[Task], tolerance: float | None) -> Task:
+    """From a name, `file.py:name`, a subclass of `Task`, or a finished one."""
+    if isinstance(task, str) and not is_reference(task):
+        if task not in TASKS:
+            raise unknown("--task", task, [*TASKS, "file.py:name"])
+        return TASKS[task](tolerance)
+    found = load_object(task) if isinstance(task, str) else task
+    if isinstance(found, type) and issubclass(found, Task):
+        if missing := sorted(found.__abstractmethods__):
+            raise InputError(f"The task {found.__name__} must define {' and '.join(missing)}.")
+        found = found() if tolerance is None else found(tolerance)
+    made: Task = require_named(found, Task, task)
+    if tolerance not in (None, made.tolerance):
         raise InputError(
-            "--task regression needs a --tolerance above zero: how far an output may be off."
+            f"{task} is a finished task, with its own tolerance. Leave out --tolerance."
         )
-    return Regression(float(tolerance))
+    if type(made) is not TASKS.get(made.name, type(made)):
+        raise InputError(f"{made.name} is a built-in task. Give yours another name.")
+    return made
+
+
+def published_task(published: str | Task | None, tolerance: float | None) -> str | Task:
+    """The task of a model for which the user named none. A regression waits for its tolerance."""
+    if published is None or (published == Regression.name and tolerance is None):
+        return USUAL_TASK
+    return published

@@ -2,12 +2,17 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any, TypedDict, cast
+from typing import Any, NotRequired, TypedDict, cast
+
+import torch
+from torch import Tensor
 
 from neurogauge.auditing.context import AuditContext
 from neurogauge.auditing.steps.base import Counts, Details, Step
 from neurogauge.auditing.suggestions import Suggestions
-from neurogauge.report.words import plural, share
+from neurogauge.engine.loop import EvaluationLoop
+from neurogauge.models.execution.observed_model import ObservedModel
+from neurogauge.report.words import metric_name, plural, share
 from neurogauge.results.cases import spell
 from neurogauge.results.shares import Share
 from neurogauge.results.summary import (
@@ -42,8 +47,12 @@ class AccuracyResult(Counts):
     classes: list[ClassRow]
     untested: list[str]
     confusion: list[list[int]]  # Rows of: label, prediction, count.
-    mean_error: float | None  # Of a regression.
+    mean_error: float | None  # If the task measures errors.
     largest_error: float | None
+    # An audit of the first release has none of these.
+    shares: NotRequired[list[str]]  # The metrics that run from 0 to 1.
+    meaning: NotRequired[str]  # The task's sentence on what counts as right.
+    caution: NotRequired[str]
 
 
 class AccuracyStep(Step[AccuracyResult]):
@@ -66,49 +75,58 @@ class AccuracyStep(Step[AccuracyResult]):
         return context.costs.one_pass
 
     def gates(self, context: AuditContext) -> dict[str, bool]:
-        if not context.runs["test"].labelled:
+        run = context.runs["test"]
+        task = run.runner.task
+        if not run.runner.has_answers or (task.uses_labels and not run.labelled):
             return {}
-        offered = ["accuracy"]
-        if names := _class_names(context):
+        outputs = run.runner.on_pair()
+        statistics = task.metrics(outputs, task.predictions(outputs))
+        offered = ["accuracy"] if run.labelled else []
+        offered += [
+            n for n, one in statistics.items() if one.is_share and not n.endswith("_recall")
+        ]
+        if names := _output_names(run):
             offered.append("recall")
             offered += [f"{kind}:{name}" for kind in ("recall", "precision") for name in names]
         return dict.fromkeys(offered, True)
 
     def run(self, context: AuditContext, size: int) -> tuple[AccuracyResult, Details]:
         run = context.fresh("test", size)
-        task, answers, errors = run.runner.task, set[object](), list[float]()
-        confusion = Counter[tuple[int, int]]()
+        runner, task, names = run.runner, run.runner.task, _output_names(run)
+        answers, errors, confusion = _Answers(runner), list[float](), Counter[tuple[int, int]]()
+        counts = torch.zeros(3, len(names), dtype=torch.long)  # Right, true and predicted.
         for batch in run.batches("Accuracy"):
-            run.record(batch, outputs := run.runner.forward(batch.x))
-            predicted = task.predictions(outputs)
-            if (
-                run.runner.regression
-            ):  # Outputs that the tolerance cannot tell apart are one answer.
-                if not answers:
-                    first = predicted[:1]
-                answers |= {True, *task.right(outputs, first.expand_as(outputs)).tolist()}
-                if batch.labels is not None:
-                    errors += (outputs - batch.labels).abs().amax(1).tolist()
+            run.record(batch, outputs := runner.forward(batch.x, side=batch.side))
+            answers.add(outputs)
+            if batch.labels is None:
                 continue
-            answers.update(predicted.tolist())
-            if batch.labels is not None:
-                confusion.update(zip(batch.labels.tolist(), predicted.tolist(), strict=True))
-        tally = run.tally()
-        names, tested = _class_names(context), {label for label, _ in confusion}
+            if (off := task.errors(outputs, batch.labels)) is not None:
+                errors += off.tolist()
+            if (tables := task.by_output(outputs, batch.labels)) is not None:
+                said, true = tables
+                counts += torch.stack([said & true, true, said]).sum(1).cpu()
+            if runner.classes:
+                predicted = task.predictions(outputs).tolist()
+                confusion.update(zip(batch.labels.tolist(), predicted, strict=True))
+        tally, tested = run.tally(), counts[1].nonzero().flatten().tolist()
         if len(answers) < 2 and len(tested) == 1:
             # One answer is right for a suite of one class, so the training data must tell.
             for batch in context.runs["train"].batches("", context.sample("train", 256)):
-                answers.update(task.predictions(run.runner.forward(batch.x)).tolist())
+                answers.add(runner.forward(batch.x, side=batch.side))
+        caution = task.caution(tally.metrics)
         result = {
             **tally.to_dict(),
             **Share(tally.correct, tally.labelled).as_fields("accuracy"),
             "correct": tally.correct,
-            "answers": len(answers),
-            "classes": _by_class(confusion, names),
-            "untested": [name for n, name in enumerate(names) if tested and n not in tested],
+            "answers": 1 if caution else len(answers),  # Then no gate can pass.
+            "classes": _by_class(counts, names),
+            "untested": [name for n, name in enumerate(names) if tested and not counts[1, n]],
             "confusion": sorted([*pair, count] for pair, count in confusion.items()),
             "mean_error": sum(errors) / len(errors) if errors else None,
             "largest_error": max(errors, default=None),
+            "shares": [name for name, statistic in tally.statistics.items() if statistic.is_share],
+            "meaning": task.meaning,
+            "caution": caution,
         }
         return cast(AccuracyResult, result), {}
 
@@ -118,9 +136,13 @@ class AccuracyStep(Step[AccuracyResult]):
             found["accuracy"] = Measure(
                 result["accuracy"], is_share=True, samples=result["accuracy_samples"]
             )
+        for name in result.get("shares", ()):
+            # The recalls of classes have measures of their own, below.
+            if (value := result["metrics"][name]) is not None and not name.endswith("_recall"):
+                found[name] = Measure(value, is_share=True, samples=result["inputs"])
         found["answers"] = Measure(result["answers"], is_share=False, samples=result["inputs"])
         if tested := [row for row in result["classes"] if row["recall_samples"]]:
-            lost = _lost_classes(tested, result["answers"])
+            lost = _lost_classes(tested, result["answers"] if result["confusion"] else len(tested))
             found[RECOGNISED] = Measure(
                 1 - len(lost) / len(tested), is_share=True, samples=len(tested)
             )
@@ -138,6 +160,10 @@ class AccuracyStep(Step[AccuracyResult]):
         return {row["number"]: row["recall_samples"] for row in rows if row["recall_samples"]}
 
     def tile(self, result: AccuracyResult) -> Tile | None:
+        own = (name for name in result.get("shares", ()) if not name.endswith("_recall"))
+        if (name := next(own, None)) and (value := result["metrics"][name]) is not None:
+            note = f"on {plural(result['inputs'], 'input')}"
+            return Tile(metric_name(name), share(value), note, f"accuracy/metrics/{name}", place=10)
         if result["accuracy"] is None:
             return None
         note = f"of {plural(result['labelled'], 'input')}"
@@ -149,7 +175,8 @@ class AccuracyStep(Step[AccuracyResult]):
                 FAULT,
                 self.section.anchor,
                 "The model gives the same answer to every input",
-                "The other figures mean little. Check the weights, and add any --mean, --std, "
+                result.get("caution")
+                or "The other figures mean little. Check the weights, and add any --mean, --std, "
                 "--resize or --crop that the model was trained with.",
                 suggest.same_audit,
                 overriding=True,
@@ -171,6 +198,19 @@ class AccuracyStep(Step[AccuracyResult]):
         if not judged:
             return
         worst = min(judged, key=_recall)
+        if not result["confusion"]:  # An input may have several labels.
+            found = sum(row["correct"] for row in result["classes"])
+            overall = found / sum(row["recall_samples"] for row in result["classes"])
+            if Share(worst["correct"], worst["recall_samples"]).interval[1] < overall - 0.02:
+                yield Finding(
+                    FAULT if _recall(worst) < overall - 0.1 else CAUTION,
+                    self.section.anchor,
+                    f"The label {worst['name']} is found only {share(_recall(worst))} of the time",
+                    f"Over all labels it is {share(overall)}. {worst['recall_samples']:,} inputs "
+                    "have this one. Label more such inputs.",
+                    suggest.command("select", "-o picks.csv", train="train", pool="pool"),
+                )
+            return
         recall, accuracy = _recall(worst), result["correct"] / result["labelled"]
         if Share(worst["correct"], worst["recall_samples"]).interval[1] >= accuracy - 0.02:
             return
@@ -188,28 +228,48 @@ class AccuracyStep(Step[AccuracyResult]):
         )
 
 
-def _class_names(context: AuditContext) -> list[str]:
-    """A name that two classes share gets its number."""
-    run = context.runs["test"]
-    names = [spell(number, run.class_names) for number in range(run.runner.classes or 0)]
+class _Answers:
+    """Counts the different answers: every class, or for any other task up to two."""
+
+    def __init__(self, runner: ObservedModel) -> None:
+        self.runner, self._seen = runner, set[object]()
+        self._first: Tensor | None = None
+
+    def add(self, outputs: Tensor) -> None:
+        task = self.runner.task
+        predicted = task.predictions(outputs)
+        if self.runner.classes:
+            self._seen.update(predicted.tolist())
+            return
+        self._first = predicted[:1] if self._first is None else self._first
+        # Outputs that would be right for the same label are one answer.
+        self._seen |= {True, *task.right(outputs, self._first.expand_as(predicted)).tolist()}
+
+    def __len__(self) -> int:
+        return len(self._seen)
+
+
+def _output_names(run: EvaluationLoop) -> list[str]:
+    """Of the classes or labels, if the task has such. A name that two share gets its number."""
+    task, outputs = run.runner.task, run.runner.on_pair()
+    tables = task.by_output(outputs, task.predictions(outputs))
+    count = 0 if tables is None else tables[0].shape[1]
+    names = [spell(number, run.class_names) for number in range(count)]
     counts = Counter(names)
     return [name if counts[name] == 1 else f"{name} ({n})" for n, name in enumerate(names)]
 
 
-def _by_class(confusion: Counter[tuple[int, int]], names: list[str]) -> list[dict[str, Any]]:
-    held, given = Counter[int](), Counter[int]()
-    for (label, predicted), count in confusion.items():
-        held[label] += count
-        given[predicted] += count
+def _by_class(counts: Tensor, names: list[str]) -> list[dict[str, Any]]:
     return [
         {
-            "number": n,
-            "name": names[n],
-            "correct": confusion[n, n],
-            **Share(confusion[n, n], held[n]).as_fields("recall"),
-            **Share(confusion[n, n], given[n]).as_fields("precision"),
+            "number": number,
+            "name": names[number],
+            "correct": right,
+            **Share(right, true).as_fields("recall"),
+            **Share(right, said).as_fields("precision"),
         }
-        for n in sorted(held | given)
+        for number, (right, true, said) in enumerate(counts.T.tolist())
+        if true or said
     ]
 
 

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, ClassVar, Generic, TypedDict, TypeVar
+from typing import Any, ClassVar, Generic, NotRequired, TypedDict, TypeVar
 
 from neurogauge.auditing.context import AuditContext
 from neurogauge.auditing.suggestions import Suggestions
@@ -21,6 +21,7 @@ class Counts(TypedDict):
     labelled: int
     accuracy: float | None
     skipped: int
+    metrics: NotRequired[dict[str, float | None]]
 
 
 class Step(ABC, Generic[Result]):

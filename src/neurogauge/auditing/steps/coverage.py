@@ -61,6 +61,9 @@ class CoverageStep(Step[CoverageResult]):
     priority = 20
     section = Section("coverage", "Coverage", place=50)
 
+    def obstacle(self, context: AuditContext) -> str:
+        return context.why_no_layers
+
     def most(self, context: AuditContext) -> int:
         return context.size("test")
 

@@ -46,6 +46,7 @@ class StoredCase(TypedDict):
     change: str
     size: float
     shrunk: bool
+    fault: NotRequired[str]
 
 
 class FailureGroup(TypedDict):
@@ -62,7 +63,7 @@ class FuzzResult(Counts):
     fill: float | str
     strategy: str
     seed: int
-    tolerance: NotRequired[float]  # Of a regression.
+    tolerance: NotRequired[float]  # If the task has one.
     passes_each: int
     seeds: int  # The inputs that the model gets right.
     failing_seeds: int
@@ -189,7 +190,7 @@ def without_seeds(context: AuditContext, data: str, size: int) -> Fuzzing | None
     run = EvaluationLoop(context.model, context.runs[data].source, reading)
     runner = run.runner
     for batch in run.batches(""):
-        run.record(batch, outputs := runner.forward(batch.x))
+        run.record(batch, outputs := runner.forward(batch.x, side=batch.side))
         if batch.labels is None or runner.task.right(outputs, batch.labels).any():
             return None
     space = make_space(
@@ -202,7 +203,7 @@ def without_seeds(context: AuditContext, data: str, size: int) -> Fuzzing | None
         white=runner.white,
     )
     settings = {**space.settings(), "strategy": "auto", "seed": reading.seed}
-    if runner.regression:
+    if runner.task.tolerance is not None:
         settings["tolerance"] = runner.task.tolerance
     tally = run.tally()
     return Fuzzing(
@@ -234,7 +235,12 @@ def _example(result: FuzzResult) -> str:
     group = min(result["by_fault"][:5], key=lambda one: len(one["smallest"]["change"].split()))
     case = group["smallest"]
     label, predicted = case["label"], case["predicted"]
-    if isinstance(label, int) and isinstance(predicted, int) and "classes" in result:
+    if (
+        isinstance(label, int)
+        and isinstance(predicted, int)
+        and "classes" in result
+        and "fault" not in case
+    ):
         names = tuple(result["classes"] or ())
         fault = f"{spell(label, names)} is taken for {spell(predicted, names)}"
     else:  # The name may be any phrase, so it is quoted.
@@ -250,13 +256,17 @@ def _gallery(found: Fuzzing, context: AuditContext) -> tuple[list[dict[str, Any]
     turns = zip_longest(*(by_fault[group.name] for group in found.by_fault))
     shown = list(islice((case for turn in turns for case in turn if case), _GALLERY))
     seeds = inputs_at(context.runs["test"], [case.seed for case in shown])
-    changed = _images_of(found, shown, context)
+    changed, task = _images_of(found, shown, context), context.runs["test"].runner.task
+
     gallery = [
         {
             **case.to_dict(),
             "fault": case.fault(found.classes),
+            "is_named": case.named_fault is not None,
             "mutations": case.mutations,
-            "answers": [spell(answer, found.classes) for answer in (case.label, case.predicted)],
+            "answers": [
+                task.spell(answer, found.classes) for answer in (case.label, case.predicted)
+            ],
             "inputs": [
                 picture(seeds[case.seed]),
                 picture(changed[case.path]),

@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from typing import Any, TypedDict, cast
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from neurogauge.auditing.context import AuditContext, inputs_at, own_part
+from neurogauge.auditing.context import AuditContext, own_part
 from neurogauge.auditing.pictures import (
     CHANGE,
     LEVEL,
@@ -17,10 +18,11 @@ from neurogauge.auditing.pictures import (
 )
 from neurogauge.auditing.steps.base import Counts, Details, Step
 from neurogauge.auditing.suggestions import Suggestions
+from neurogauge.data.side_inputs import joined_sides
 from neurogauge.maps.distance import map_layers
 from neurogauge.maps.ranking import rank_maps
 from neurogauge.report.words import plural, share
-from neurogauge.results.cases import as_answer, spell
+from neurogauge.results.cases import as_answer
 from neurogauge.results.maps import FeatureMap
 from neurogauge.results.summary import (
     CAUTION,
@@ -67,8 +69,8 @@ class MapsStep(Step[MapsResult]):
     section = Section("maps", "Feature maps", place=40)
 
     def obstacle(self, context: AuditContext) -> str:
-        if context.why_no_mutations:
-            return context.why_no_mutations
+        if cause := context.why_no_layers or context.why_no_mutations:
+            return cause
         try:
             map_layers(context.runs["test"].runner)
         except InputError:
@@ -133,20 +135,21 @@ def _show_map(context: AuditContext, entry: FeatureMap) -> dict[str, Any] | None
     if entry.cause is None:
         return None
     run, position, found = context.runs["test"], entry.cause.inputs[0].index, list[Tensor]()
-    clean = inputs_at(run, [position])[position][None].float()
+    (batch,) = run.batches("", np.array([position]))
+    clean, side, task = batch.x.float(), joined_sides([batch.side] * 2), run.runner.task
     both = torch.cat([clean, context.mutator(clean, torch.tensor([position]))])
     layer = next(layer for layer in run.runner.layers if layer.name == entry.layer)
     outputs = run.runner.forward(
-        both, [layer], lambda _, g: found.append(g[:, entry.channel].clone())
+        both, [layer], lambda _, g: found.append(g[:, entry.channel].clone()), side=side
     )
     folded = layer.batch_axis is not None and layer.single[layer.batch_axis] > 1
     before, after = (
         on_grid(from_windows(m) if folded else m, both.shape) for m in found[0].float()
     )
     low, high = float(min(before.min(), after.min())), float(max(before.max(), after.max()))
-    answers = map(as_answer, run.runner.task.predictions(outputs).tolist())
+    answers = map(as_answer, task.answers(outputs, task.predictions(outputs[[0, 0]])).tolist())
     return {
-        "answers": [spell(answer, run.class_names) for answer in answers],
+        "answers": [task.spell(answer, run.class_names) for answer in answers],
         "inputs": list(map(picture, both)),
         "maps": [heat(grid, low, high, LEVEL) for grid in (before, after)],
         "difference": heat((after - before).abs(), 0, high - low, CHANGE),

@@ -26,6 +26,9 @@ class ProfileStep(Step[ProfileResult]):
     least = 64
     counts_unreadable = "train"
 
+    def obstacle(self, context: AuditContext) -> str:
+        return context.why_no_layers
+
     def most(self, context: AuditContext) -> int:
         return context.size("train")
 

@@ -19,6 +19,7 @@ from neurogauge.results.summary import (
 )
 from neurogauge.retraining.repairing import STEPS, repair, training_batch_size
 from neurogauge.retraining.saving import check_out
+from neurogauge.retraining.splits import NEEDS
 from neurogauge.runtime.errors import listing
 
 CASES, WEIGHTS = "training-cases", "repaired.safetensors"
@@ -69,7 +70,7 @@ class RepairStep(Step[RepairResult]):
         return context.wants_repair
 
     def obstacle(self, context: AuditContext) -> str:
-        return context.why_no_mutations
+        return context.why_no_mutations or NEEDS.obstacle(context.runs["test"].runner)
 
     def most(self, context: AuditContext) -> int:
         return STEPS

@@ -9,13 +9,16 @@ from neurogauge.auditing.context import AuditContext, inputs_at, own_part
 from neurogauge.auditing.pictures import picture
 from neurogauge.auditing.steps.base import Counts, Details, Step
 from neurogauge.auditing.suggestions import Suggestions
+from neurogauge.data.source import TextPair
 from neurogauge.report.words import plural
+from neurogauge.results.cases import as_answer
 from neurogauge.results.summary import (
     GOOD,
     Finding,
     Section,
 )
-from neurogauge.selection.selecting import select
+from neurogauge.selection.auto import Auto
+from neurogauge.selection.selecting import select, suited
 
 PICKS = "picks.csv"
 _PICKS_SHOWN = 24
@@ -51,7 +54,8 @@ class SelectStep(Step[SelectResult]):
         return "pool" in context.runs
 
     def obstacle(self, context: AuditContext) -> str:
-        if context.runs["test"].runner.regression:
+        runner = context.runs["test"].runner
+        if runner.has_answers and "images" in suited(Auto(), runner).needs:
             return context.why_no_mutations
         return context.why_no_answers
 
@@ -82,14 +86,14 @@ class SelectStep(Step[SelectResult]):
         run, rows = runs["pool"], chosen.table()[:_PICKS_SHOWN]
         images = inputs_at(run, [row[1] for row in rows]) if run.runner.images else {}
         picks = []
-        for _, index, _, predicted, _, name in rows:
+        for row, (_, index, *_) in zip(chosen.order.rows, rows, strict=False):
             item = None if images else next(run.source.read(np.array([index]), 1)).items[0]
             picks.append(
                 {
                     "index": index,
-                    "answer": name or str(predicted),
+                    "answer": chosen.pool.spell(as_answer(chosen.pool.predicted[row].tolist())),
                     "input": picture(images[index]) if images else None,
-                    "text": item[:300] if isinstance(item, str) else None,
+                    "text": _as_text(item),
                 }
             )
         return cast(SelectResult, own_part(chosen.to_dict())), {"picks": picks}
@@ -102,3 +106,8 @@ class SelectStep(Step[SelectResult]):
             "Add a column named label to their table, and train on them.",
             suggest.command("repair", f"--cases {suggest.file(PICKS)}", train="train", test="test"),
         )
+
+
+def _as_text(item: object) -> str | None:
+    text = " ‖ ".join(item) if isinstance(item, TextPair) else item
+    return text[:300] if isinstance(text, str) else None

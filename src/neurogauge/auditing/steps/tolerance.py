@@ -79,13 +79,13 @@ class ToleranceStep(Step[ToleranceResult]):
         task, right = run.runner.task, Counter[tuple[str, float]]()
         for batch in run.batches("Tolerance"):
             require_pixels(batch.x, run.name)
-            run.record(batch, clean := run.runner.forward(batch.x))
+            run.record(batch, clean := run.runner.forward(batch.x, side=batch.side))
             labels = task.predictions(clean) if batch.labels is None else batch.labels
             for family, amounts in trials.items():
                 right[family.name, family.identity] += int(task.right(clean, labels).sum())
                 for amount in amounts:
                     x = mutator.only(replace(family, low=amount, high=amount))(batch.x, batch.index)
-                    run.require_finite(outputs := run.runner.forward(x), batch)
+                    run.require_finite(outputs := run.runner.forward(x, side=batch.side), batch)
                     right[family.name, amount] += int(task.right(outputs, labels).sum())
         tally = run.tally()
 
@@ -129,12 +129,13 @@ class ToleranceStep(Step[ToleranceResult]):
             usual = "gaussian-noise shift rotate scale shear contrast brightness blur"
             trained = curve["name"] in usual.split() or suggest.has_own_mutations
             own = "" if trained else f"--mutations {mutations}"
+            measure = "accuracy" if result["labelled"] else "agreement with the clean answer"
             yield Finding(
                 FAULT if clean - worst["accuracy"] > 0.2 else CAUTION,
                 self.section.anchor,
                 f"Of all mutations, {curve['name']} hurts most",
                 f"At {_AMOUNTS.get(curve['name'], '')}{strength(worst['amount'], curve['unit'])}, "
-                "accuracy falls from "
+                f"{measure} falls from "
                 f"{share(clean)} to {share(worst['accuracy'])}. "
                 "If your inputs can vary so, train for it.",
                 suggest.command("repair", own, train="train", test="test"),

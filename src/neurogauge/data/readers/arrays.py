@@ -6,7 +6,7 @@ import struct
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -110,6 +110,8 @@ class StoredArray:
 
 
 class ArraySource(Source):
+    _side: Mapping[str, Any] = {}  # Arrays with a row for each input.
+
     def __init__(self, name: str, x: Tensor | NDArray[Any] | StoredArray, y: Any = None) -> None:
         self.name, self.x = name, x
         if not x.shape or not math.prod(x.shape):
@@ -134,7 +136,18 @@ class ArraySource(Source):
         rows = x.rows(batches) if isinstance(x, StoredArray) else ((i, x[_run(i)]) for i in batches)
         for index, items in rows:
             labels = None if self.labels is None else self.labels[index]
-            yield Chunk(as_tensor(items, self.name), labels, index)
+            side = {name: as_tensor(rows[index], self.name) for name, rows in self._side.items()}
+            yield Chunk(as_tensor(items, self.name), labels, index, Chunk.by_item(side))
+
+    def give_side(self, main: str, side: Mapping[str, Any]) -> None:
+        self.main_input = main
+        self._side = {name: as_tensor(rows, self.name) for name, rows in side.items()}
+        for name, rows in self._side.items():
+            if rows.shape[:1] != (self.size,):
+                raise InputError(
+                    f"{self.name} has {self.size} inputs, but its input '{name}' has shape "
+                    f"{tuple(rows.shape)}. Give it a row for each."
+                )
 
     def strata(self) -> Indices:
         return np.zeros(len(self.x), np.int64) if self.labels is None else super().strata()

@@ -16,11 +16,16 @@ PATHS = (
     *("image", "img"),
 )
 IDS = ("imageid", "imgid", "fileid", "idcode", "id", "name")  # A file's name, less its extension.
-TEXTS = ("text", "sentence", "content", "review", "document", "message", "comment")
-HALVES_OF_PAIRS = (
-    *("question", "query", "premise", "hypothesis", "passage", "context", "answer", "claim"),
-    *("evidence", "prompt", "response", "textpair", "texta", "textb", "text1", "text2"),
-    *("sentencea", "sentenceb", "sentence1", "sentence2", "question1", "question2"),
+TEXTS = ("text", "sentence", "content", "review", "document", "message", "comment", "commenttext")
+TEXT_PAIRS = (
+    *(("premise", "hypothesis"), ("claim", "evidence"), ("prompt", "response")),
+    *(("question", half) for half in ("sentence", "passage", "context", "answer")),
+    *(("query", half) for half in ("passage", "document")),
+    *(("text", "textpair"), ("texta", "textb"), ("text1", "text2")),
+    *(("sentencea", "sentenceb"), ("sentence1", "sentence2"), ("question1", "question2")),
+)
+HALVES_OF_PAIRS = tuple(
+    dict.fromkeys(half for pair in TEXT_PAIRS for half in pair if half not in TEXTS)
 )
 LABELS = (
     *("label", "labels", "class", "target", "category", "y"),

@@ -1,53 +1,87 @@
 """A fuzzing corpus, whose `cases.csv` a user may have edited in a spreadsheet."""
 
 import math
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from safetensors import SafetensorError
+from safetensors.torch import load_file
 
 from neurogauge.data.depth import load_array
-from neurogauge.data.readers.csv_rows import Row, headed_rows, plain_header
+from neurogauge.data.readers.column_names import plain_name
+from neurogauge.data.readers.csv_rows import Row, headed_rows
 from neurogauge.data.readers.folders import ImageFiles
-from neurogauge.data.source import Chunk, Indices, Source
-from neurogauge.results.cases import COLUMNS, Answer, Case
+from neurogauge.data.side_inputs import SideInputs
+from neurogauge.data.source import Chunk, Indices, Item, Source
+from neurogauge.results.cases import COLUMNS, FAULT_COLUMNS, Answer, Case, Fault, Original
+from neurogauge.results.formats.corpus import read_manifest
 from neurogauge.results.manifest import CorpusManifest
 from neurogauge.runtime.errors import InputError, listing
 
 TABLE, SEEDS = "cases.csv", "seeds"
+_RESTORE = "Restore it, or run the fuzz command again, which puts it back."
 
 
 class _SavedImages(ImageFiles):
+    """Images of a corpus, each with the side inputs of its original."""
+
+    def __init__(
+        self, folder: Path, manifest: CorpusManifest, rows: Sequence[tuple[Path, Answer, int]]
+    ) -> None:
+        """A row is an image's file, its label, and the position of its original."""
+        labels = np.array([label for _, label, _ in rows])
+        super().__init__(str(folder), [str(file) for file, _, _ in rows], labels)
+        self.folder, self.manifest = folder, manifest
+        self.made_with, self.normalisation = manifest.setup, manifest.normalisation
+        self.main_input, self._seeds = manifest.setup.main_input, [seed for _, _, seed in rows]
+
     def read(self, picks: Indices | None, batch_size: int) -> Generator[Chunk]:
         for chunk in super().read(picks, batch_size):
             files = (Path(self.paths[position]) for position in chunk.index)
-            yield replace(chunk, items=[load_array(f) if f.suffix == ".npy" else f for f in files])
+            items: list[Item] = [load_array(f) if f.suffix == ".npy" else f for f in files]
+            side = []
+            if self.manifest.setup.side_inputs:
+                side = [self._side_of(self._seeds[position]) for position in chunk.index]
+            yield replace(chunk, items=items, side=side)
+
+    def _side_of(self, seed: int) -> SideInputs:
+        try:
+            return load_file(file := side_file(self.folder, seed))
+        except (OSError, SafetensorError) as error:
+            raise InputError(f"{file} is missing or damaged. {_RESTORE}") from error
 
 
 class CorpusSource(_SavedImages):
     """The cases that have a row. Their images are resized and cropped already."""
 
     def __init__(self, folder: Path) -> None:
-        self.manifest = CorpusManifest.load(folder)
-        self.cases = read_cases(folder, self.manifest.regression)
-        paths = [str(folder / case.path) for case in self.cases]
-        super().__init__(str(folder), paths, np.array([case.label for case in self.cases]))
-        self.made_with, self.normalisation = self.manifest.setup, self.manifest.normalisation
+        manifest = read_manifest(folder)
+        self.cases = read_cases(folder, manifest)
+        super().__init__(folder, manifest, [(folder / c.path, c.label, c.seed) for c in self.cases])
 
-    def seeds(self) -> tuple[list[Case], Source]:
-        """A case of each seed, and the seeds' own images."""
-        folder, cases = Path(self.name), list({case.seed: case for case in self.cases}.values())
-        files = [seed_file(folder, case.seed) for case in cases]
-        if None in files:
-            raise InputError(
-                f"{folder / SEEDS} lacks the image of seed {cases[files.index(None)].seed}. "
-                "Restore it, or run the fuzz command again, which puts it back."
-            )
-        labels = np.array([case.label for case in cases])
-        source = _SavedImages(str(folder / SEEDS), list(map(str, files)), labels)
-        source.made_with, source.normalisation = self.made_with, self.normalisation
-        return cases, source
+    def unchanged(self) -> Source:
+        return self.originals([Original(c.seed, c.seed_hash, c.label) for c in self.cases])
+
+    def kept_originals(self) -> list[Original]:
+        """Those of the cases, and those that the corpus keeps of every class."""
+        own = [Original(case.seed, case.seed_hash, case.label) for case in self.cases]
+        return sorted({one.seed: one for one in (*self.manifest.controls, *own)}.values())
+
+    def originals(self, wanted: Sequence[Original]) -> Source:
+        rows = []
+        for seed, _, label in wanted:
+            if (file := seed_file(self.folder, seed)) is None:
+                raise InputError(
+                    f"{self.folder / SEEDS} lacks the image of original {seed}. {_RESTORE}"
+                )
+            rows.append((file, label, seed))
+        return _SavedImages(self.folder, self.manifest, rows)
+
+
+def side_file(folder: Path, seed: int) -> Path:
+    return folder / SEEDS / f"{seed:06}.safetensors"
 
 
 def seed_file(folder: Path, seed: int) -> Path | None:
@@ -55,27 +89,28 @@ def seed_file(folder: Path, seed: int) -> Path | None:
     return next((file for file in files if file.is_file()), None)
 
 
-def read_cases(folder: Path, regression: bool) -> list[Case]:
+def read_cases(folder: Path, manifest: CorpusManifest) -> list[Case]:
     path = folder / TABLE
     header, rows = headed_rows(path, ["seedhash"], f"the columns {listing(COLUMNS)}")
-    columns = {name: header.find([plain_header(name)]) for name in COLUMNS}
+    wanted = (*COLUMNS, *FAULT_COLUMNS) if manifest.names_faults else COLUMNS
+    columns = {name: header.find([plain_name(name)]) for name in wanted}
     header.require_unique(list(columns.values()), path)
     found = {name: column for name, column in columns.items() if column is not None}
-    if missing := [name for name in COLUMNS if name not in found]:
+    if missing := [name for name in wanted if name not in found]:
         raise InputError(f"{path} has lost the column {listing(missing)}. Put it back.")
     added = {name: n for n, name in enumerate(header.cells) if name and n not in found.values()}
     cases: dict[str, Case] = {}
     for row in rows:
         if row.cells[0].startswith("#"):
             continue
-        case = _case(row, found, added, regression, path)
+        case = _case(row, found, added, manifest.has_classes, path)
         if cases.setdefault(case.path, case) != case:
             raise InputError(f"{path} has two different rows for {case.path}. Remove one.")
     return list(cases.values())
 
 
 def _case(
-    row: Row, columns: dict[str, int], added: dict[str, int], regression: bool, path: Path
+    row: Row, columns: dict[str, int], added: dict[str, int], has_classes: bool, path: Path
 ) -> Case:
     def text(name: str) -> str:
         return row.cell(columns[name]).removeprefix("'")
@@ -96,13 +131,16 @@ def _case(
         return found
 
     def answer(name: str) -> Answer:
-        return tuple(numbers(name, False, math.inf)) if regression else int(numbers(name, True)[0])
+        return int(numbers(name, True)[0]) if has_classes else tuple(numbers(name, False, math.inf))
 
     for name in ("path", "seed_hash"):
         if not text(name):
             raise InputError(f"Line {row.line} of {path} has no {name}. Fill it in or remove it.")
     label, predicted = answer("label"), answer("predicted")
-    if np.shape(label) != np.shape(predicted):
+    fault = None
+    if "outcome" in columns:
+        fault = Fault(int(numbers("outcome", True)[0]), text("fault"))
+    elif np.shape(label) != np.shape(predicted):
         raise InputError(f"On line {row.line} of {path}, label and predicted differ in length.")
     return Case(
         path=text("path").replace("\\", "/"),
@@ -114,4 +152,5 @@ def _case(
         size=numbers("size", False)[0],
         shrunk=bool(numbers("shrunk", True)[0]),
         notes={name: row.cell(column).removeprefix("'") for name, column in added.items()},
+        named_fault=fault,
     )

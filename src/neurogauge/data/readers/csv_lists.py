@@ -15,10 +15,10 @@ from neurogauge.data.readers.column_names import (
     is_unnamed,
     plain_name,
 )
-from neurogauge.data.readers.csv_rows import Row, label_column, labels_of, read_rows
+from neurogauge.data.readers.csv_rows import Row, read_labels, read_rows
 from neurogauge.data.readers.folders import ImageFiles, is_image
 from neurogauge.data.readers.image_search import ImagesNear
-from neurogauge.data.readers.texts import SAMPLE, open_text_csv, require_one_text
+from neurogauge.data.readers.texts import SAMPLE, open_text_csv, text_columns
 from neurogauge.data.readers.vectors import open_vectors
 from neurogauge.data.source import Source
 from neurogauge.runtime.errors import InputError
@@ -34,13 +34,15 @@ def open_csv(path: Path) -> Source:
     if has_path or has_images or not rows:
         return _open_list(path, rows)
     if (start := _header_at(rows, HALVES_OF_PAIRS)) is not None:
-        require_one_text([row.record(rows[start]) for row in rows[start + 1 :][:SAMPLE]], path)
+        records = [row.record(rows[start]) for row in rows[start + 1 :][:SAMPLE]]
+        if text_columns(records, path):
+            return open_text_csv(path)
     if (start := _header_at(rows, IDS)) is not None and _lists_ids(path, rows[start:]):
         return _below_header(path, rows[start:], IDS)
     return open_vectors(path)
 
 
-def listed_images(path: Path, rows: Sequence[Row], own: int, label: int | None) -> ImageFiles:
+def listed_images(path: Path, rows: Sequence[Row], own: int) -> ImageFiles:
     """The images that the column `own` names, relative to the list's folder."""
     if bare := next((row for row in rows if not row.cell(own)), None):
         raise InputError(f"Line {bare.line} of {path} has no path. Fill it in or remove it.")
@@ -55,7 +57,7 @@ def listed_images(path: Path, rows: Sequence[Row], own: int, label: int | None) 
                 f"Line {row.line} of {path} holds '{row.cell(own)}', which is not an image file "
                 "beside it or in a subfolder. Give the whole file name, or remove the line."
             )
-    return ImageFiles(str(path), list(map(str, files)), *labels_of(rows, label, path))
+    return ImageFiles(str(path), list(map(str, files)))
 
 
 def _header_at(rows: list[Row], names: Sequence[str]) -> int | None:
@@ -96,19 +98,22 @@ def _open_list(path: Path, rows: list[Row]) -> ImageFiles:
     own, label = _guessed_columns(path, rows[0])
     for row in rows:
         row.require_width(len(rows[0].cells), path)
-    return listed_images(path, rows, own, label)
+    source = listed_images(path, rows, own)
+    read_labels(source, rows, label, path)
+    return source
 
 
 def _below_header(path: Path, rows: list[Row], names: Sequence[str]) -> ImageFiles:
     header = rows[0]
     own = header.find(names) or 0
-    label = label_column(header, own, path)
     rows = [row for row in rows if row.cells != header.cells]  # Files joined end to end repeat it.
     if not rows:
         raise _no_images(path)
     for row in rows:
         row.require_width(len(header.cells), path)
-    return listed_images(path, rows, own, label)
+    source = listed_images(path, rows, own)
+    source.take_columns(header, rows, [own], path)
+    return source
 
 
 def _no_images(path: Path) -> InputError:

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from neurogauge.data.labels import index_names
 from neurogauge.data.readers.column_names import LABELS, is_unnamed, plain_name
-from neurogauge.data.source import Indices
-from neurogauge.runtime.errors import InputError, listing, reason, warn
+from neurogauge.data.source import Source
+from neurogauge.runtime.errors import InputError, listing, reason
 from neurogauge.runtime.files import read_text
 
 
@@ -42,10 +42,6 @@ class Row(NamedTuple):
                 raise InputError(
                     f"{path} has two columns named '{self.cells[column]}'. Rename one."
                 )
-
-
-# `corpora` knows it by this name.
-plain_header = plain_name
 
 
 def read_rows(path: Path, fit: Callable[[list[Row]], Any], strict: bool = False) -> list[Row]:
@@ -89,27 +85,30 @@ def headed_rows(path: Path, headers: Sequence[str], wanted: str) -> tuple[Row, l
     return header, below
 
 
-def label_column(header: Row, own: int, path: Path) -> int | None:
+def label_column(header: Row, own: Sequence[int], path: Path) -> int | None:
     """The column of the labels, beside the inputs' `own`."""
     found = header.find(LABELS)
-    header.require_unique([own, found], path)
-    others = [cell for n, cell in enumerate(header.cells) if n != own and not is_unnamed(cell)]
-    if found is None and others:
-        warn(
-            f"{path} is read without labels. If one of its columns ({listing(others)}) "
-            "holds them, name that column 'label'."
-        )
+    header.require_unique([*own, found], path)
     return found
 
 
-def labels_of(
-    rows: Sequence[Row], column: int | None, path: Path
-) -> tuple[Indices, tuple[str, ...]] | tuple[None, None]:
-    """Each row's label as a position among the distinct ones, and those."""
+def unread_columns(header: Row, own: Sequence[int], path: Path) -> str:
+    """A warning, if a list has no column of labels but has others."""
+    others = [cell for n, cell in enumerate(header.cells) if n not in own and not is_unnamed(cell)]
+    if header.find(LABELS) is not None or not others:
+        return ""
+    return (
+        f"{path} is read without labels. If one of its columns ({listing(others)}) "
+        "holds them, name that column 'label'."
+    )
+
+
+def read_labels(source: Source, rows: Sequence[Row], column: int | None, path: Path) -> None:
+    """Give `source` each row's label, as a position among the distinct ones."""
     if column is None or not any(row.cell(column) for row in rows):
-        return None, None
+        return
     if bare := next((row for row in rows if not row.cell(column)), None):
-        raise InputError(
+        source.label_fault = (
             f"Line {bare.line} of {path} has no label. Give it one, or remove the line."
         )
-    return index_names([row.cell(column) for row in rows])
+    source.labels, source.class_names = index_names([row.cell(column) for row in rows])

@@ -1,8 +1,9 @@
 """PyTorch's `Dataset` and `DataLoader`."""
 
 from abc import abstractmethod
-from collections.abc import Generator, Iterable, Mapping, Sequence, Sized
+from collections.abc import Generator, Iterable, Sequence, Sized
 from contextlib import closing
+from dataclasses import replace
 from typing import Any, cast
 
 import numpy as np
@@ -11,21 +12,12 @@ from PIL.Image import Image
 from torch.utils import data as torch_data
 
 from neurogauge.data.labels import as_labels
-from neurogauge.data.padding import masked
 from neurogauge.data.readers.arrays import as_tensor
-from neurogauge.data.readers.column_names import (
-    ARRAY_INPUTS,
-    ARRAY_LABELS,
-    TEXTS,
-    USUAL_ARRAY_LABELS,
-    find_key,
-    plain_name,
-)
-from neurogauge.data.readers.texts import require_one_text
-from neurogauge.data.source import Chunk, Indices, Item, Labels, Source
-from neurogauge.runtime.errors import InputError, listing
+from neurogauge.data.readers.items import Example, split_item
+from neurogauge.data.side_inputs import SideInputs
+from neurogauge.data.source import Chunk, Indices, Item, Source, TextPair
+from neurogauge.runtime.errors import InputError
 
-_INPUTS = (*ARRAY_INPUTS, *TEXTS)
 _PLAIN_SAMPLERS = (
     torch_data.SequentialSampler,
     torch_data.RandomSampler,
@@ -61,6 +53,35 @@ class _UsersData(Source):
                 self.latest_labels = chunk.labels
                 yield chunk
 
+    def _split(self, item: Any) -> Example:
+        example = split_item(item, self.parameters, self.name)
+        self.main_input, self.holds_more = example.main, example.holds_more
+        return example
+
+    def _from_batch(self, batch: Any, start: int) -> Chunk:
+        found, where = self._split(batch), self.name
+        x = as_tensor(found.x, where)
+        labels = None if found.y is None else as_labels(found.y, where)
+        side = {name: as_tensor(value, where) for name, value in found.side.items()}
+        for name, column in {"labels": labels, **side}.items():
+            if column is not None and column.shape[:1] != (len(x),):
+                count = len(column) if column.ndim else 1
+                raise InputError(f"A batch of {where} has {len(x)} inputs but {count} {name}.")
+        return Chunk(x, labels, np.arange(start, start + len(x)), Chunk.by_item(side))
+
+    def _from_items(self, items: Sequence[Any], index: Indices) -> Chunk:
+        found, where = list(map(self._split, items)), self.name
+        inputs: list[Item] = [
+            one.x if isinstance(one.x, Image | str | TextPair) else as_tensor(one.x, where)
+            for one in found
+        ]
+        sides: list[SideInputs] = [
+            {name: as_tensor(value, where) for name, value in one.side.items()} for one in found
+        ]
+        labels = [one.y.tolist() if isinstance(one.y, torch.Tensor) else one.y for one in found]
+        known = None if all(y is None for y in labels) else as_labels(labels, where)
+        return Chunk(inputs, known, index, sides if any(sides) else [])
+
 
 class DatasetSource(_UsersData):
     """A data set with a length and random access."""
@@ -75,7 +96,7 @@ class DatasetSource(_UsersData):
         batches = list(self.batched(picks, batch_size))
         if self.loader is None:
             for index in batches:
-                yield _from_items([self.dataset[i] for i in index.tolist()], index, self.name)
+                yield self._from_items([self.dataset[i] for i in index.tolist()], index)
             return
         loader = torch_data.DataLoader(
             self.dataset,
@@ -87,13 +108,13 @@ class DatasetSource(_UsersData):
             generator=torch.Generator(),  # Or it would draw from the user's random numbers.
         )
         for index, batch in zip(batches, loader, strict=True):
-            x, y = _from_batch(batch, self.name)
-            if len(x) != len(index):
+            chunk = self._from_batch(batch, 0)
+            if (made := len(chunk.index)) != len(index):
                 raise InputError(
-                    f"The collate_fn of {self.name} made {len(x)} inputs from {len(index)} items. "
+                    f"The collate_fn of {self.name} made {made} inputs from {len(index)} items. "
                     "It must keep one for each."
                 )
-            yield Chunk(x, y, index)
+            yield replace(chunk, index=index)
 
     def strata(self) -> Indices:
         targets = getattr(self.dataset, "targets", None)  # torchvision's, known without reading.
@@ -116,11 +137,13 @@ class IterableSource(_UsersData):
     def _batches(self, picks: Indices | None, batch_size: int) -> Generator[Chunk]:
         start = 0
         for batch in self.iterable:
-            x, y = _from_batch(batch, self.name)
-            index = np.arange(start, start + len(x))
+            whole = self._from_batch(batch, start)
+            x, y, index = cast(torch.Tensor, whole.items), whole.labels, whole.index
             wanted = index if picks is None else index[np.isin(index, picks)]
             for part in self.batched(wanted, batch_size):
-                yield Chunk(x[part - start], None if y is None else y[part - start], part)
+                rows = part - start
+                side = [whole.side[row] for row in rows] if whole.side else []
+                yield Chunk(x[rows], None if y is None else y[rows], part, side)
             start += len(x)
 
     def _items(self, picks: Indices | None, batch_size: int) -> Generator[Chunk]:
@@ -130,10 +153,10 @@ class IterableSource(_UsersData):
             if wanted is None or position in wanted:
                 held[position] = item
             if len(held) == batch_size:
-                yield _from_items(list(held.values()), np.array(list(held)), self.name)
+                yield self._from_items(list(held.values()), np.array(list(held)))
                 held = {}
         if held:
-            yield _from_items(list(held.values()), np.array(list(held)), self.name)
+            yield self._from_items(list(held.values()), np.array(list(held)))
 
 
 def _classes_of(data: Any) -> tuple[str, ...] | None:
@@ -152,56 +175,3 @@ def _classes_of(data: Any) -> tuple[str, ...] | None:
         orders = set(map(_classes_of, data.datasets))
         return orders.pop() if len(orders) == 1 else None
     return None
-
-
-def _from_mapping(item: Mapping[Any, Any], where: str) -> tuple[Any, Any]:
-    own, label = find_key(item, _INPUTS), find_key(item, ARRAY_LABELS)
-    x, y = item.get(own), item.get(label)
-    if x is None or isinstance(x, str):
-        require_one_text([item], where, warns=False)
-    if x is None:
-        raise InputError(
-            f"The items of {where} have the keys {listing(item)}. "
-            "Name the input one of: x, image, pixel_values, input, input_ids, text."
-        )
-    if "attention_mask" in item and own == "input_ids":
-        x = masked(torch.as_tensor(x), torch.as_tensor(item["attention_mask"]))
-    is_name = isinstance(y[0] if isinstance(y, list | tuple) and y else y, str)
-    if is_name and plain_name(str(label)) not in USUAL_ARRAY_LABELS:
-        y = None  # Such as a `category` that only describes the input.
-    return x, y
-
-
-def _split(item: Any, where: str) -> tuple[Any, Any]:
-    """The input and the label, or None, of one item or one batch."""
-    if isinstance(item, Mapping):
-        x, y = _from_mapping(item, where)
-    elif isinstance(item, tuple | list) and item:
-        x, y = item[0], item[1] if len(item) > 1 else None
-    else:
-        x, y = item, None
-    if isinstance(x, Mapping) and "image" in x:  # All that an albumentations transform returns.
-        x = x["image"]
-    if not isinstance(x, Image | str) and not getattr(x, "ndim", 0):
-        raise InputError(
-            f"An input of {where} is of type {type(x).__name__}, with no axes. "
-            "Each must be a tensor, an array, a PIL image or text, alone or paired with its label."
-        )
-    return x, y
-
-
-def _from_batch(batch: Any, where: str) -> tuple[torch.Tensor, Labels | None]:
-    x, y = _split(batch, where)
-    labels = None if y is None else as_labels(y, where)
-    if labels is not None and len(labels) != len(x):
-        raise InputError(f"A batch of {where} has {len(x)} inputs but {len(labels)} labels.")
-    return as_tensor(x, where), labels
-
-
-def _from_items(items: Sequence[Any], index: Indices, where: str) -> Chunk:
-    xs, ys = zip(*(_split(item, where) for item in items), strict=True)
-    inputs: list[Item] = [x if isinstance(x, Image | str) else as_tensor(x, where) for x in xs]
-    if all(y is None for y in ys):
-        return Chunk(inputs, None, index)
-    plain = [y.tolist() if isinstance(y, torch.Tensor) else y for y in ys]
-    return Chunk(inputs, as_labels(plain, where), index)

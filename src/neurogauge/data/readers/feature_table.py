@@ -15,6 +15,19 @@ class Table(ArraySource):
     ) -> None:
         super().__init__(name, features)
         self.columns = None if columns is None else tuple(map(plain_name, columns))
+        self._apart: dict[str, list[str]] = {}
+
+    def set_apart(self, names: Sequence[str]) -> None:
+        own, wanted = self.columns or (), list(map(plain_name, names))
+        if set(wanted) < set(own):
+            table = np.asarray(self.x)
+            for name, plain in zip(names, wanted, strict=True):
+                self._apart[name] = [f"{cell:g}" for cell in table[:, own.index(plain)]]
+            self.x = table[:, [name not in wanted for name in own]]
+            self.columns = tuple(name for name in own if name not in wanted)
+
+    def other_columns(self) -> dict[str, list[str]]:
+        return self._apart
 
     def arrange(self, columns: Sequence[str]) -> None:
         own, wanted = self.columns or (), tuple(map(plain_name, columns))

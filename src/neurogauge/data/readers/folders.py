@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from neurogauge.data.images import SUFFIXES
-from neurogauge.data.source import Chunk, Indices, Labels, Source
+from neurogauge.data.readers.lists import Listed
+from neurogauge.data.source import Chunk, Indices, Labels
 from neurogauge.runtime.errors import InputError, listing, warn
 
 _LITTER = frozenset(
@@ -18,7 +19,7 @@ _LITTER = frozenset(
 _NOTES = frozenset({".csv", ".json", ".jsonl", ".md", ".tsv", ".txt", ".xml", ".yaml", ".yml"})
 
 
-class ImageFiles(Source):
+class ImageFiles(Listed):
     decodes = True
 
     def __init__(
@@ -33,8 +34,7 @@ class ImageFiles(Source):
 
     def read(self, picks: Indices | None, batch_size: int) -> Generator[Chunk]:
         for index in self.batched(picks, batch_size):
-            labels = None if self.labels is None else self.labels[index]
-            yield Chunk([Path(self.paths[i]) for i in index], labels, index)
+            yield self.chunk([Path(self.paths[i]) for i in index], index)
 
     def path(self, index: int) -> str:
         return self.paths[index]

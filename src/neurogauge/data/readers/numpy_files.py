@@ -5,13 +5,15 @@ import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import IO
+from typing import IO, Any, cast
 
 from numpy.lib import format as npy
+from numpy.typing import NDArray
 
 from neurogauge.data.readers.arrays import ArraySource, StoredArray, reading
 from neurogauge.data.readers.column_names import ARRAY_INPUTS, ARRAY_LABELS, find_key, plain_name
-from neurogauge.results import adversarial
+from neurogauge.data.side_inputs import Parameters
+from neurogauge.results.formats import attack
 from neurogauge.runtime.errors import InputError, listing, warn
 
 
@@ -35,7 +37,8 @@ def open_npz(path: Path) -> ArraySource:
 
         return _array(path, open_member, info.file_size)
 
-    x, y_name = member(find_key(members, ARRAY_INPUTS)), find_key(members, ARRAY_LABELS)
+    x_name, y_name = find_key(members, ARRAY_INPUTS), find_key(members, ARRAY_LABELS)
+    x = member(x_name)
     if x is None:
         raise InputError(
             f"{path} has no array named x; it holds: {listing(members) or 'nothing'}. "
@@ -50,10 +53,41 @@ def open_npz(path: Path) -> ArraySource:
             f"{path} is read without labels. To use {listing(others)}, save it under the name y, "
             "with one label for each input."
         )
-    source = ArraySource(str(path), x, None if y is None else y.whole())
-    if (header := member(adversarial.HEADER)) is not None:
-        source.made_with, source.normalisation = adversarial.read_setup(str(header.whole()), path)
+    labels = None if y is None else y.whole()
+
+    def whole(name: str) -> NDArray[Any]:
+        return cast(StoredArray, member(name)).whole()
+
+    if attack.HEADER not in members:
+        others = [name for name in members if name not in (x_name, y_name)]
+        return _Archive(str(path), x, labels, str(x_name), others, whole)
+    source = ArraySource(str(path), x, labels)
+    source.made_with, source.normalisation = attack.read_setup(str(whole(attack.HEADER)), path)
+    side = {name: whole(attack.SIDE + name) for name in source.made_with.side_inputs}
+    source.give_side(source.made_with.main_input, side)
     return source
+
+
+class _Archive(ArraySource):
+    """Its other arrays are read only for a model that requires them."""
+
+    def __init__(
+        self,
+        name: str,
+        x: StoredArray,
+        y: NDArray[Any] | None,
+        main: str,
+        others: list[str],
+        whole: Callable[[str], NDArray[Any]],
+    ) -> None:
+        super().__init__(name, x, y)
+        self.main_input, self._others, self._whole = main, others, whole
+
+    def read_for(self, parameters: Parameters) -> None:
+        super().read_for(parameters)
+        bound = parameters.bound(self.main_input, self._others, self._others)
+        self.holds_more = len(bound) < len(self._others)
+        self.give_side(self.main_input, {name: self._whole(key) for key, name in bound.items()})
 
 
 def _array(

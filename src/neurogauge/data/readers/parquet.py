@@ -3,7 +3,8 @@
 import json
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import islice
+from functools import partial
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -21,9 +22,10 @@ from neurogauge.data.readers.column_names import (
     is_unnamed,
     plain_name,
 )
-from neurogauge.data.readers.csv_rows import Row, label_column
+from neurogauge.data.readers.csv_rows import Row, label_column, unread_columns
 from neurogauge.data.readers.feature_table import Table
-from neurogauge.data.readers.texts import SAMPLE, require_one_text
+from neurogauge.data.readers.lists import Listed
+from neurogauge.data.readers.texts import SAMPLE, as_text, text_columns
 from neurogauge.data.source import Chunk, Encoded, Indices, Item, Source
 from neurogauge.runtime.errors import InputError, listing, reason, warn
 from neurogauge.runtime.extras import require_extra
@@ -35,29 +37,34 @@ _INPUTS = (*IMAGES, *TEXTS, *PATHS)
 def open_parquet(name: str, files: Sequence[Path]) -> Source:
     with _opened(files[0]) as file:
         own = find_key(file.schema_arrow.names, _INPUTS)
+        texts = []
         if own is None or plain_name(own) in TEXTS:
             first = next(file.iter_batches(SAMPLE, use_threads=False), None)
-            require_one_text([] if first is None else first.to_pylist(), files[0])
-    source = _open_table(name, files) if own is None else Parquet(name, files)
+            texts = text_columns([] if first is None else first.to_pylist(), files[0])
+    pair = texts if len(texts) > 1 else []
+    source = Parquet(name, files, pair) if own or pair else _open_table(name, files)
     _read_labels(source, files)
     return source
 
 
-class Parquet(Source):
+class Parquet(Listed):
     """Images or texts, read a few rows at a time."""
 
-    def __init__(self, name: str, files: Sequence[Path]) -> None:
+    def __init__(self, name: str, files: Sequence[Path], pair: Sequence[str]) -> None:
+        """`pair` names the two columns of a pair of texts, or is empty."""
         self.name = name
-        self._columns: dict[Path, str] = {}
+        self._columns: dict[Path, list[str]] = {}
         self._groups: list[tuple[Path, int, int]] = []  # File, row group, rows.
         for path in files:
             with _opened(path) as file:
                 header = Row(0, file.schema_arrow.names)
-                if (own := header.find(_INPUTS)) is None:
+                found = [header.find([plain_name(key)]) for key in pair] or [header.find(_INPUTS)]
+                if len(own := [column for column in found if column is not None]) < len(found):
                     raise _no_inputs(path, header.cells)
-                label_column(header, own, path)  # For its warning.
-                self._columns[path] = header.cells[own]
-                self.decodes = plain_name(header.cells[own]) not in TEXTS
+                label_column(header, own, path)  # Which refuses two columns of one name.
+                self.label_doubt = self.label_doubt or unread_columns(header, own, path)
+                self._columns[path] = [header.cells[column] for column in own]
+                self.decodes = not pair and plain_name(header.cells[own[0]]) not in TEXTS
                 sizes = [file.metadata.row_group(n).num_rows for n in range(file.num_row_groups)]
                 self._groups += [(path, number, size) for number, size in enumerate(sizes)]
         self.size = sum(size for _, _, size in self._groups)
@@ -67,7 +74,18 @@ class Parquet(Source):
         for index in self.batched(picks, batch_size):
             if len(found := list(islice(items, len(index)))) < len(index):
                 raise InputError(f"{self.name} holds fewer rows than it says. Fetch it again.")
-            yield Chunk(found, None if self.labels is None else self.labels[index], index)
+            yield self.chunk(found, index)
+
+    def other_columns(self) -> dict[str, list[str]]:
+        """Those of numbers, which every file has."""
+        columns: dict[str, list[str]] = {}
+        for path in self._columns:
+            with _opened(path) as file:
+                names = [field.name for field in file.schema_arrow if _is_numeric(field)]
+                for name, cells in file.read(names, use_threads=False).to_pydict().items():
+                    columns.setdefault(name, []).extend(map(label_text, cells))
+        whole = (name for name, cells in columns.items() if len(cells) == self.size)
+        return {name: columns[name] for name in whole if not is_unnamed(name)}
 
     def _items(self, picks: Indices) -> Iterator[Item]:
         start = 0
@@ -75,18 +93,21 @@ class Parquet(Source):
             first, last = np.searchsorted(picks, [start, start + size])
             if wanted := set((picks[first:last] - start).tolist()):
                 with _opened(path) as file:
-                    parts = file.iter_batches(64, [group], [self._columns[path]], use_threads=False)
-                    cells = (cell for part in parts for cell in part.column(0))
-                    for row, cell in enumerate(islice(cells, max(wanted) + 1)):
+                    parts = file.iter_batches(64, [group], self._columns[path], use_threads=False)
+                    own = (
+                        zip(*map(part.column, self._columns[path]), strict=True) for part in parts
+                    )
+                    for row, cells in enumerate(islice(chain.from_iterable(own), max(wanted) + 1)):
                         if row in wanted:
-                            yield self._item(cell.as_py(), path, start + row)
+                            yield self._item([cell.as_py() for cell in cells], path, start + row)
             start += size
 
-    def _item(self, cell: Any, path: Path, index: int) -> Item:
+    def _item(self, cells: list[Any], path: Path, index: int) -> Item:
         if not self.decodes:
-            if not isinstance(cell, str) or not cell.strip():
+            if not all(isinstance(cell, str) and cell.strip() for cell in cells):
                 raise InputError(f"There is no text in {self.describe(index)}. Remove the row.")
-            return cell
+            return as_text(cells)
+        (cell,) = cells
         if isinstance(cell, dict):
             cell = cell.get("bytes") or cell.get("path")
         if isinstance(cell, str):
@@ -128,11 +149,15 @@ def _features(schema: Any, path: Path) -> list[str]:
         if types.is_floating(fields[0].type):
             break
         del fields[0]
-    numeric = (types.is_integer, types.is_floating, types.is_boolean)
-    if not fields or not all(any(test(field.type) for test in numeric) for field in fields):
+    if not fields or not all(map(_is_numeric, fields)):
         raise _no_inputs(path, schema.names)
     Row(0, schema.names).require_unique([schema.names.index(f.name) for f in fields], path)
     return [field.name for field in fields]
+
+
+def _is_numeric(field: Any) -> bool:
+    types = require_extra("pyarrow", "parquet", "Parquet").types
+    return any(test(field.type) for test in (types.is_integer, types.is_floating, types.is_boolean))
 
 
 def _no_inputs(path: Path, columns: Sequence[str]) -> InputError:
@@ -150,14 +175,16 @@ def _read_labels(source: Source, files: Sequence[Path]) -> None:
             if (column := find_key(file.schema_arrow.names, LABELS)) is not None:
                 cells = file.read([column], use_threads=False).column(0).to_pylist()
                 labels += map(label_text, cells)
-                keys = ("info", "features", column, "names")
-                names = _metadata(file.schema_arrow, b"huggingface", *keys)
+                stated = partial(_metadata, file.schema_arrow, b"huggingface", "info", "features")
+                names = stated(column, "names") or stated(column, "feature", "names")
                 orders.add(None if names is None else tuple(map(str, names)))
     if len(orders) > 1:
         raise InputError(f"The files of {source.name} number their classes differently.")
     if set(labels) not in (set(), {""}, {"-1"}):  # −1 is the hub's mark for no label.
-        if "" in labels or len(labels) != source.size:
-            raise InputError(f"Some rows of {source.name} have no label. Label every row, or none.")
+        fault = f"Some rows of {source.name} have no label. Label every row, or none."
+        if len(labels) != source.size:
+            raise InputError(fault)
+        source.label_fault = fault if "" in labels else ""
         source.labels, source.class_names = index_names(labels)
         source.stated_classes = orders.pop()
 

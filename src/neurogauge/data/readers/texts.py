@@ -1,4 +1,4 @@
-"""Texts to classify, from a table of `text,label`."""
+"""Texts, or pairs of them, from a table such as `text,label`."""
 
 import math
 from collections.abc import Generator, Mapping, Sequence
@@ -6,61 +6,77 @@ from pathlib import Path
 from typing import Any
 
 from neurogauge.data.labels import parse_number
-from neurogauge.data.readers.column_names import HALVES_OF_PAIRS, TEXTS, find_key, plain_name
-from neurogauge.data.readers.csv_rows import Row, headed_rows, label_column, labels_of
-from neurogauge.data.source import Chunk, Indices, Source
+from neurogauge.data.readers.column_names import (
+    HALVES_OF_PAIRS,
+    TEXT_PAIRS,
+    TEXTS,
+    find_key,
+    plain_name,
+)
+from neurogauge.data.readers.csv_rows import Row, headed_rows
+from neurogauge.data.readers.lists import Listed
+from neurogauge.data.source import Chunk, Indices, TextPair
 from neurogauge.runtime.errors import InputError, listing, warn
 
 SAMPLE = 50  # Rows enough to tell what a column holds.
 
 
-class Texts(Source):
-    def __init__(self, path: Path, rows: Sequence[Row], text: int, label: int | None) -> None:
+class Texts(Listed):
+    def __init__(self, path: Path, header: Row, rows: Sequence[Row], own: Sequence[int]) -> None:
+        """`own` is the column of the texts, or the two of a pair."""
         if not rows:
             raise InputError(f"{path} holds no texts.")
-        if bare := next((row for row in rows if not row.cell(text)), None):
+        if bare := next((row for row in rows if not all(map(row.cell, own))), None):
             raise InputError(f"Line {bare.line} of {path} has no text. Fill it in or remove it.")
         self.name, self.size = str(path), len(rows)
-        self.texts = [row.cell(text).replace("\r\n", "\n") for row in rows]
-        self.labels, self.class_names = labels_of(rows, label, path)
+        self.texts = [as_text([row.cell(n).replace("\r\n", "\n") for n in own]) for row in rows]
+        self.take_columns(header, rows, own, path)
 
     def read(self, picks: Indices | None, batch_size: int) -> Generator[Chunk]:
         for index in self.batched(picks, batch_size):
-            labels = None if self.labels is None else self.labels[index]
-            yield Chunk([self.texts[i] for i in index], labels, index)
+            yield self.chunk([self.texts[i] for i in index], index)
+
+
+def as_text(parts: Sequence[str]) -> str | TextPair:
+    return parts[0] if len(parts) == 1 else TextPair(*parts)
 
 
 def open_text_csv(path: Path) -> Texts:
-    header, rows = headed_rows(path, TEXTS, "the columns text,label")
-    column = header.find(TEXTS)
-    assert column is not None
-    require_one_text([row.record(header) for row in rows[:SAMPLE]], path)
-    return Texts(path, rows, column, label_column(header, column, path))
+    header, rows = headed_rows(path, (*TEXTS, *HALVES_OF_PAIRS), "the columns text,label")
+    names = text_columns([row.record(header) for row in rows[:SAMPLE]], path)
+    own = [header.cells.index(name) for name in names] or [header.find(TEXTS) or 0]
+    return Texts(path, header, rows, own)
 
 
-def require_one_text(
+def text_columns(
     records: Sequence[Mapping[Any, Any]], where: Path | str, warns: bool = True
-) -> None:
-    """Refuse pairs of texts, and warn of any other column of sentences that goes unread."""
+) -> list[str]:
+    """The key of the text, or the two of a pair. It warns of other sentences, which go unread."""
     words: dict[str, int] = {}
     for record in records:
         for key, cell in record.items():
             if isinstance(cell, str) and cell and math.isnan(parse_number(cell)):
                 words[str(key)] = words.get(str(key), 0) + len(cell.split())
-    fed = find_key(words, TEXTS)
-    halves = [key for key in words if key == fed or plain_name(key) in HALVES_OF_PAIRS]
-    if len(halves) > 1:
-        raise InputError(
-            f"{where} has texts in the columns {listing(halves)}, and pairs of texts are not "
-            "supported. Keep one of them, or join them in one column named 'text'."
-        )
+    single = find_key(words, TEXTS)
+    fed = [key for key in words if key == single or plain_name(key) in HALVES_OF_PAIRS]
+    if len(fed) > 1:
+        keys = {plain_name(key): key for key in fed}
+        if (pair := next((pair for pair in TEXT_PAIRS if set(pair) == set(keys)), None)) is None:
+            raise InputError(
+                f"{where} has texts in the columns {listing(fed)}, and it is not clear which the "
+                "model takes. Keep one of them, or name a pair 'text' and 'text_pair'."
+            )
+        fed = [keys[half] for half in pair]
+    elif single is None:
+        return []
     unread = [
         key
         for key, count in words.items()
-        if key != fed and count >= 3 * len(records) and "label" not in plain_name(key)
+        if key not in fed and count >= 3 * len(records) and "label" not in plain_name(key)
     ]
-    if warns and fed is not None and unread:
+    if warns and unread:
         warn(
-            f"Only the column {fed} of {where} is given to the model. "
-            f"If it needs {listing(unread)} too, join them in one column."
+            f"Only the column {' and '.join(fed)} of {where} is given to the model. "
+            f"If it needs {listing(unread)} too, name a pair 'text' and 'text_pair'."
         )
+    return fed

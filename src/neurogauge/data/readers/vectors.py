@@ -7,7 +7,7 @@ import numpy as np
 
 from neurogauge.data.labels import parse_number
 from neurogauge.data.readers.column_names import LABELS, ROW_NUMBERS, is_unnamed, plain_name
-from neurogauge.data.readers.csv_rows import Row, labels_of, read_rows
+from neurogauge.data.readers.csv_rows import Row, read_labels, read_rows
 from neurogauge.data.readers.feature_table import Table
 from neurogauge.runtime.errors import InputError, warn
 
@@ -54,7 +54,7 @@ def open_vectors(path: Path) -> Table:
         features[number] = values
     names = None if header is None else [header.cells[column] for column in columns]
     source = Table(str(path), features, names)
-    source.labels, source.class_names = labels_of(rows, label, path)
+    read_labels(source, rows, label, path)
     return source
 
 

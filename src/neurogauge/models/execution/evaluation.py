@@ -24,7 +24,11 @@ def evaluating(network: Network, device: torch.device) -> Iterator[None]:
     with ExitStack() as undo:
         with _lock:
             for key, module in network.by_id.items():
-                if module.training or key in network.with_buffers or key in _users:
+                if (
+                    getattr(module, "training", False)
+                    or key in network.with_buffers
+                    or key in _users
+                ):
                     undo.enter_context(_shared(key, partial(_unchanged, module)))
         undo.enter_context(plain_kernels(network, device))
         yield

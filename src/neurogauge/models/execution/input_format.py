@@ -8,13 +8,14 @@ from torch import Tensor, nn
 
 from neurogauge.data.padding import by_length
 from neurogauge.data.preparation import Preparation
-from neurogauge.data.source import Item, Source
+from neurogauge.data.side_inputs import SideInputs, joined_sides, stacked_sides
+from neurogauge.data.source import Item, Source, TextPair
 from neurogauge.models.defaults import defaults_of
 from neurogauge.models.execution.failures import located, stated_size_advice, tried_size_advice
 from neurogauge.models.fingerprint import describe_code
 from neurogauge.models.loading.publishers import check_first_inputs
 from neurogauge.models.model import Model
-from neurogauge.runtime.errors import InputError, ModelError, warn
+from neurogauge.runtime.errors import InputError, ModelError, listing, warn
 
 _COLOURS = (1, 3, 4)
 
@@ -26,10 +27,14 @@ class _Failure:
     pair: Tensor | None = None  # The inputs, if they could be made.
 
 
-def fit(
-    model: Model, items: list[Item], source: Source, attempt: Callable[[Tensor, bool], object]
-) -> tuple[Preparation, Tensor]:
+def find_format(
+    model: Model,
+    first: list[tuple[Item, SideInputs]],
+    source: Source,
+    attempt: Callable[[Tensor, SideInputs, bool], object],
+) -> tuple[Preparation, Tensor, SideInputs]:
     """Return the first preparation under which `attempt` succeeds, and two inputs made by it."""
+    items = [item for item, _ in first]
     wanted = _first_convolution_channels(model.net)
     failures: list[_Failure] = []
     where = source.name
@@ -39,20 +44,18 @@ def fit(
         candidates = _finished(model, source) or _candidates(model, items[0], wanted, where)
     for preparation in candidates:
         try:
-            one, other = preparation.one(items[0]), preparation.one(items[-1])
+            preparation = replace(preparation, parameters=source.parameters)
+            pair, side = _two(preparation, first, where)
         except InputError as error:
             failures.append(_Failure(error, preparation))
             continue
-        if one.ndim == 2 and not one.is_floating_point():
-            one, other = (by_length(tokens)[0][1] for tokens in (one, other))
-        pair = torch.cat([one, other if other.shape == one.shape else one])
         try:
-            attempt(pair, preparation.axes != "plain")
+            attempt(pair, side, preparation.axes != "plain")
         except Exception as error:
             failures.append(_Failure(error, preparation, pair))
         else:
             check_first_inputs(defaults_of(model.net), preparation, items, where)
-            return preparation, pair
+            return preparation, pair, side
     # The likeliest reading is the first that has the channels which the model wants.
     failure = max(failures, key=lambda f: f.pair is not None and f.pair.shape[1:2] == (wanted,))
     if isinstance(failure.error, InputError) or failure.pair is None:
@@ -61,11 +64,31 @@ def fit(
     if failure.preparation.axes != "plain" and failure.pair.ndim == 4:
         if isinstance(stated := getattr(model.net, "input_shape", None), tuple | list):
             advice = stated_size_advice(stated, failure.pair)
-        advice = advice or tried_size_advice(lambda x: attempt(x, True), failure.pair)
+        advice = advice or tried_size_advice(lambda x: attempt(x, side, True), failure.pair)
+    if len(required := source.parameters.required) > 1 + len(side):
+        advice = (
+            f" It takes {listing(required)}. Give each item as ((a, b), label), or name the keys "
+            "or columns of the data as the model names its parameters."
+        )
     raise ModelError(
         f"The model fails on the inputs of {where}, of shape {tuple(failure.pair.shape[1:])}, "
         f"with {located(failure.error)}.{advice}"
     ) from failure.error
+
+
+def _two(
+    preparation: Preparation, first: list[tuple[Item, SideInputs]], where: str
+) -> tuple[Tensor, SideInputs]:
+    """The first two inputs as a batch or, if they differ in size, the first one twice."""
+    singles = []
+    for item, given in (first[0], first[-1]):
+        x, made = preparation.with_side(item)
+        side = stacked_sides([made | given], where)
+        if x.ndim == 2 and not x.is_floating_point():
+            _, x, side = by_length(x, side)[0]
+        singles.append((x, side))
+    one, other = singles if singles[0][0].shape == singles[1][0].shape else singles[:1] * 2
+    return torch.cat([one[0], other[0]]), joined_sides([one[1], other[1]])
 
 
 def _first_convolution_channels(net: nn.Module) -> int | None:
@@ -89,7 +112,7 @@ def _finished(model: Model, source: Source) -> list[Preparation]:
 
 
 def _candidates(model: Model, item: Item, wanted: int | None, where: str) -> list[Preparation]:
-    if isinstance(item, str):
+    if isinstance(item, str | TextPair):
         return [Preparation("plain", transform=model.transform)]
     base = Preparation(
         "nchw", None, model.resize, model.crop, model.transform, interpolation=model.interpolation

@@ -1,6 +1,7 @@
 """A model made ready for inputs of one kind: on its device, with its layer plan."""
 
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -12,27 +13,38 @@ from neurogauge.data.depth import SHALLOW, white_level
 from neurogauge.data.normalisation import Normalisation
 from neurogauge.data.padding import by_length
 from neurogauge.data.random_keys import keys, uniform
+from neurogauge.data.side_inputs import SideInputs, joined_sides
 from neurogauge.data.source import Item, Source
 from neurogauge.kernels.choosing import triton_kernels
+from neurogauge.models.black_boxes import BlackBox, why_no_gradient
 from neurogauge.models.execution import observer
 from neurogauge.models.execution.devices import device_of, dtype_of, on_device
 from neurogauge.models.execution.evaluation import evaluating, full_precision
 from neurogauge.models.execution.graphs import Recording
-from neurogauge.models.execution.input_format import fit
+from neurogauge.models.execution.input_format import find_format
+from neurogauge.models.execution.needs import Needs
 from neurogauge.models.execution.scaling import normalisation_in, without_published_geometry
-from neurogauge.models.fingerprint import describe_code, hash_weights
+from neurogauge.models.fingerprint import (
+    describe_code,
+    hash_packed_weights,
+    hash_tensors,
+    hash_weights,
+)
+from neurogauge.models.inputs import Inputs
 from neurogauge.models.loading.onnx_files import Converted
 from neurogauge.models.model import Model
 from neurogauge.models.tracing.computation import hash_computation
-from neurogauge.models.tracing.discovery import discover
+from neurogauge.models.tracing.discovery import discover, outputs_only
 from neurogauge.models.tracing.intercept import Network
 from neurogauge.models.tracing.outputs import per_input
-from neurogauge.models.tracing.plan import Layer
+from neurogauge.models.tracing.plan import Layer, Plan
 from neurogauge.results.layout import Layout
 from neurogauge.results.setup import Setup
-from neurogauge.runtime.errors import InputError, ModelError
+from neurogauge.runtime.errors import InputError, ModelError, UnobservableError, listing
+from neurogauge.tasks.regression import Regression
 
 T = TypeVar("T")
+_EMBEDDINGS = (nn.Embedding, nn.EmbeddingBag)
 
 
 def _ignore(layer: Layer, grid: Tensor) -> None:
@@ -40,76 +52,113 @@ def _ignore(layer: Layer, grid: Tensor) -> None:
 
 
 class ObservedModel:
-    def __init__(self, model: Model, items: list[Item], source: Source) -> None:
-        self.model, self.device = model, model.device
-        self.net, self.dtype = on_device(model.net, self.device, model.dtype), model.dtype
-        self.network, self._source = Network(self.net), source
-        self.task, self.regression = model.task, model.task.tolerance is not None
-        self._channels_last = False
+    """Runs a model on batches. Users' classes get one as `run.runner`.
+
+    Attributes:
+        task: What a right answer is.
+        pair: The first two inputs of the data, and `pair_side` their side inputs.
+        layers: The observed layers. Those of a black box are its output alone.
+        black_box: Why the layers cannot be observed. Empty if they can.
+        no_gradient: Why the model has no gradients by its nature. Empty if it should have them.
+        refusal: Why its outputs cannot be called right or wrong. Empty if they can.
+        passes: Inputs that have gone forwards, in whole or in part.
+    """
+
+    def __init__(self, model: Model, first: list[tuple[Item, SideInputs]], source: Source) -> None:
+        self.model, self.task, self.device, self.dtype = (
+            model,
+            model.task,
+            model.device,
+            model.dtype,
+        )
+        self._source, self._channels_last = source, False
         self.triton = triton_kernels(model.kernels, self.device)
         self._recordings: dict[Hashable, Recording[Any]] = {}
-        self.passes = 0  # Inputs that have gone forwards, in whole or in part.
-        self._takes_indices = getattr(self.net, "takes_indices", False) or any(
-            isinstance(module, nn.Embedding | nn.EmbeddingBag) for module in self.net.modules()
-        )
+        self.passes = 0
         self.normalisation: Normalisation | None = None  # The data's, in place of the model's.
         self.undone: Normalisation | None = None  # What is taken off the data as it is read.
+        self.black_box = model.black_box
         with torch.no_grad():
-            published = without_published_geometry(model, source, items[0])
-            self.preparation, self.pair = fit(published, items, source, self._attempt)
-            self.images = self.preparation.axes != "plain" and self.pair.ndim == 4
-            self.tokens = self.pair.ndim == 2 and not self.pair.is_floating_point()
-            if self.images and self.pair.is_floating_point():
-                self._settle_normalisation()
-            self.white = white_level(items[0], self.pair) if self.images else SHALLOW
-            fed = self.feed(self.pair)
-            if isinstance(model.net, Converted):
-                with evaluating(self.network, self.device):
-                    model.net.verify(fed[[0, 1, 0]].to(device_of(model.net), dtype_of(model.net)))
-            form = "logits" if self.regression else model.output
-            self.plan = discover(self.network, fed, self.images, model.logits, form)
-        self.refusal = ""  # Why its outputs cannot be called right or wrong, though they are flat.
-        self.layers = self.plan.select(model.layers)
+            try:
+                self._open(on_device(model.net, self.device, model.dtype), first)
+            except ModelError as error:
+                if not isinstance(model.net, Converted) or not model.net.is_as_stored:
+                    raise
+                self._open(runtime := model.net.in_runtime(error), first)
+                self.black_box = runtime.reason
+            self.plan = self._make_plan()
+        self.no_gradient = why_no_gradient(self.net)
+        self.refusal = self.task.obstacle(self.output_shape)
+        self.layers = self.plan.layers[:1] if self.black_box else self.plan.select(model.layers)
         self.layout = Layout(tuple(layer.info(model.neuron) for layer in self.layers), model.neuron)
         self._try_channels_last()
 
+    def _open(self, net: nn.Module, first: list[tuple[Item, SideInputs]]) -> None:
+        """Find the form in which `net` takes the data."""
+        self.net, self.network, model = net, Network(net), self.model
+        self._takes_indices = getattr(net, "takes_indices", bool(self.black_box)) or any(
+            isinstance(module, _EMBEDDINGS) or type(module).__name__ == "Embedding"  # Quantised.
+            for module in net.modules()
+        )
+        published = without_published_geometry(model, self._source, first[0][0])
+        found = find_format(published, first, self._source, self._attempt)
+        self.preparation, self.pair, self.pair_side = found
+        self.images = self.preparation.axes != "plain" and self.pair.ndim == 4
+        self.tokens = self.pair.ndim == 2 and not self.pair.is_floating_point()
+        if self.images and self.pair.is_floating_point():
+            self._settle_normalisation()
+        self.white = white_level(first[0][0], self.pair) if self.images else SHALLOW
+        if isinstance(net, Converted) and isinstance(model.net, Converted):
+            fed = self.feed(self.pair)[[0, 1, 0]].to(device_of(model.net), dtype_of(model.net))
+            with evaluating(self.network, self.device):
+                model.net.verify(fed)
+
+    def _make_plan(self) -> Plan:
+        pair, key = self.inputs(self.pair, self.pair_side), self.model.logits
+        # Only the scores of classes may be a softmax's. Any other task gets outputs as they are.
+        form = self.model.output if self.task.has_classes else "logits"
+        if not self.black_box:
+            try:
+                return discover(self.network, pair, self.images, key, form)
+            except UnobservableError as error:
+                self.black_box = str(error)
+        return outputs_only(self.network, pair, key, form)
+
+    @property
+    def data_name(self) -> str:
+        return self._source.name
+
+    @property
+    def output_shape(self) -> tuple[int, ...]:
+        """For one input."""
+        return self.plan.layers[-2].shape
+
     @property
     def classes(self) -> int | None:
-        """The number of classes, or None where the output is not a list of scores."""
-        shape = self.plan.layers[-2].shape
-        scores = len(shape) == 1 and not self.regression and not self.refusal
-        return max(shape[0], 2) if scores else None
+        """The number of classes, or None where the outputs are not their scores."""
+        return max(self.output_shape[0], 2) if self.task.has_classes and not self.refusal else None
 
-    def require_classifier(self, job: str) -> None:
-        if self.regression:
-            raise InputError(f"{job} needs classes, which a regression does not have.")
-        if self.refusal:
-            raise ModelError(f"{job} needs a classifier. {self.refusal}")
-        if self.classes is None:
-            raise ModelError(
-                f"{job} needs a classifier, with one score for each class, but the model's "
-                f"output for one input has shape {self.plan.layers[-2].shape}."
-            )
+    @property
+    def regression(self) -> bool:
+        """For users' classes. Ours ask the task what they need to know."""
+        return isinstance(self.task, Regression)
 
     @property
     def has_answers(self) -> bool:
         """Whether its outputs can be called right or wrong."""
-        return self.regression or self.classes is not None
+        return not self.refusal
+
+    def require_classifier(self, job: str) -> None:
+        Needs(job, "classes").require(self)
 
     def require_answers(self, job: str) -> None:
-        if not self.regression:
-            self.require_classifier(job)
+        Needs(job, "answers").require(self)
 
     def require_images(self, job: str, where: str) -> None:
-        if not self.images:
-            kind = "tokens" if self.tokens else f"inputs of shape {tuple(self.pair.shape[1:])}"
-            raise InputError(
-                f"{job} needs images, but {where} gives {kind}. "
-                "profile, cover and select take any input."
-            )
+        Needs(job, "images").require(self)
 
     def require_features(self) -> Layer:
-        self.require_classifier("A measure of the penultimate features")
+        Needs("A measure of the penultimate features", "layers", "classes").require(self)
         if self.plan.features is None:
             raise ModelError(
                 "The penultimate features are the input of the last linear operation, "
@@ -118,19 +167,35 @@ class ObservedModel:
         return self.plan.features
 
     def forward(
-        self, x: Tensor, layers: Sequence[Layer] = (), callback: observer.Callback = _ignore
+        self,
+        x: Tensor,
+        layers: Sequence[Layer] = (),
+        callback: observer.Callback = _ignore,
+        *,
+        side: SideInputs | None = None,
     ) -> Tensor:
-        """The logits (inputs, classes) of pixels `x`. A single logit z becomes (0, z).
+        """The outputs for the pixels `x`, as the task takes them: for a classifier, its logits.
 
-        Gradients are kept only if `x` asks for them.
+        `callback` is shown each of `layers`. `side` holds the rows of any side inputs that go with
+        `x`. Gradients are kept only if `x` asks for them.
         """
-        if self.tokens and len(groups := by_length(x)) > 1:
-            rows, parts = zip(*((r, self.forward(ids)) for r, ids in groups), strict=True)
-            return torch.cat(parts)[torch.cat(rows).argsort()]
+        if self.tokens:
+            groups = by_length(x, side or {})
+            if len(groups) > 1:
+                parts = [self.forward(ids, side=own) for _, ids, own in groups]
+                return torch.cat(parts)[torch.cat([rows for rows, _, _ in groups]).argsort()]
+            _, x, side = groups[0]
         self.passes += len(x)
         with torch.set_grad_enabled(x.requires_grad), evaluating(self.network, self.device):
-            fed = self.feed(groups[0][1] if self.tokens else x)
-            return self.answers(observer.observe(self.plan, fed, layers, callback))
+            try:
+                logits = observer.observe(self.plan, self.inputs(x, side), layers, callback)
+            except UnobservableError:
+                if layers:
+                    raise
+                # It was followed only to see the logits before its softmax. Its outputs serve too.
+                plan = replace(self.plan, output=replace(self.plan.output, softmax=None))
+                logits = observer.observe(plan, self.inputs(x, side), (), _ignore)
+            return self.answers(logits)
 
     def replayed(self, key: Hashable, work: Callable[[Tensor], T], x: Tensor) -> T:
         """`work(x)`, one pass of the model, from a CUDA graph."""
@@ -143,25 +208,49 @@ class ObservedModel:
 
     def answers(self, logits: Tensor) -> Tensor:
         """The model's logits in the form that the task judges."""
-        if self.regression:
-            return logits.flatten(1)
-        return F.pad(logits, (1, 0)) if logits.shape[1:] == (1,) else logits
+        return self.task.decode(logits)
 
     def feed(self, x: Tensor) -> Tensor:
         """Pixels as the network takes them: normalised, and in its type and memory layout."""
         return self._feed(x, self.images, self.normalisation)
 
+    def inputs(self, x: Tensor, side: SideInputs | None) -> Inputs:
+        """As `feed`, together with the side inputs."""
+        side = side or {}
+        if self.pair_side.keys() - side.keys() or any(len(s) != len(x) for s in side.values()):
+            raise InputError(
+                f"The model also takes {listing(self.pair_side)}, and a pass was made without a "
+                "row of those for each input. Give them with side=, from the batch's `side`."
+            )
+        return self._with_side(self.feed(x), side)
+
     def forward_until(
-        self, x: Tensor, layers: Sequence[Layer], callback: observer.Callback
+        self,
+        x: Tensor,
+        layers: Sequence[Layer],
+        callback: observer.Callback,
+        *,
+        side: SideInputs | None = None,
     ) -> None:
         """As `forward`, but end the pass at the last of `layers`."""
         self.passes += len(x)
         with torch.set_grad_enabled(x.requires_grad), evaluating(self.network, self.device):
-            observer.observe_until(self.plan, self.feed(x), layers, callback)
+            observer.observe_until(self.plan, self.inputs(x, side), layers, callback)
 
-    def _attempt(self, x: Tensor, images: bool) -> None:
+    def on_pair(self) -> Tensor:
+        """The outputs for the first two inputs."""
+        return self.forward(self.pair, side=self.pair_side)
+
+    def _with_side(self, fed: Tensor, side: SideInputs) -> Inputs:
+        copies = {
+            name: one.to(self.device, self.dtype if one.is_floating_point() else None, copy=True)
+            for name, one in side.items()
+        }
+        return Inputs(fed, copies, self._source.main_input, self._source.parameters)
+
+    def _attempt(self, x: Tensor, side: SideInputs, images: bool) -> None:
         with evaluating(self.network, self.device):
-            per_input(self.net(self._feed(x, images)), 2)
+            per_input(self._with_side(self._feed(x, images), side).given_to(self.net), 2)
 
     def _try_channels_last(self) -> None:
         """A CPU convolves and pools faster when channels are last in memory.
@@ -171,10 +260,10 @@ class ObservedModel:
         convolves = any(layer.operation == "conv2d" for layer in self.plan.layers)
         asked = self.model.kernels in ("fused", "graphed")
         if self.images and convolves and (asked or self.device.type == "cpu"):
-            usual, rounding = self.forward(self.pair), max(1e-4, 4 * torch.finfo(self.dtype).eps)
+            usual, rounding = self.on_pair(), max(1e-4, 4 * torch.finfo(self.dtype).eps)
             self._channels_last = True
             try:
-                gap = (self.forward(self.pair) - usual).abs().max()
+                gap = (self.on_pair() - usual).abs().max()
                 self._channels_last = bool(gap <= rounding * usual.abs().max())
             except RuntimeError:  # `view` refuses a tensor in that layout.
                 self._channels_last = False
@@ -209,7 +298,9 @@ class ObservedModel:
         model = self.model
         return Setup(
             model=model.name,
-            weights=hash_weights(model.net),
+            weights=self.net.identity
+            if isinstance(self.net, BlackBox)
+            else hash_weights(model.net),
             precision=str(self.dtype).removeprefix("torch."),
             device=str(self.device),
             mean=model.mean,
@@ -224,23 +315,39 @@ class ObservedModel:
             interpolation=model.interpolation if model.resize else "bilinear",
             tolerance=self.task.tolerance,
             columns=self._source.columns,
+            task=self.task.name,
+            black_box=self.black_box,
+            main_input=self._source.main_input if self.pair_side else "",
+            side_inputs=tuple(self.pair_side),
         )
 
     @cached_property
     def computation(self) -> str:
         """A hash of what the network does with an input, whatever its weights."""
+        if self.black_box:  # Of which only TorchScript shows its code.
+            graphs = (getattr(module, "code", "") for module in self.net.modules())
+            return hash_tensors([], "".join(graph for graph in graphs if isinstance(graph, str)))
+        fed = self._feed(self.pair, self.images).contiguous()
         with torch.no_grad(), evaluating(self.network, self.device):
-            return hash_computation(self.network, self._feed(self.pair, self.images).contiguous())
+            found = hash_computation(self.network, self._with_side(fed, self.pair_side))
+        return found + hash_packed_weights(self.net) if self.no_gradient else found
 
     @cached_property
     def has_gradient(self) -> bool:
         """Whether the outputs have a slope to follow. Rounding the input, for one, flattens it."""
+        if self.no_gradient:
+            return False
         x = self.pair.to(self.device, torch.float32)
         # The first inputs may be blank, or lie on a kink, so a noisy copy of each is tried too.
         noise = uniform(keys(0, "slope noise", torch.arange(len(x))), *x.shape[1:]).to(x)
         x = torch.cat([x, 0.9 * x + 0.1 * noise]).requires_grad_()
-        passes, outputs = self.passes, self.forward(x)
-        self.passes = passes
+        passes = self.passes
+        try:
+            outputs = self.forward(x, side=joined_sides([self.pair_side] * 2))
+        except RuntimeError:  # As `numpy()` raises for a tensor that requires a gradient.
+            return False
+        finally:
+            self.passes = passes
         if not outputs.requires_grad:
             return False
         weights = uniform(keys(0, "slope", torch.zeros(1)), outputs[0].numel()).to(outputs)
@@ -278,7 +385,10 @@ class ObservedModel:
     def _try(self, x: Tensor) -> Tensor | None:
         try:
             with torch.no_grad(), evaluating(self.network, self.device):
-                logits = observer.observe(self.plan, self._feed(x, self.images), (), _ignore)
+                side = {name: torch.zeros_like(one) for name, one in self.pair_side.items()}
+                inputs = self._with_side(self._feed(x, self.images), side)
+                logits = observer.observe(self.plan, inputs, (), _ignore)
         except Exception:  # The model owes us nothing on inputs that are not the user's.
             return None
-        return self.answers(logits).flatten(1)
+        # The same for every task, but that a single logit stands for two classes.
+        return (self.answers(logits) if self.task.has_classes else logits).flatten(1)

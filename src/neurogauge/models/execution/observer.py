@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from neurogauge.models.inputs import Inputs
 from neurogauge.models.tracing import operations as ops
 from neurogauge.models.tracing.discovery import different_paths
 from neurogauge.models.tracing.intercept import Call, Interceptor
@@ -53,10 +54,10 @@ class _Observer(Interceptor):
     def _observed(self, call: Call) -> Any:
         # The call may work in place, so the logits are copied before it.
         before = call.tensors[:1] if self.step == self.plan.output.softmax else []
-        before = [tensor.clone() for tensor in before]
+        before = [t.dequantize() if t.is_quantized else t.clone() for t in before]
         result = call.function(*call.args, **call.kwargs)
         tensor = result if isinstance(result, Tensor) else next(ops.tensors_in(result), None)
-        if tensor is None or not tensor.is_floating_point():
+        if tensor is None or not ops.holds_numbers(tensor):
             return result
         step, self.step = self.step, self.step + 1
         expected = self.plan.steps[step] if step < len(self.plan.steps) else None
@@ -66,21 +67,33 @@ class _Observer(Interceptor):
             self.logits = before[0]
         for layer in self.watched.get(step, ()):
             seen = call.tensors[call.operand] if layer.kind == ops.FEATURES else tensor
-            self.callback(layer, layer.grid(seen, self.inputs))
+            if seen.is_quantized:
+                self._see_quantised(layer, seen)
+            else:
+                self.callback(layer, layer.grid(seen, self.inputs))
         if step == self.last:
             raise _Finished
         return result
+
+    def _see_quantised(self, layer: Layer, tensor: Tensor) -> None:
+        """The callback gets floats. What it writes to them goes back, in the tensor's own scale."""
+        floats = tensor.dequantize()
+        self.callback(layer, layer.grid(floats, self.inputs))
+        if not floats.is_inference() and floats._version:
+            tensor.copy_(floats)
 
 
 def _in_custom_function() -> bool:
     return not torch.is_grad_enabled() and not torch._C._is_fwd_grad_enabled()
 
 
-def observe(plan: Plan, x: Tensor, layers: Sequence[Layer], callback: Callback) -> Tensor:
+def observe(plan: Plan, x: Inputs, layers: Sequence[Layer], callback: Callback) -> Tensor:
     """Run the model, call back for each of `layers`, and return its logits in float32."""
-    if not layers and plan.output.softmax is None:
-        return plan.logits(plan.output.logits(plan.network.net(x)), len(x))
-    return observe_call(plan, lambda: plan.network.net(x), len(x), layers, callback)[1]
+    if plan.output.softmax is None and not (layers and plan.steps):
+        logits = plan.logits(plan.output.logits(x.given_to(plan.network.net)), len(x))
+        _show_outputs(logits, layers, callback)
+        return logits
+    return observe_call(plan, lambda: x.given_to(plan.network.net), len(x), layers, callback)[1]
 
 
 def observe_call(
@@ -93,22 +106,26 @@ def observe_call(
         raise different_paths(plan.steps[observer.step], None)
     found = plan.output.logits(returned) if observer.logits is None else observer.logits
     logits = plan.logits(found, inputs)
+    _show_outputs(logits, layers, callback)
+    return returned, logits
+
+
+def _show_outputs(logits: Tensor, layers: Sequence[Layer], callback: Callback) -> None:
     for layer in layers:
         if layer.kind == ops.OUTPUT:
             callback(layer, logits)
         elif layer.kind == ops.SOFTMAX:
             callback(layer, logits.softmax(1) if logits.shape[1] > 1 else logits.sigmoid())
-    return returned, logits
 
 
-def observe_until(plan: Plan, x: Tensor, layers: Sequence[Layer], callback: Callback) -> None:
+def observe_until(plan: Plan, x: Inputs, layers: Sequence[Layer], callback: Callback) -> None:
     """As `observe`, but end the pass at the last of `layers`."""
     if any(layer.step is None for layer in layers):
         observe(plan, x, layers, callback)
         return
     observer = _Observer(plan, layers, callback, len(x), stop=True)
     try:
-        observer.run(lambda: plan.network.net(x))
+        observer.run(lambda: x.given_to(plan.network.net))
     except _Finished:
         return
     raise different_paths(plan.steps[observer.step], None)

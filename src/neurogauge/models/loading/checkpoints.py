@@ -85,10 +85,10 @@ def _read_file(path: Path) -> Checkpoint:
             return Checkpoint(path, load_file(path))
         except SafetensorError as error:
             raise _damaged(path, error) from error
-    if _is_torchscript(path):
+    if is_torchscript(path):
         raise InputError(
-            f"{path} is TorchScript, whose layers cannot be observed. Save its weights, and give "
-            "the Python module that it was made from as --model:\n"
+            f"{path} is TorchScript, a whole model. Give it as --model, to test it as a black "
+            "box. To see its layers, save its weights for the module that it was made from:\n"
             "  import torch\n"
             f"  scripted = torch.jit.load({str(path)!r}, map_location='cpu')\n"
             f"  torch.save(scripted.state_dict(), {_converted_name(path)!r})"
@@ -151,7 +151,7 @@ def _converted_name(path: Path) -> str:
     return f"{path.stem}-weights.pt"
 
 
-def _is_torchscript(path: Path) -> bool:
+def is_torchscript(path: Path) -> bool:
     try:
         with zipfile.ZipFile(path) as archive:
             return any(name.endswith("/constants.pkl") for name in archive.namelist())

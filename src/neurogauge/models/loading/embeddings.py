@@ -39,14 +39,14 @@ class Embedder(nn.Module):
         self.body, self.after = body, nn.Sequential(*after)
         self.poolings, self.own_pooler = tuple(poolings), own_pooler
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor, token_type_ids: Tensor | None = None) -> Tensor:
         body: Any = self.body
         if x.is_floating_point() and hasattr(body, "get_image_features"):  # CLIP and its kin.
             output = body.get_image_features(pixel_values=x)
         elif body.config.is_encoder_decoder:
             output = body.get_encoder()(x)
         else:
-            output = body(x)
+            output = body(x) if token_type_ids is None else body(x, token_type_ids=token_type_ids)
         embedding: Tensor = self.after(self._pooled(output))
         return embedding
 

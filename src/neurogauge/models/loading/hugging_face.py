@@ -215,9 +215,10 @@ class Tokenizer:
     _room: int = field(repr=False)  # What the model can take of that.
     _lower_case: bool = field(repr=False)
 
-    def __call__(self, text: str) -> Any:
-        text = text.lower() if self._lower_case else text
-        return self._encode(text, truncation=True, max_length=self._room)
+    def __call__(self, *texts: str) -> Any:
+        """One text, or a pair."""
+        texts = tuple(text.lower() for text in texts) if self._lower_case else texts
+        return self._encode(*texts, truncation=True, max_length=self._room)
 
 
 def _tokenizer(encode: Any, net: Any, name: str) -> Tokenizer:

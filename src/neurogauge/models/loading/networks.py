@@ -1,13 +1,25 @@
 """Build a network from the text of `--model`."""
 
+import inspect
+import warnings
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import nn
 
+from neurogauge.models.black_boxes import BlackBox
 from neurogauge.models.execution.devices import copied
-from neurogauge.models.loading.checkpoints import Checkpoint, pickled_model_error, read_checkpoint
+from neurogauge.models.inputs import parameters_of_function
+from neurogauge.models.loading.checkpoints import (
+    Checkpoint,
+    is_torchscript,
+    pickled_model_error,
+    read_checkpoint,
+)
 from neurogauge.models.loading.embeddings import Embedder
 from neurogauge.models.loading.hubs import HUBS
 from neurogauge.models.loading.keras_models import load_keras
@@ -15,8 +27,8 @@ from neurogauge.models.loading.onnx_files import load_onnx
 from neurogauge.models.loading.pt2 import load_pt2
 from neurogauge.models.loading.weights import load_weights
 from neurogauge.models.loading.zoo import ZOO
-from neurogauge.models.model import unwrapped
-from neurogauge.runtime.errors import InputError, listing, unknown
+from neurogauge.models.model import Model, unwrapped
+from neurogauge.runtime.errors import InputError, listing, reason, unknown
 from neurogauge.runtime.files import StrPath, existing_file
 from neurogauge.runtime.imports import build_object, is_reference, load_object
 
@@ -41,6 +53,8 @@ def load_network(
         if colon and hub in HUBS:
             return _published(model, own, weights_key)
         net = _build(model, fresh=own is not None)
+    if own is not None and isinstance(net, BlackBox):
+        raise InputError(f"--weights cannot be loaded into a black box. {net.reason}")
     if own is not None:
         load_weights(net, own, weights_key)
     return net
@@ -57,6 +71,34 @@ def _published(model: str, own: Checkpoint | None, key: str | None) -> nn.Module
     return replace(usual, name=model).attach(net.eval())
 
 
+def _from_code(reference: str, fresh: bool) -> nn.Module:
+    """The object itself, if it is a model or takes an input; or else what it makes."""
+    found = load_object(reference)
+    is_model = isinstance(found, nn.Module | Model) or (
+        callable(found) and not isinstance(found, type) and _takes_a_batch(found)
+    )
+    made = found if is_model else build_object(reference, nn.Module)
+    net = made.net if isinstance(made, Model) else unwrapped(made)
+    if fresh and is_model and not isinstance(net, BlackBox):
+        net = copied(net)  # The user's code holds on to it, so its weights must stay.
+    return made.as_defaults().attach(net) if isinstance(made, Model) else net
+
+
+def _takes_a_batch(function: Callable[..., Any]) -> bool:
+    """An object that can be called is taken for a model, and so is a function with an argument."""
+    is_function = inspect.isroutine(function) or isinstance(function, partial)
+    return not is_function or bool(parameters_of_function(function).required)
+
+
+def _load_torchscript(file: Path) -> nn.Module:
+    try:
+        with warnings.catch_warnings(action="ignore"):  # That TorchScript is deprecated.
+            net: nn.Module = torch.jit.load(file, map_location="cpu")
+    except (RuntimeError, ValueError) as error:
+        raise InputError(f"{file} cannot be loaded as TorchScript ({reason(error)}).") from error
+    return net
+
+
 def _build(model: str, fresh: bool) -> nn.Module:
     if model.startswith("zoo:"):
         if (name := model.removeprefix("zoo:")) not in ZOO:
@@ -65,15 +107,14 @@ def _build(model: str, fresh: bool) -> nn.Module:
     if reader := _EXPORTED.get(Path(model).suffix.lower()):
         return reader(existing_file(model))
     if is_reference(model):
-        # A module that the user's code holds on to must not have its weights replaced.
-        if isinstance(shared := load_object(model), nn.Module):
-            return copied(unwrapped(shared)) if fresh else unwrapped(shared)
-        return unwrapped(build_object(model, nn.Module))
+        return _from_code(model, fresh)
+    if (file := Path(model)).is_file() and is_torchscript(file):
+        return _load_torchscript(file)
     forms = (
         "file.py:name, package.module:name, timm:NAME, torchvision:NAME, hf:NAME, "
-        f"a .pt2, .onnx or .keras file, or one of {listing(f'zoo:{n}' for n in ZOO)}"
+        f"a .pt2, .onnx, .keras or TorchScript file, or one of {listing(f'zoo:{n}' for n in ZOO)}"
     )
-    if (file := Path(model)).is_file() and file.suffix in {".pt", ".pth", ".ckpt", ".safetensors"}:
+    if file.is_file() and file.suffix in {".pt", ".pth", ".ckpt", ".safetensors"}:
         if (checkpoint := read_checkpoint(file)).models:
             raise pickled_model_error(checkpoint)
         raise InputError(f"{file} holds only weights. Give it as --weights, with --model {forms}.")

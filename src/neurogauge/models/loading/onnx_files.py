@@ -1,4 +1,4 @@
-"""ONNX files, converted by onnx2pytorch and checked against ONNX Runtime."""
+"""ONNX files, converted by onnx2pytorch and checked against ONNX Runtime, or else run by that."""
 
 import re
 import warnings
@@ -13,11 +13,13 @@ from neurogauge.models.execution.devices import dtype_of
 from neurogauge.models.execution.failures import stated_size_advice
 from neurogauge.models.fingerprint import hash_weights
 from neurogauge.models.loading.exported import Foreign, Shape, in_batches, regrown, require_match
+from neurogauge.models.loading.onnx_runtime import OnnxRuntime
 from neurogauge.models.tracing.operations import tensors_in
 from neurogauge.runtime.errors import InputError, ModelError, reason
 from neurogauge.runtime.extras import require_extra
 
-_CURE = "Give the model that it was exported from, or a .pt2 of that."
+_QUANTISING = {"QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear", "DynamicQuantizeLSTM"}
+_CURE = "To see its layers, give the model that it was exported from, or a .pt2 of that."
 _INTEGERS = {"INT64": torch.int64, "INT32": torch.int32, "UINT8": torch.uint8}
 
 
@@ -29,7 +31,16 @@ class Converted(Foreign):
         super().__init__(inner, shape[1:], takes in (torch.int32, torch.int64))
         self.path, self.fixed, self.takes = path, shape[0], takes
         self.batch = [0]  # The size of the present one, shared with the modules that need it.
-        self._unproven: str | None = hash_weights(self)
+        self._stored_weights, self._proven = hash_weights(self), False
+
+    @property
+    def is_as_stored(self) -> bool:
+        """Whether it still has the file's own weights."""
+        return hash_weights(self) == self._stored_weights
+
+    def in_runtime(self, error: ModelError) -> OnnxRuntime:
+        """For a conversion that turns out to fail on the data."""
+        return OnnxRuntime(self.path, f"The conversion of {self.path} to PyTorch failed. {error}")
 
     def arranged(self, x: Tensor) -> Tensor:
         x = super().arranged(x)
@@ -52,7 +63,7 @@ class Converted(Foreign):
                 f"range from {x.min():.3g} to {x.max():.3g}. Leave out --mean and --std, and any "
                 "normalisation in the data."
             )
-        if self._unproven != hash_weights(self):
+        if self._proven or not self.is_as_stored:
             return
         runtime = require_extra("onnxruntime", "onnx", "An ONNX model")
         try:
@@ -71,7 +82,7 @@ class Converted(Foreign):
             ) from error
         fault = f"Converted to PyTorch, {self.path} differs from ONNX Runtime"
         require_match(list(tensors_in(self(x))), theirs, fault, _CURE)
-        self._unproven = None
+        self._proven = True
 
 
 def load_onnx(path: Path) -> nn.Module:
@@ -83,9 +94,21 @@ def load_onnx(path: Path) -> nn.Module:
         model = onnx.load(path)
     except Exception as error:
         raise InputError(f"{path} is damaged or is not ONNX ({reason(error)[:160]}).") from error
+    operators = {node.op_type for node in model.graph.node}
+    if operators & _QUANTISING:
+        # A dynamic one scales by the whole batch, so that one input would sway another's answer.
+        apart = any(name.startswith("DynamicQuantize") for name in operators)
+        return OnnxRuntime(path, f"{path} is quantised.", one_at_a_time=apart)
+    try:
+        return _converted(path, model, onnx, converter)
+    except ModelError as error:
+        return OnnxRuntime(path, str(error))
+
+
+def _converted(path: Path, model: Any, onnx: Any, converter: Any) -> Converted:
     constants = {tensor.name for tensor in model.graph.initializer}
     if len(inputs := [one for one in model.graph.input if one.name not in constants]) != 1:
-        raise ModelError(f"{path} takes {len(inputs)} inputs. It must take one tensor.")
+        raise ModelError(f"{path} takes {len(inputs)} inputs, and only one can be converted.")
     _unshare(model.graph)
     try:
         with warnings.catch_warnings():
@@ -95,7 +118,7 @@ def load_onnx(path: Path) -> nn.Module:
     except Exception as error:
         named = re.search(r"op_type=(\w+)", str(error))
         cause = f"its operator {named[1]} is not supported" if named else reason(error)
-        raise ModelError(f"{path} cannot be converted to PyTorch: {cause}. {_CURE}") from error
+        raise ModelError(f"{path} cannot be converted to PyTorch: {cause}.") from error
     kind = inputs[0].type.tensor_type
     shape = [max(0, size.dim_value) or None for size in kind.shape.dim] or [None]
     net = Converted(
@@ -167,6 +190,6 @@ def _free_batch(net: Converted, graph: Any, size: int, single: Shape) -> None:
             if len(next(tensors_in(net.eval()(zeros)))) == count:
                 continue
         raise ModelError(
-            f"{net.path} was exported for batches of {size}, and cannot be made to take others. "
-            "Export it with a dynamic batch axis."
+            f"{net.path} was exported for batches of {size}, and cannot be converted for others. "
+            "To see its layers, export it with a dynamic batch axis."
         )

@@ -21,7 +21,7 @@ def usual_axis(rank: int) -> int:
 
 def set_by(call: Call, result: Tensor) -> int | None:
     """The channel axis, for an operation that fixes one whatever its input."""
-    kind = ops.KINDS.get(call.operation)
+    kind = ops.KINDS.get(ops.first_operation(call.function))
     if kind in _LAST_AXIS_KINDS or call.operation in _LAST_AXIS:
         return result.ndim - 1
     if kind == ops.CONVOLUTION:

@@ -13,18 +13,19 @@ from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
 from neurogauge.models.fingerprint import hash_tensors
+from neurogauge.models.inputs import Inputs
 from neurogauge.models.tracing.intercept import Call, Interceptor, Network
 from neurogauge.models.tracing.operations import tensors_in
 
 
-def hash_computation(network: Network, x: Tensor) -> str:
+def hash_computation(network: Network, inputs: Inputs) -> str:
     """Of every call of one pass: the operation, where its operands come from, and its constants.
 
     A model takes the same path for every input, so this and the weights decide its outputs. No
     computed value enters it, so it is the same on any processor.
     """
-    recorder = _Recorder(network, x)
-    recorder.note("return", recorder.run(lambda: network.net(x)))
+    recorder = _Recorder(network, inputs)
+    recorder.note("return", recorder.run(lambda: inputs.given_to(network.net)))
     return recorder.digest.hexdigest()[:16]
 
 
@@ -39,11 +40,11 @@ def hash_sources(network: Network) -> str:
 
 
 class _Recorder(Interceptor):
-    def __init__(self, network: Network, x: Tensor) -> None:
+    def __init__(self, network: Network, inputs: Inputs) -> None:
         super().__init__(network)
         self.digest, self._count = hashlib.sha256(), 0
         self._names = WeakIdKeyDictionary()
-        for tensor in chain([x], network.net.parameters()):
+        for tensor in chain([inputs.x], inputs.side.values(), network.net.parameters()):
             self._name(tensor)
 
     def call(self, call: Call) -> Any:

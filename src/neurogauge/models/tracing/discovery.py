@@ -8,25 +8,26 @@ import torch
 from torch import Tensor, nn
 
 from neurogauge.models.execution.evaluation import evaluating
+from neurogauge.models.inputs import Inputs
 from neurogauge.models.tracing import operations as ops
 from neurogauge.models.tracing.axes import usual_axis
 from neurogauge.models.tracing.intercept import Network, Place
 from neurogauge.models.tracing.outputs import find_output, is_scores, members
 from neurogauge.models.tracing.plan import Layer, Plan
 from neurogauge.models.tracing.tracer import Step, Tracer, Value, batch_axis
-from neurogauge.runtime.errors import ModelError, warn
+from neurogauge.runtime.errors import UnobservableError, warn
 
 
 def discover(
-    network: Network, pair: Tensor, images: bool, logits: str | None, form: str | None
+    network: Network, pair: Inputs, images: bool, logits: str | None, form: str | None
 ) -> Plan:
     """Run two inputs, then three: the axis that grows is the batch, wherever the model puts it."""
     net = network.net
     first = Tracer(network, images)
-    with evaluating(network, pair.device):
-        before = first.trace(pair.clone())
+    with evaluating(network, pair.x.device):
+        before = first.trace(pair[[0, 1]])
     second = Tracer(network, images, first.steps)
-    with evaluating(network, pair.device):
+    with evaluating(network, pair.x.device):
         returned = second.trace(pair[[0, 1, 0]])
     places = [[step.place for step in tracer.steps] for tracer in (first, second)]
     for one, other in zip_longest(*places):
@@ -35,18 +36,13 @@ def discover(
 
     output, value = find_output(returned, 3, second, logits, form)
     scores = members(returned)[output.key]
-    _check_steady(members(before)[output.key], scores[:2])
-    if second.quantised:
-        unseen = "The model is quantised, and layers that run in integers cannot be observed"
-        if not any(step.kind for step in second.steps):
-            raise ModelError(f"{unseen}. Give the float model that it was made from.")
-        warn(f"{unseen}. Neurons and maps are those of its float layers alone.")
     if not any(step.kind for step in second.steps):
         parts = ", ".join(dict.fromkeys(type(module).__name__ for module in net.modules()))
-        raise ModelError(
+        raise UnobservableError(
             "The model has no layer to observe: no activation, pooling, convolution, linear, "
             f"normalisation, recurrent or attention operation ran. It is made of: {parts}."
         )
+    _check_steady(members(before)[output.key], scores[:2])
 
     layers = _layers(net, first.steps, second.steps)
     # The step that computes the logits is the output layer, and is not listed twice.
@@ -65,12 +61,22 @@ def discover(
     return Plan(network, tuple(places[0]), tuple(layers), output, features)
 
 
-def different_paths(expected: Place | None, found: Place | None) -> ModelError:
-    return ModelError(
+def outputs_only(network: Network, pair: Inputs, logits: str | None, form: str | None) -> Plan:
+    """The plan of a black box, whose one layer is its output."""
+    with evaluating(network, pair.x.device):
+        before, returned = (pair[rows].given_to(network.net) for rows in ([0, 1], [0, 1, 0]))
+    output, value = find_output(returned, 3, Tracer(network, images=False), logits, form)
+    scores = members(returned)[output.key]
+    _check_steady(members(before)[output.key], scores[:2])
+    return Plan(network, (), tuple(_final_layers(tuple(scores.shape[1:]), value, [])), output, None)
+
+
+def different_paths(expected: Place | None, found: Place | None) -> UnobservableError:
+    return UnobservableError(
         "The model takes different paths for different inputs or batch sizes: one pass reached "
-        f"{expected or 'its end'} where another reached {found or 'its end'}. Layers must be the "
-        "same for every input. Compute both branches and choose with torch.where, or measure "
-        "each branch as a model of its own."
+        f"{expected or 'its end'} where another reached {found or 'its end'}. To see its layers, "
+        "compute both branches and choose with torch.where, or measure each branch as a model of "
+        "its own."
     )
 
 

@@ -69,6 +69,8 @@ class Network:
     @staticmethod
     def may_write(module: nn.Module) -> bool:
         """Whether a module has buffers that it could change in evaluation mode."""
+        if isinstance(module, torch.jit.ScriptModule):  # Whose buffers cannot be swapped.
+            return False
         held = [*module._buffers.values(), *module._parameters.values()]
         unfinished = any(t is not None and nn.parameter.is_lazy(t) for t in held)
         return bool(module._buffers) and type(module) not in _BATCH_NORMS and not unfinished

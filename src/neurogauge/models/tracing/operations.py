@@ -44,12 +44,14 @@ STEPS = frozenset(KINDS) | REDUCTIONS | PRODUCTS | CLAMPS | SOFTMAXES | _each("a
 RESHAPES = _each("view reshape flatten unflatten squeeze unsqueeze view_as reshape_as")
 PERMUTES = _each("permute transpose t T mT movedim moveaxis swapaxes swapdims")
 CASTS = _each("contiguous clone detach to type type_as float double half bfloat16 cpu cuda")
+CASTS |= _each("quantize_per_tensor dequantize")
 # The result of these depends on the first argument's values alone, or on no values at all.
 FIRST_ONLY = RESHAPES | CASTS | _each("expand_as")
 FACTORIES = _each(
     "zeros_like ones_like empty_like full_like new_zeros new_ones new_empty new_full new_tensor"
 )
 
+_QUANTISED = "torch._ops.quantized"
 _SYNONYMS = {
     "iadd": "add",
     "radd": "add",
@@ -69,6 +71,8 @@ _SYNONYMS = {
     "native_layer_norm": "layer_norm",
     "native_group_norm": "group_norm",
     "multi_head_attention_forward": "attention",
+    **dict.fromkeys(_each("batch_norm#"), "batch_norm"),
+    **{f"quantized_{name}": name for name in ("lstm", "gru", "lstm_cell", "gru_cell")},
 }
 
 
@@ -77,7 +81,30 @@ def operation_name(function: Any) -> str:
     name = getattr(function, "__name__", "")
     if name == "__get__":  # A property, such as `.mT`.
         name = getattr(function.__self__, "__name__", "")
+    elif getattr(function, "__module__", None) == _QUANTISED:
+        return _fused(name)[1]
     return _normalised(name)
+
+
+def first_operation(function: Any) -> str:
+    """A quantised call may be two operations, as `conv2d_relu` is. Its name is the second's."""
+    if getattr(function, "__module__", None) == _QUANTISED:
+        return _fused(function.__name__)[0]
+    return operation_name(function)
+
+
+@cache
+def _fused(name: str) -> tuple[str, str]:
+    name = name.partition(".")[0].removesuffix("_fp16").removesuffix("_dynamic")
+    for last in ("leaky_relu", "relu", "tanh", "add"):
+        if name != "leaky_relu" and name.endswith(f"_{last}"):
+            return _normalised(name.removesuffix(f"_{last}").removesuffix("_add")), last
+    return _normalised(name), _normalised(name)
+
+
+def holds_numbers(tensor: Tensor) -> bool:
+    """Floats, or the integers that stand for them in a quantised model."""
+    return tensor.is_floating_point() or tensor.is_quantized
 
 
 @cache

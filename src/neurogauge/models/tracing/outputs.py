@@ -87,7 +87,11 @@ def find_output(
     keys = [key for key in keys if is_scores(usable[key].shape[1:])] or keys
     found = [_read_as(form, key, usable[key], tracer) for key in keys]
     # Logits beside their own softmax are one answer, and so are logits beside their features.
-    distinct = {value.serial: (output, value) for output, value in reversed(found)}
+    # Where the model was not traced, nothing is known of them, and each stands for itself.
+    distinct = {
+        value.serial if value.serial >= 0 else output.key: (output, value)
+        for output, value in reversed(found)
+    }
     heads = (tracer.steps[value.step] for _, value in found if value.step is not None)
     features = {step.source.serial for step in heads if step.kind == ops.LINEAR}
     left = [pair for serial, pair in distinct.items() if serial not in features]

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.weak import WeakIdKeyDictionary
 
+from neurogauge.models.inputs import Inputs
 from neurogauge.models.tracing import axes
 from neurogauge.models.tracing import operations as ops
 from neurogauge.models.tracing.bounds import UNBOUNDED, Bounds, bounds_of
@@ -50,17 +51,18 @@ class Tracer(Interceptor):
         self.steps: list[Step] = []
         self._earlier = earlier or []
         self._serials = count()
-        self.quantised = False  # Whether a part of the model ran in integers, and went unseen.
         self._attending: set[str] = set()
         self._values = WeakIdKeyDictionary()
 
-    def trace(self, x: Tensor) -> Any:
+    def trace(self, inputs: Inputs) -> Any:
         channel = 1 if self._images else None
-        self._values[x] = Value(next(self._serials), from_input=True, channel=channel)
+        self._values[inputs.x] = Value(next(self._serials), from_input=True, channel=channel)
+        for tensor in inputs.side.values():
+            self._values[tensor] = Value(next(self._serials), from_input=True)
         with ExitStack() as hooks:
             for path, module in self.network.modules.items():
                 hooks.enter_context(module.register_forward_hook(partial(self._left, path)))
-            return self.run(lambda: self.network.net(x))
+            return self.run(lambda: inputs.given_to(self.network.net))
 
     def value(self, tensor: Tensor) -> Value:
         found: Value = self._values.get(tensor, Value())
@@ -70,7 +72,6 @@ class Tracer(Interceptor):
         inputs = [(tensor, self.value(tensor), tuple(tensor.shape)) for tensor in call.tensors]
         operands = [self._bounds(tensor, known) for tensor, known, _ in inputs]
         result = call.function(*call.args, **call.kwargs)
-        self.quantised |= any(tensor.is_quantized for tensor in ops.tensors_in(result))
         if call.operation == "scaled_dot_product_attention":
             self._attending.add(self.place(call.operation).module)
         if call.operation in ops.FIRST_ONLY:
@@ -81,7 +82,7 @@ class Tracer(Interceptor):
         for number, tensor in enumerate(ops.tensors_in(made)):
             value = self._derive(call, inputs, tensor)
             value = replace(value, bounds=bounds_of(call, operands, tensor))
-            if number == 0 and call.operation in ops.STEPS and tensor.is_floating_point():
+            if number == 0 and call.operation in ops.STEPS and ops.holds_numbers(tensor):
                 value = self._record(call, inputs, tensor, value)
             self._values[tensor] = value
         return result
@@ -200,7 +201,7 @@ def _batch_order(tensor: Tensor, earlier: tuple[int, ...]) -> bool | None:
     axis = batch_axis(earlier, tuple(tensor.shape))
     if axis is None or tensor.shape[axis] == 3:
         return True
-    rows = tensor.movedim(axis, 0).float()
+    rows = (tensor.dequantize() if tensor.is_quantized else tensor).movedim(axis, 0).float()
     scale = float(rows.abs().max())
     orders = {True: rows.unflatten(0, (3, -1)), False: rows.unflatten(0, (-1, 3)).movedim(1, 0)}
     gaps = {outer: float((view[0] - view[2]).abs().max()) for outer, view in orders.items()}

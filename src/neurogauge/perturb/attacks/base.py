@@ -22,6 +22,11 @@ class Target:
     clean: Tensor  # The logits of `x`.
     labels: Tensor  # The classes to move away from.
     key: Tensor
+    _of_rows: Callable[[Tensor, Tensor], Tensor] | None = None
+
+    def logits_of(self, x: Tensor, rows: Tensor) -> Tensor:
+        """As `logits`, for changed copies of only some `rows`, which may have side inputs."""
+        return self.logits(x) if self._of_rows is None else self._of_rows(x, rows)
 
     def uniform(self) -> Tensor:
         """Numbers in [0, 1) shaped like `x`, the same for an input in any batch."""
@@ -37,6 +42,8 @@ class Attack(ABC):
     name: str
     norm: str = "linf"
     eps: float | None = None
+    # Of the model, besides images: any of "classes", "gradients" and "layers".
+    needs: ClassVar[tuple[str, ...]] = ("classes",)
     # If set, `target.clean` has a gradient for `target.x`, which saves the attack a pass.
     differentiates_clean: ClassVar[bool] = False
 

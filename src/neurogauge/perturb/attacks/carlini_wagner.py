@@ -42,7 +42,7 @@ class _Search:
         for step, rate in enumerate(rates):
             optimiser.param_groups[0]["lr"] = rate
             change = (x + ((start + stride * moved).tanh() - zero) / 2).clamp(0, 1) - x
-            lead = margin(self.target.logits(x + change), labels) + _CONFIDENCE
+            lead = margin(self.target.logits_of(x + change, rows), labels) + _CONFIDENCE
             moved.grad = gradient(weight * lead.clamp(min=0) + penalty(change), moved)
             optimiser.step()
             change = change.detach()
@@ -74,6 +74,7 @@ class CarliniWagnerL2(Attack):
     """Trade the squared distance against the margin, searching for each image's weight."""
 
     name, norm = "cw-l2", "l2"
+    needs = ("classes", "gradients")
     eps: float | None = None
     steps: int = 100
     step_size: float = 0.1
@@ -106,6 +107,7 @@ class CarliniWagnerLinf(Attack):
     """
 
     name = "cw-linf"
+    needs = ("classes", "gradients")
     eps: float | None = None
     steps: int = 20
     step_size: float = 0.1

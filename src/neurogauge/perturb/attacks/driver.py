@@ -5,24 +5,31 @@ from collections import defaultdict
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from neurogauge.data.opening import Data
 from neurogauge.data.random_keys import keys
+from neurogauge.data.side_inputs import side_rows
 from neurogauge.data.stream import Batch, ReadOptions
 from neurogauge.engine.loop import EvaluationLoop
 from neurogauge.models.execution.evaluation import full_precision
-from neurogauge.models.model import Model
+from neurogauge.models.execution.needs import Needs
+from neurogauge.models.model import AnyModel
 from neurogauge.perturb.attacks.base import MASKED_GRADIENT, Attack, Target, by_row
 from neurogauge.perturb.attacks.registry import ATTACKS, Amount, make_attack, settings_of
 from neurogauge.perturb.pixels import require_pixels
 from neurogauge.results.adversarial import Adversarial
+from neurogauge.results.formats.attack import SIDE
 from neurogauge.runtime.errors import InputError, unknown, warn
+
+
+def needs_of(chosen: Attack) -> Needs:
+    return Needs(f"The attack {chosen.name}", "images", "answers", *chosen.needs)
 
 
 @torch.inference_mode(False)  # Which also turns gradients on, whatever the caller's mode.
 def attack(
-    model: Model | nn.Module,
+    model: AnyModel,
     data: Data,
     *,
     method: str | Attack = "pgd",
@@ -48,8 +55,7 @@ def attack(
     run = EvaluationLoop(
         model, data, ReadOptions(batch_size, limit, seed, skip_unreadable, progress)
     )
-    run.runner.require_images("An attack", run.name)
-    run.runner.require_classifier("An attack")
+    needs_of(chosen).require(run.runner)
     columns: dict[str, list[Tensor]] = defaultdict(list)
     with tempfile.TemporaryFile() as spool:
         for batch in run.batches(f"Attacking with {chosen.name}"):
@@ -76,6 +82,8 @@ def attack(
         x=images,
         y=arrays.pop("y", None),
         normalisation=run.runner.normalisation,
+        side={name: arrays.pop(SIDE + name) for name in run.runner.pair_side},
+        wanted=None if run.runner.classes else 0,
         **arrays,
     )
 
@@ -84,26 +92,35 @@ def _attack_batch(
     run: EvaluationLoop, chosen: Attack, batch: Batch, against: str
 ) -> tuple[Tensor, dict[str, Tensor]]:
     require_pixels(batch.x, run.name, run.runner.images)
-    x = batch.x.float()
+    x, runner, task = batch.x.float(), run.runner, run.runner.task
     given = x.clone().requires_grad_(chosen.differentiates_clean)
-    clean = run.runner.forward(given)
+    clean = runner.forward(given, side=batch.side)
     run.record(batch, clean.detach())
-    labels = batch.labels if against == "true" else clean.argmax(1)
+    labels = batch.labels if against == "true" else task.predictions(clean.detach())
     if labels is None:
         raise InputError(f"{run.name} has no labels. Attack it with --against predicted.")
+
+    def scores(images: Tensor, rows: Tensor | slice = slice(None)) -> Tensor:
+        outputs = runner.forward(images, side=side_rows(batch.side, rows))
+        # A classifier's are its logits, of which an attack may ask for any number of rows.
+        return task.scores(outputs, labels[rows])
+
     moved = x
     if chosen.eps != 0:
         key = keys(run.reading.seed, "attack", batch.index.to(x.device))
         with full_precision(x.device):
-            moved = chosen.perturb(Target(run.runner.forward, given, clean, labels, key))
+            moved = chosen.perturb(
+                Target(scores, given, task.scores(clean, labels), task.wanted(labels), key, scores)
+            )
         moved = _projected(moved, x, chosen)
-    logits = run.runner.forward(moved)
+    logits = runner.forward(moved, side=batch.side)
     run.require_finite(logits, batch)
     change = (moved - x).flatten(1)
     found = {
         "index": batch.index,
-        "before": clean.argmax(1),
-        "after": logits.argmax(1),
+        "before": task.outcomes(clean.detach(), labels),
+        "after": task.outcomes(logits, labels),
+        **{SIDE + name: tensor for name, tensor in batch.side.items()},
         "distances": torch.stack(
             [change.abs().amax(1), change.norm(dim=1), (change != 0).float().mean(1)], 1
         ),

@@ -19,6 +19,7 @@ class JSMA(Attack):
     """
 
     name = "jsma"
+    needs = ("classes", "gradients")
     eps: float = 1.0
     gamma: float = 0.1
 
@@ -29,7 +30,7 @@ class JSMA(Attack):
         rows = torch.arange(len(result), device=result.device)
         for _ in range(int(self.gamma * result.shape[1] + 1e-9) // 2):
             x = result[rows].requires_grad_()
-            logits = target.logits(x.view(-1, *shape))
+            logits = target.logits_of(x.view(-1, *shape), rows)
             going = (logits.argmax(1) == target.labels[rows]) & (free[rows].sum(1) >= 2)
             if not going.any():
                 break

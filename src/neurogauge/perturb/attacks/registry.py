@@ -10,7 +10,7 @@ from neurogauge.perturb.attacks.carlini_wagner import CarliniWagnerL2, CarliniWa
 from neurogauge.perturb.attacks.jsma import JSMA
 from neurogauge.perturb.attacks.signed import BIM, FGSM, PGD
 from neurogauge.runtime.errors import InputError, require_at_least, unknown
-from neurogauge.runtime.imports import build_object, is_reference
+from neurogauge.runtime.imports import resolve
 
 Amount = float | str  # Text may be a fraction, such as 8/255.
 
@@ -43,9 +43,7 @@ def make_attack(
     gamma: float | None = None,
 ) -> Attack:
     """The attack with the options that were given. One that it has no use for is refused."""
-    attack: Any = _named(method) if isinstance(method, str) else method
-    if not isinstance(attack, Attack) or not isinstance(getattr(attack, "name", None), str):
-        raise InputError(f"{method} is not a neurogauge.Attack with a `name`.")
+    attack = resolve(method, Attack, ATTACKS, "attack")
     require_at_least(1, steps, "--steps")
     options = {
         "eps": parse_amount(eps, "--eps"),
@@ -74,11 +72,3 @@ def make_attack(
 def settings_of(attack: object) -> dict[str, Any]:
     fields = dataclasses.fields(attack) if dataclasses.is_dataclass(attack) else ()
     return {field.name: getattr(attack, field.name) for field in fields}
-
-
-def _named(method: str) -> object:
-    if is_reference(method):
-        return build_object(method, Attack)
-    if method.lower() not in ATTACKS:
-        raise unknown("attack", method, [*ATTACKS, "file.py:name"])
-    return ATTACKS[method.lower()]()

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import ClassVar
 
 from torch import Tensor
 
@@ -28,6 +29,7 @@ class FGSM(Attack):
     """Goodfellow et al., 2015: one step of the whole bound."""
 
     name, differentiates_clean = "fgsm", True
+    needs = ("classes", "gradients")
     eps: float = USUAL_EPS
 
     def perturb(self, target: Target) -> Tensor:
@@ -40,6 +42,7 @@ class BIM(Attack):
     """Kurakin et al., 2017: many small steps from the input."""
 
     name = "bim"
+    needs: ClassVar[tuple[str, ...]] = ("classes", "gradients")
     eps: float = USUAL_EPS
     steps: int = 10
     step_size: float | None = None  # By default the steps add up to 2.5 times the bound.
@@ -58,9 +61,13 @@ class BIM(Attack):
 
 @dataclass
 class PGD(BIM):
-    """Madry et al., 2018: BIM from a random point within the bound."""
+    """Madry et al., 2018: BIM from a random point within the bound.
+
+    It serves any task. The others start at the input, where a distance from it has no slope.
+    """
 
     name = "pgd"
+    needs = ("gradients",)
     steps: int = 20
 
     def start(self, target: Target) -> Tensor:

@@ -92,16 +92,30 @@ def setup_facts(setup: Setup, counted: str = "") -> list[tuple[str, str]]:
     ]
     layout = setup.layout
     counted = counted or plural(layout.neurons, f"{layout.neuron} neuron")
+    steps += [f"with {', '.join(map(_input_name, setup.side_inputs))}"] if setup.side_inputs else []
+    task = "" if setup.task == "classification" else f"; {setup.task}"
+    task += "" if setup.tolerance is None else f", tolerance {setup.tolerance:g}"
+    layers = f"{setup.selection}: {plural(len(layout.layers), 'layer')}, {counted}"
     return [
-        ("Model", f"{setup.model} ({setup.precision} on {setup.device})"),
+        ("Model", f"{setup.model} ({setup.precision} on {setup.device}{task})"),
         ("Inputs", "; ".join(steps + (scaling or ["no --mean or --std"]))),
-        ("Layers", f"{setup.selection}: {plural(len(layout.layers), 'layer')}, {counted}"),
+        ("Layers", "none: it is tested as a black box" if setup.black_box else layers),
     ]
+
+
+def _input_name(name: str) -> str:
+    return f"input {int(name) + 1}" if name.isdecimal() else name
 
 
 def describe(tally: Tally) -> str:
     facts = [plural(tally.inputs, "input")]
-    facts.append("no labels" if tally.accuracy is None else f"accuracy {tally.accuracy:.2%}")
+    if tally.accuracy is not None:
+        facts.append(f"accuracy {tally.accuracy:.2%}")
+    for name, statistic in tally.statistics.items():
+        if (value := statistic.value) is not None and not name.endswith("_recall"):
+            facts.append(f"{name} {value:.2%}" if statistic.is_share else f"{name} {value:.4g}")
+    if len(facts) == 1:
+        facts.append("no labels")
     if tally.skipped:
         facts.append(f"{tally.skipped:,} unreadable skipped")
     if shards := [str(part.shard) for part in tally.parts if part.shard.of > 1]:

@@ -26,14 +26,14 @@ def show_fuzzing(console: Console, found: Fuzzing) -> None:
     spent += f", and {found.shrink_passes:,} more to shrink" * bool(found.shrink_passes)
     facts = [("Data", describe(found.tally)), ("Space", space_in_words(found.settings))]
     print_facts(console, [*setup_facts(found.setup), *facts, ("Search", spent)])
-    broken = f"{found.failing_seeds:,} of {plural(found.seeds, 'seed')}"
+    broken = f"{found.failing_seeds:,} of {plural(found.seeds, 'original')}"
     headline = f"{plural(found.failures, 'distinct failure')}, around {broken}"
     console.print()
     console.print(text(f"{headline} ({share(found.failing_seeds / found.seeds)})", "bold"))
     robust = share(found.robust.value or 0)
     console.print(f"{robust} of all {plural(found.tally.inputs, 'input')} are right and survive.")
     print_note(
-        console, "A seed is an input that the model gets right. Each wrong answer counts once."
+        console, "An original is an input that the model gets right. Each wrong answer counts once."
     )
     natural = found.settings["space"] == "natural"
     for title, groups in (
@@ -82,8 +82,7 @@ def show_replay(console: Console, replay: Replay) -> None:
         cases = [
             (
                 result.case.path,
-                spell(result.case.label, replay.classes),
-                spell(result.predicted, replay.classes),
+                *result.words,
                 change_in_words(result.case.change),
             )
             for result in new[:_SHOWN]
@@ -100,7 +99,8 @@ def show_replay(console: Console, replay: Replay) -> None:
 
 
 def seeds_in_words(replay: Replay) -> str:
-    lost = f"{replay.lost_seeds:,} of {plural(len(replay.seeds), 'unchanged seed')} are newly wrong"
+    originals = plural(len(replay.seeds), "unchanged original")
+    lost = f"{replay.lost_seeds:,} of {originals} are newly wrong"
     if names := [spell(label, replay.classes) for label in replay.lost_classes]:
         lost += f", among them every one of class {listing(names)}"
     return f"{lost}; --max-lost allows {100 * replay.max_lost:g}%, and no whole class."

@@ -42,7 +42,7 @@ def show_repair(console: Console, repair: Repair) -> None:
             ("Cases", f"{repair.cases.before:.1%} right before, {repair.cases.after:.1%} after")
         )
     if fuzzed := [
-        f"{found.survivors.count:,} of {found.survivors.samples:,} seeds survive {when}"
+        f"{found.survivors.count:,} of {found.survivors.samples:,} originals survive {when}"
         for when, found in repair.fuzzing.items()
     ]:
         facts.append(("Fuzzing", "; ".join(fuzzed)))

@@ -1,4 +1,7 @@
-"""Our stored files: safetensors, with a versioned JSON header and a checksum."""
+"""What a profile, a coverage and a checkpoint are stored in.
+
+It is safetensors, with a versioned JSON header and a checksum.
+"""
 
 import json
 import zlib
@@ -12,10 +15,9 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
+from neurogauge.results.formats.versions import VERSIONS, require_readable
 from neurogauge.runtime.errors import InputError, reason
 from neurogauge.runtime.files import StrPath, atomic, check_target, existing_file
-
-VERSION = 1
 
 Arrays = dict[str, NDArray[Any]]
 
@@ -26,7 +28,7 @@ def write(path: StrPath, kind: str, header: dict[str, Any], arrays: Arrays) -> N
     text = json.dumps(header)
     metadata = {
         "format": f"neurogauge.{kind}",
-        "version": str(VERSION),
+        "version": str(VERSIONS[kind]),
         "header": text,
         "checksum": checksum(arrays, text),
     }
@@ -42,11 +44,7 @@ def read(path: StrPath, kind: str) -> Iterator[tuple[dict[str, Any], Arrays]]:
     try:
         with safe_open(existing_file(path), framework="numpy") as file:
             metadata = file.metadata()
-            if int(metadata["version"]) > VERSION:
-                raise InputError(
-                    f"{path} has format version {metadata['version']}, and this release reads "
-                    f"up to {VERSION}. Upgrade neurogauge."
-                )
+            require_readable(kind, int(metadata["version"]), path)
             keys = file.keys()
             arrays = {key: file.get_tensor(key) for key in keys}
         if checksum(arrays, metadata["header"]) != metadata["checksum"]:

@@ -1,4 +1,4 @@
-"""Put a data set's labels in the model's terms: its class numbers, or its outputs."""
+"""Number the classes of a data set as the model numbers them."""
 
 from collections.abc import Generator, Sequence
 from contextlib import closing
@@ -6,64 +6,42 @@ from contextlib import closing
 import numpy as np
 
 from neurogauge.data.labels import (
-    as_targets,
     class_numbers,
     name_as_number,
     one_hot_classes,
     require_classes,
 )
 from neurogauge.data.source import Indices, Labels, Source
-from neurogauge.models.execution.observed_model import ObservedModel
 from neurogauge.runtime.errors import InputError, listing, warn
+from neurogauge.tasks.labelling import Labelling, Outputs
 
 _LOOK = 64  # Labels that are read to tell whether a Dataset has any.
 
 
-class Labelling:
-    """`order` is the training set's order of named classes. `training` says that this data may
-    set that order itself. Unless they are `used`, the data's labels go unread.
-
-    `rival` gives each class the number that it would have if the names were sorted as text, as
+class ClassLabelling(Labelling):
+    """`rival` gives each class the number that it would have if the names were sorted as text, as
     `ImageFolder` sorts them. It is set where the names are numbers, no order was given, and the
     two orders differ.
     """
 
-    def __init__(
-        self,
-        runner: ObservedModel,
-        source: Source,
-        order: Sequence[str] | None,
-        training: bool,
-        used: bool,
-    ) -> None:
-        self.runner, self.source = runner, source
-        given, count = runner.model.classes, runner.classes
-        if given is not None and count is not None and len(given) != count:
-            raise InputError(f"--classes names {len(given)} classes, but the model has {count}.")
-        self.names = given or (None if order is None else tuple(order))
-        self.used = used and (count is not None or runner.regression)
-        if self.used and count is not None and self._marked_unlabelled():
-            self.used = False
-        self.rival: Indices | None = None
+    def __init__(self, source: Source, outputs: Outputs, training: bool, used: bool) -> None:
+        super().__init__(source, outputs, training, used)
+        self.require_names()
+        if used:
+            source.check_label_column()
+        self.used = used and not self._marked_unlabelled()
         self._table: Labels | None = None  # What each of the source's names stands for.
         self._renumbering: dict[float, int] | None = None  # The same, for labels that are numbers.
         if self.used and source.class_names is not None:
-            if count is None:
-                self._table = as_targets(source.class_names, source.name)
-            else:
-                self._table = self._number(self._spelled(source.class_names), count, training)
-        elif self.used and count is not None and source.made_with is None:
-            self._renumbering = self._by_stated_names() or self._by_given_numbers(count)
-        for names in (runner.model.published_classes, source.stated_classes):
-            if len(names or ()) == count:
+            self._table = self._number(self._spelled(source.class_names), outputs.count, training)
+        elif self.used and source.made_with is None:
+            self._renumbering = self._by_stated_names() or self._by_given_numbers(outputs.count)
+        for names in (outputs.published, source.stated_classes):
+            if len(names or ()) == outputs.count:
                 self.names = self.names or names
-        if self.used and source.labels is not None:
-            self(source.labels, np.arange(len(source.labels)))  # A bad one is refused at once.
 
     def __call__(self, labels: Labels, index: Indices) -> Labels:
-        labels = labels if self._table is None else self._table[labels]
-        if (count := self.runner.classes) is None:
-            return self._targets(labels.reshape(len(labels), -1), index)
+        labels, count = labels if self._table is None else self._table[labels], self.outputs.count
         if self._renumbering is not None and labels.size == len(labels):
             return self._renumbered(labels.ravel(), self._renumbering, index)
         labels = require_classes(labels, self.source.name)
@@ -74,17 +52,6 @@ class Labelling:
                 "Number the labels from 0, or give their order with --classes."
             )
         return labels
-
-    def _targets(self, labels: Labels, index: Indices) -> Labels:
-        if labels.shape[1] != (outputs := int(np.prod(self.runner.plan.layers[-2].shape))):
-            raise InputError(
-                f"{self.source.name} has {labels.shape[1]} numbers in a label, "
-                f"but the model has {outputs} outputs."
-            )
-        if (bad := np.flatnonzero(~np.isfinite(labels).all(1))).size:
-            where = self.source.describe(int(index[bad[0]]))
-            raise InputError(f"The label of {where} is NaN or infinity. Repair or remove it.")
-        return labels.astype(np.float32)
 
     def _renumbered(self, labels: Labels, numbers: dict[float, int], index: Indices) -> Indices:
         for position, label in zip(index.tolist(), labels.tolist(), strict=True):
@@ -118,7 +85,7 @@ class Labelling:
         numbers = [str(number) for number in range(len(self.source.stated_classes or ()))]
         if not numbers or (spelled := self._spelled(numbers)) is numbers:
             return None
-        order = self.names or self.runner.model.published_classes or ()
+        order = self.names or self.outputs.published or ()
         position = {name: number for number, name in enumerate(order)}
         return {number: position[name] for number, name in enumerate(spelled)}
 
@@ -156,7 +123,7 @@ class Labelling:
 
     def _spelled(self, numbers: Sequence[str]) -> Sequence[str]:
         """Numbered classes by their stated names, if the model's order holds those too."""
-        order = self.names or self.runner.model.published_classes or ()
+        order = self.names or self.outputs.published or ()
         known, stated = {n.casefold(): n for n in order}, self.source.stated_classes or ()
         spelled = {
             str(number): known.get(name.casefold(), "") for number, name in enumerate(stated)
@@ -168,7 +135,7 @@ class Labelling:
     def _number(self, names: Sequence[str], count: int, training: bool) -> Indices:
         assert self.source.labels is not None
         used = [names[position] for position in np.unique(self.source.labels)]
-        published = self.runner.model.published_classes or ()
+        published = self.outputs.published or ()
         if self.names in (None, published) and len(published) == count:
             folded = [name.casefold() for name in published]
             if all(folded.count(name.casefold()) == 1 for name in used):
@@ -200,7 +167,7 @@ class Labelling:
             for i, n in enumerate(order)
             if n.casefold() in folded and folded[i : i + 1] != [n.casefold()]
         ]
-        if moved and len(order) == count and not self.runner.model.classes:
+        if moved and len(order) == count and not self.outputs.given:
             raise InputError(
                 f"Only some classes of {self.source.name} have the model's names "
                 f"({listing(published, 12)}), and sorted order would misplace {listing(moved, 3)}. "

@@ -1,0 +1,80 @@
+"""Models whose layers cannot be observed, and which are tested by their outputs alone."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from neurogauge.models.fingerprint import describe_code
+from neurogauge.models.inputs import parameters_of_function
+
+
+class BlackBox(nn.Module):
+    """Has neither layers nor gradients to show.
+
+    Attributes:
+        reason: A sentence that says why, and what would let its layers be seen.
+        identity: Stands in for a hash of its weights.
+    """
+
+    reason: str
+    identity: str
+
+
+class Function(BlackBox):
+    """Any callable. It is given tensors, and may return tensors, arrays or lists."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__()
+        vars(self)["function"] = function
+        self.neurogauge_parameters = parameters_of_function(function)
+        self.name = getattr(function, "__name__", type(function).__name__)
+        self.reason = "The model is a function, and not a torch module."
+        # Its code alone: what it holds on to may change with every call, as a counter does.
+        self.identity = describe_code(function, with_state=False)
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        with torch.no_grad():
+            return _as_tensors(vars(self)["function"](*args, **kwargs))
+
+
+def _as_tensors(returned: Any) -> Any:
+    if isinstance(returned, Mapping):
+        return {key: _as_tensors(value) for key, value in returned.items()}
+    if isinstance(returned, tuple | list) and returned:
+        first = returned[0]
+        is_row = isinstance(first, list) and all(isinstance(n, int | float) for n in first)
+        if not is_row and not isinstance(first, float):
+            return tuple(map(_as_tensors, returned))
+    elif isinstance(returned, Tensor) or not hasattr(returned, "__array__"):
+        return returned
+    array = np.array(returned)  # A copy, since a runtime may write its next answer over this one.
+    return torch.from_numpy(array) if array.dtype.kind in "biuf" else returned
+
+
+def why_unobservable(net: nn.Module) -> str:
+    """What can be told before the model runs. Empty if nothing stands in the way."""
+    for path, module in net.named_modules():
+        if isinstance(module, BlackBox):
+            return module.reason
+        if isinstance(module, torch.jit.ScriptModule):
+            return (
+                f"{path or 'The model'} is TorchScript. To see its layers, load its weights into "
+                "the Python module that it was made from, with "
+                "net.load_state_dict(scripted.state_dict())."
+            )
+    return ""
+
+
+def why_no_gradient(net: nn.Module) -> str:
+    """Why a model has no gradients by its nature. Empty for one that should have them."""
+    for module in net.modules():
+        if isinstance(module, BlackBox):
+            return module.reason
+        script = isinstance(module, torch.jit.ScriptModule)
+        origin = module._c.qualified_name if script else type(module).__module__  # type: ignore[union-attr]
+        if ".quantized." in str(origin) and ".reference" not in str(origin):
+            return "The model is quantised. Give the float model that it was made from."
+    return ""

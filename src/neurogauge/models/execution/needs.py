@@ -1,0 +1,90 @@
+"""What a method needs of a model, its task and its inputs; and the one place that refuses it."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from neurogauge.runtime.errors import InputError, ModelError, UnobservableError, unknown
+
+if TYPE_CHECKING:
+    from neurogauge.models.execution.observed_model import ObservedModel
+
+_BLACK_BOX = "fuzz, replay, select and audit work on its outputs alone."
+
+
+def _images(model: "ObservedModel", job: str) -> InputError | None:
+    if model.images:
+        return None
+    kind = "tokens" if model.tokens else f"inputs of shape {tuple(model.pair.shape[1:])}"
+    return InputError(
+        f"{job} needs images, but {model.data_name} gives {kind}. "
+        "profile, cover and select take any input."
+    )
+
+
+def _answers(model: "ObservedModel", job: str) -> InputError | None:
+    if not model.refusal:
+        return None
+    return ModelError(f"{job} needs outputs that are right or wrong. {model.refusal}")
+
+
+def _classes(model: "ObservedModel", job: str) -> InputError | None:
+    if not model.task.has_classes:
+        return InputError(f"{job} needs classes, which --task {model.task.name} does not have.")
+    return ModelError(f"{job} needs a classifier. {model.refusal}") if model.refusal else None
+
+
+def _gradients(model: "ObservedModel", job: str) -> InputError | None:
+    if not model.no_gradient:
+        return None
+    return ModelError(
+        f"{job} needs the model's gradients, and it gives none. {model.no_gradient} "
+        "fuzz --space linf searches without them."
+    )
+
+
+def _layers(model: "ObservedModel", job: str) -> InputError | None:
+    if not model.black_box:
+        return None
+    return UnobservableError(
+        f"{job} needs the model's layers, which cannot be observed. {model.black_box} {_BLACK_BOX}",
+        is_refusal=True,
+    )
+
+
+def _training(model: "ObservedModel", job: str) -> InputError | None:
+    cause = model.no_gradient
+    if not cause and not any(weight.is_floating_point() for weight in model.net.parameters()):
+        cause = "The model has no parameters."
+    return ModelError(f"{job} needs weights that can be trained. {cause}") if cause else None
+
+
+_CHECKS: dict[str, Callable[["ObservedModel", str], InputError | None]] = {
+    "images": _images,
+    "answers": _answers,  # The task can call its outputs right or wrong.
+    "classes": _classes,
+    "gradients": _gradients,
+    "layers": _layers,
+    "training": _training,
+}
+KNOWN = tuple(_CHECKS)
+
+
+class Needs:
+    """`job` begins a sentence, as in "An attack". `needed` are among `KNOWN`."""
+
+    def __init__(self, job: str, *needed: str) -> None:
+        for need in needed:
+            if need not in KNOWN:
+                raise unknown(f"need of {job}", need, KNOWN)
+        self.job, self.needed = job, needed
+
+    def require(self, model: "ObservedModel") -> None:
+        if refusal := self._refusal(model):
+            raise refusal
+
+    def obstacle(self, model: "ObservedModel") -> str:
+        """Why the job cannot be done. Empty if it can."""
+        return str(self._refusal(model) or "")
+
+    def _refusal(self, model: "ObservedModel") -> InputError | None:
+        return next(filter(None, (_CHECKS[need](model, self.job) for need in self.needed)), None)

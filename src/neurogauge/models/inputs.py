@@ -1,0 +1,67 @@
+"""Call a network with its main input and any side inputs, in the way that it takes them."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from neurogauge.data.side_inputs import Parameters, SideInputs, side_rows
+
+_NAMED = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """One batch, ready for the network."""
+
+    x: Tensor
+    side: SideInputs = field(default_factory=dict)
+    main: str = ""  # The name or position of `x`.
+    parameters: Parameters = field(default_factory=Parameters)
+
+    def __len__(self) -> int:
+        return len(self.x)
+
+    def __getitem__(self, rows: list[int]) -> "Inputs":
+        """A copy of some rows."""
+        return replace(self, x=self.x[rows], side=side_rows(self.side, rows))
+
+    def in_type(self, dtype: torch.dtype) -> "Inputs":
+        side = {name: s.to(dtype) if s.is_floating_point() else s for name, s in self.side.items()}
+        return replace(self, x=self.x.to(dtype), side=side)
+
+    def given_to(self, net: Callable[..., Any]) -> Any:
+        if not self.side:
+            return net(self.x)
+        everything = {self.main: self.x, **self.side}
+        if self.main.isdecimal():
+            in_order = tuple(everything[key] for key in sorted(everything, key=int))
+            return net(in_order) if len(self.parameters.names) == 1 else net(*in_order)
+        if len(self.parameters.names) == 1:
+            return net(everything)
+        if self.main in self.parameters.names[1:]:
+            return net(**everything)
+        return net(self.x, **self.side)
+
+
+def parameters_of(net: nn.Module) -> Parameters:
+    if isinstance(stated := getattr(net, "neurogauge_parameters", None), Parameters):
+        return stated
+    if isinstance(net, torch.jit.ScriptModule):
+        arguments = net.forward.schema.arguments[1:]  # type: ignore[attr-defined]
+        required = (one.name for one in arguments if not one.has_default_value())
+        return Parameters(tuple(one.name for one in arguments), tuple(required))
+    return parameters_of_function(net.forward)
+
+
+def parameters_of_function(function: Callable[..., Any]) -> Parameters:
+    try:
+        found = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):  # It is compiled, and does not say.
+        return Parameters()
+    named = [one for one in found if one.kind in (*_NAMED, inspect.Parameter.POSITIONAL_ONLY)]
+    required = (one.name for one in named if one.default is one.empty)
+    return Parameters(tuple(one.name for one in named), tuple(required))

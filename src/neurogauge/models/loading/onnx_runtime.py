@@ -1,0 +1,83 @@
+"""An ONNX file run as it is, by ONNX Runtime: a black box."""
+
+import hashlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from neurogauge.data.side_inputs import Parameters
+from neurogauge.models.black_boxes import BlackBox
+from neurogauge.models.loading.exported import Foreign, Shape
+from neurogauge.runtime.errors import ModelError, reason
+from neurogauge.runtime.extras import require_extra
+
+_TYPES = {"float": "float32", "double": "float64"}  # NumPy spells the others as ONNX does.
+
+
+class OnnxRuntime(BlackBox, Foreign):
+    """`cause` says why the file was not converted, and `one_at_a_time` keeps inputs apart."""
+
+    def __init__(self, path: Path, cause: str, one_at_a_time: bool = False) -> None:
+        runtime = require_extra("onnxruntime", "onnx", "An ONNX model")
+        options = runtime.SessionOptions()
+        options.intra_op_num_threads = torch.get_num_threads()
+        options.log_severity_level = 4  # What goes wrong is raised, and need not be printed too.
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # Torch runs next.
+        try:
+            session = runtime.InferenceSession(path, options, ["CPUExecutionProvider"])
+        except Exception as error:  # It has types of its own, with no common base.
+            raise ModelError(
+                f"{cause} Nor can ONNX Runtime open it ({reason(error)[:200]})."
+            ) from error
+        inputs = session.get_inputs()
+        names = tuple(one.name for one in inputs)
+        types = {one.name: _type_of(one) for one in inputs}
+        main = max(inputs, key=lambda one: len(one.shape))
+        shape: Shape = [size if isinstance(size, int) else None for size in main.shape] or [None]
+        super().__init__(torch.nn.Identity(), shape[1:], types[main.name].kind == "i")
+        self._session, self._types, self._main = session, types, main.name
+        self._batch = shape[0] or (1 if one_at_a_time else None)
+        self.neurogauge_parameters = Parameters(names, names)
+        self.reason = f"{cause} It is run by ONNX Runtime."
+        with path.open("rb") as stream:
+            self.identity = hashlib.file_digest(stream, "sha256").hexdigest()[:16]
+
+    def forward(self, *args: Tensor, **kwargs: Tensor) -> object:
+        given = dict(zip(self._types, args, strict=False)) | kwargs
+        x = self.arranged(given[self._main])
+        if self._types[self._main] == np.uint8:
+            if not 0 <= x.min() <= x.max() <= 1:
+                raise ValueError(
+                    "it takes bytes, made from pixels in [0, 1]; leave out --mean, --std"
+                )
+            x = (255 * x).round()
+        arrays = {
+            name: np.ascontiguousarray(tensor.detach().cpu().numpy(), self._types[name])
+            for name, tensor in (given | {self._main: x}).items()
+        }
+        size = self._batch or len(x)
+        # A file of a fixed batch size has its last batch filled with the first inputs again.
+        batches = (np.arange(start, start + size) % len(x) for start in range(0, len(x), size))
+        parts = [
+            self._session.run(None, {n: a[rows] for n, a in arrays.items()}) for rows in batches
+        ]
+        outputs = {
+            output.name: torch.from_numpy(np.concatenate(pieces)[: len(x)]).to(x.device)
+            for output, pieces in zip(
+                self._session.get_outputs(), zip(*parts, strict=True), strict=True
+            )
+            if isinstance(pieces[0], np.ndarray) and pieces[0].shape[:1] == (size,)
+        }
+        return next(iter(outputs.values())) if len(outputs) == 1 else outputs
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "OnnxRuntime":
+        """It has nothing to move or to change, and a session cannot be copied."""
+        return self
+
+
+def _type_of(graph_input: Any) -> np.dtype[Any]:
+    name = graph_input.type.removeprefix("tensor(").removesuffix(")")
+    return np.dtype(_TYPES.get(name, name))

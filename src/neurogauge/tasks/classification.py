@@ -1,0 +1,63 @@
+"""Each input has one class, and the highest logit is the model's answer."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from neurogauge.results.cases import Answer
+from neurogauge.results.statistics import Ratio, Statistics
+from neurogauge.tasks.base import Names, Task, refuse_tolerance
+from neurogauge.tasks.class_labels import ClassLabelling
+
+
+class Classification(Task):
+    """Its outcomes are the classes themselves, so that its scores are the logits."""
+
+    name = "classification"
+    has_classes = True
+    labelling = ClassLabelling
+
+    def __init__(self, tolerance: float | None = None) -> None:
+        refuse_tolerance(tolerance)
+
+    def decode(self, returned: Tensor) -> Tensor:
+        """A single logit z stands for two classes, as (0, z)."""
+        return F.pad(returned, (1, 0)) if returned.shape[1:] == (1,) else returned
+
+    def obstacle(self, shape: tuple[int, ...]) -> str:
+        if len(shape) == 1:
+            return ""
+        return (
+            "A classifier has one score for each class, but the model's output for one input has "
+            f"shape {shape}."
+        )
+
+    def predictions(self, outputs: Tensor) -> Tensor:
+        return outputs.argmax(1)
+
+    def margins(self, outputs: Tensor, labels: Tensor) -> Tensor:
+        return outputs - outputs.gather(1, labels[:, None])
+
+    def scores(self, outputs: Tensor, labels: Tensor) -> Tensor:
+        return outputs
+
+    def wanted(self, labels: Tensor) -> Tensor:
+        return labels
+
+    def fault_name(self, way: int, label: Answer, names: Names) -> None:
+        return None
+
+    def fault_types(self, outputs: Tensor, labels: Tensor) -> Tensor:
+        return torch.stack([labels, self.predictions(outputs)], 1)
+
+    def losses(self, outputs: Tensor, labels: Tensor) -> Tensor:
+        return F.cross_entropy(outputs, labels, reduction="none")
+
+    def by_output(self, outputs: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+        classes = torch.arange(outputs.shape[1], device=outputs.device)
+        return self.predictions(outputs)[:, None] == classes, labels[:, None] == classes
+
+    def metrics(self, outputs: Tensor, labels: Tensor) -> Statistics:
+        held = labels.bincount(minlength=outputs.shape[1])
+        found = labels[self.right(outputs, labels)].bincount(minlength=outputs.shape[1])
+        return {"mean_recall": Ratio(found, held), "worst_recall": Ratio(found, held, "min")}

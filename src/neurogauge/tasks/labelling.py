@@ -1,0 +1,74 @@
+"""Put a data set's labels in the terms of a model's outputs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from neurogauge.data.labels import as_targets
+from neurogauge.data.source import Indices, Labels, Source
+from neurogauge.runtime.errors import InputError
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """What is known of a model's outputs before its labels are read."""
+
+    count: int
+    given: tuple[str, ...] | None  # Their names, from `--classes`.
+    published: tuple[str, ...] | None  # Their names, from the model's publisher.
+    trained: Sequence[str] | None  # Their names, from the training data.
+
+
+class Labelling:
+    """The labels of one data set. This base class reads none.
+
+    Args:
+        source: The data.
+        outputs: The model's outputs.
+        training: Whether this is the training data, which may set the order of named outputs.
+        used: False if the labels are to go unread.
+
+    Attributes:
+        names: The names of the outputs, where they are known.
+        used: Whether calling this gives labels.
+        rival: Another plausible number for each class, which the run tries beside ours.
+    """
+
+    rival: Indices | None = None
+
+    def __init__(self, source: Source, outputs: Outputs, training: bool, used: bool) -> None:
+        self.source, self.outputs, self.used = source, outputs, used
+        self.names = outputs.given or (None if outputs.trained is None else tuple(outputs.trained))
+
+    @classmethod
+    def set_apart(cls, source: Source, names: Sequence[str]) -> None:
+        """Before the model first runs, take the labels out of a table's features."""
+
+    def __call__(self, labels: Labels, index: Indices) -> Labels:
+        """The task's labels, from the stored ones of the inputs at the positions `index`."""
+        raise NotImplementedError
+
+    def require_names(self) -> None:
+        given, count = self.outputs.given, self.outputs.count
+        if given is not None and len(given) != count:
+            raise InputError(f"--classes names {len(given)} classes, but the model has {count}.")
+
+
+class NumericLabelling(Labelling):
+    """A label is a row of numbers, in float32. A class number is a row of one."""
+
+    def __init__(self, source: Source, outputs: Outputs, training: bool, used: bool) -> None:
+        super().__init__(source, outputs, training, used)
+        self._table: Labels | None = None  # What each of the source's names stands for.
+        if used:
+            source.check_label_column()
+        if used and source.class_names is not None:
+            self._table = as_targets(source.class_names, source.name)
+
+    def __call__(self, labels: Labels, index: Indices) -> Labels:
+        labels = (labels if self._table is None else self._table[labels]).reshape(len(labels), -1)
+        if (bad := np.flatnonzero(~np.isfinite(labels).all(1))).size:
+            where = self.source.describe(int(index[bad[0]]))
+            raise InputError(f"The label of {where} is NaN or infinity. Repair or remove it.")
+        return labels.astype(np.float32)
