@@ -1,7 +1,9 @@
 """Small models and helpers that several test files use."""
 
+import copy
 import gzip
 import struct
+from functools import cache
 
 import numpy as np
 import torch
@@ -105,8 +107,35 @@ def quadrants(count, seed=0, size=12, channels=1):
     return (255 * x).round() / 255, y
 
 
+def lit_quadrants(count, seed=0):
+    """8-bit images with any number of bright quadrants, and a row of 0 and 1 for each."""
+    generator = torch.Generator().manual_seed(seed)
+    y = (torch.rand(count, 4, generator=generator) < 0.4).float()
+    x = 0.25 * nn.functional.interpolate(y.view(-1, 1, 2, 2), size=12)
+    x = x + 0.4 * torch.rand(count, 1, 12, 12, generator=generator)
+    return (255 * x).round() / 255, y
+
+
+def brightness_net():
+    """Built, not trained: each output says whether a quadrant of `lit_quadrants` is bright."""
+    net = nn.Sequential(
+        nn.Conv2d(1, 2, 1), nn.ReLU(), nn.AvgPool2d(6), nn.Flatten(), nn.Linear(8, 4)
+    )
+    weights = torch.tensor([1.0, 0.5]).view(2, 1, 1, 1), torch.zeros(2), 40 * torch.eye(4, 8)
+    net.load_state_dict(
+        dict(zip(net.state_dict(), (*weights, torch.full((4,), -13.0)), strict=True))
+    )
+    return net.eval()
+
+
 def quadrant_net(outputs=4, target=None):
     """Trained on `quadrants`: on their classes, or by squared error on `target(classes)`."""
+    return copy.deepcopy(_trained_once(outputs, target))
+
+
+@cache
+@torch.inference_mode(False)
+def _trained_once(outputs, target):
     with torch.random.fork_rng():
         torch.manual_seed(0)
         net = nn.Sequential(

@@ -191,7 +191,7 @@ def test_what_cannot_be_attacked():
         ng.attack(Net(lambda m, x: m.net(x.detach()), net=linear()), X)
     with pytest.raises(ng.ModelError, match="gradient for its input holds NaN or infinity"):
         ng.attack(Net(lambda m, x: m.net(x.sqrt()), net=linear()), X, method="fgsm")
-    with pytest.raises(ng.ModelError, match="needs a classifier"):
+    with pytest.raises(ng.ModelError, match="one score for each class"):
         ng.attack(nn.Conv2d(1, 3, 1), X)
 
 

@@ -131,8 +131,8 @@ def test_the_cure_for_a_whole_model_works(form):
         torch.jit.trace(net, torch.rand(1, 3, 8, 8)).save("w.pt")
     else:
         torch.save(net if form == "whole" else {"net": net, "loss": torch.ones(1)}, "w.pt")
-    with pytest.raises(ng.InputError, match=r"pickled model|TorchScript"):
-        ng.load_network("w.pt")
+        with pytest.raises(ng.InputError, match="pickled model"):
+            ng.load_network("w.pt")
     with pytest.raises(ng.InputError, match=r"pickled model|TorchScript") as caught:
         ng.load_network("models.py:Tied", "w.pt")
     run_the_cure(caught.value)

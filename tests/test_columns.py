@@ -290,10 +290,11 @@ TEXT_TABLES = [
 @pytest.mark.parametrize(
     "names", [("question", "sentence"), ("premise", "hypothesis"), ("text", "text_pair")]
 )
-def test_pairs_of_texts_are_refused(write, names):
-    data = write({names[0]: "Who is it?", names[1]: "It is I.", "label": 1})
-    with pytest.raises(ng.InputError, match=f"columns {names[0]}, {names[1]}, and pairs"):
-        next(opened(data).read(None, 1))
+def test_pairs_of_texts_are_read_whole_and_three_are_refused(write, names):
+    row = {names[1]: "It is I.", names[0]: "Who is it?", "label": 1}
+    assert next(opened(write(row)).read(None, 1)).items == [("Who is it?", "It is I.")]
+    with pytest.raises(ng.InputError, match="not clear which the model takes"):
+        next(opened(write({**row, "evidence": "None."})).read(None, 1))
 
 
 @pytest.mark.parametrize("write", TEXT_TABLES)

@@ -75,12 +75,14 @@ def test_larger_networks_keep_their_outputs(name, form, tmp_path):
         torch.rand(5, 3, 32, 32),
     )
     file = export(net, (3, 32, 32), form, tmp_path)
+    loaded = ng.load_network(file)
     if (name, form) == ("test_convnext", "onnx 1"):  # Its pooling became a table of positions.
         with pytest.raises(ng.ModelError, match="dynamic batch"):
-            ng.load_network(file)
-        return
-    loaded = ng.load_network(file)
-    torch.testing.assert_close(next(ng.activations(loaded, x)).logits, net(x), atol=1e-4, rtol=1e-3)
+            ng.layers(loaded, x)
+        logits = loaded(x)
+    else:
+        logits = next(ng.activations(loaded, x)).logits
+    torch.testing.assert_close(logits, net(x), atol=1e-4, rtol=1e-3)
 
 
 @pytest.mark.parametrize("form", ["onnx", "old-onnx", "old-onnx 2"])
@@ -140,12 +142,15 @@ def test_an_unsupported_operator_is_named(tmp_path):
         ng.load_network(str(tmp_path / "net.onnx"))
 
 
-def test_a_wrong_conversion_is_refused(tmp_path, monkeypatch):
-    file = export(small_cnn(), (1, 8, 8), "old-onnx", tmp_path)
+def test_a_wrong_conversion_gives_way_to_onnx_runtime(tmp_path, monkeypatch):
+    net, x = small_cnn(), torch.rand(4, 1, 8, 8)
+    file, expected = export(net, (1, 8, 8), "old-onnx", tmp_path), ng.select(net, x, method="gini")
     monkeypatch.setattr(torch, "tanh", torch.sigmoid)
     monkeypatch.setattr(nn.Tanh, "forward", lambda _, x: x.sigmoid())
     with pytest.raises(ng.ModelError, match="differs from ONNX Runtime"):
-        ng.cover(ng.load_network(file), torch.rand(4, 1, 8, 8), criteria="nc")
+        ng.cover(ng.load_network(file), x, criteria="nc")
+    found = ng.select(ng.load_network(file), x, method="gini")
+    assert found.scores == pytest.approx(expected.scores, abs=1e-6)
 
 
 @pytest.mark.parametrize("name", ["net.pt2", "net.onnx", "net.keras"])

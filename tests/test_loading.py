@@ -60,13 +60,13 @@ def test_a_missing_or_misshapen_weight_is_named(state):
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
-def test_torchscript_is_refused_with_the_conversion(state):
+def test_the_way_to_the_layers_of_torchscript_is_given(state):
     scripted = torch.jit.script(small_cnn())
     scripted.save("s.pt")
     with pytest.raises(ng.InputError, match=r"(?s)TorchScript.*torch\.jit\.load"):
         ng.load_network("zoo:lenet1", "s.pt")
     with pytest.raises(ng.ModelError, match=r"(?s)TorchScript.*state_dict"):
-        ng.Model(scripted)
+        ng.layers(scripted)
 
 
 @pytest.mark.parametrize(("name", "save"), [("w.pt", torch.save), ("w.safetensors", save_file)])

@@ -294,7 +294,7 @@ def test_every_command_sees_through_autograd(net, body):
     assert results(body) == results(plain_body)
 
 
-def test_an_int8_body_is_not_passed_over_in_silence(net):
+def test_an_int8_body_is_observed(net):
     with warnings.catch_warnings(action="ignore"):
         from torch.ao import quantization
 
@@ -304,9 +304,9 @@ def test_an_int8_body_is_not_passed_over_in_silence(net):
         model = quantization.prepare(model)
         model(X)
         model = quantization.convert(model)
-    with pytest.warns(ng.NeurogaugeWarning, match="quantised"):
-        assert accuracy(model, (X, Y)) > 0.9
-    with pytest.raises(ng.ModelError, match="quantised model cannot be trained"):
+    assert accuracy(model, (X, Y)) > 0.9
+    assert ng.layers(model, X).layout.neurons == ng.layers(net, X).layout.neurons == 12
+    with pytest.raises(ng.ModelError, match="can be trained. The model is quantised"):
         ng.repair(model, (X, Y))
 
 
@@ -320,7 +320,7 @@ def test_an_int8_body_is_not_passed_over_in_silence(net):
 )
 def test_an_embedding_is_not_judged_by_its_largest_number(ending):
     model = nn.Sequential(nn.Conv2d(1, 128, 3), nn.BatchNorm2d(128), nn.ReLU(), ending).eval()
-    with pytest.raises(ng.ModelError, match="are an embedding"):
+    with pytest.raises(ng.ModelError, match="give --task embedding"):
         ng.fuzz(model, X)
     assert ng.cover(model, X, criteria="nc").inputs == 80
     assert accuracy(model, (X, model(X).argmax(1))) == 1  # Labels can show it to be a classifier.

@@ -58,7 +58,7 @@ def test_faults_in_a_criterion_are_explained():
     assert ng.cover(NET, TEST, criteria=Forgetful())["forgetful"] == 2
     with pytest.raises(ng.InputError, match="how to merge 'count'"):
         ng.cover(NET, {"a": TEST, "b": TRAIN}, criteria=Forgetful())
-    with pytest.raises(ng.InputError, match="not an instance"):
+    with pytest.raises(ng.InputError, match="Give an instance"):
         ng.cover(NET, TEST, criteria=Forgetful)
     impostor = Forgetful()
     impostor.name = "tknc@1"

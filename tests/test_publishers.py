@@ -156,7 +156,11 @@ def test_a_mismatch_on_the_first_inputs_is_told(photos, tmp_path):
 def test_the_task_is_the_publishers(problem, width, task, tmp_path):
     net = tiny_vit(problem_type=problem, num_labels=width)
     spec = saved(tmp_path, net, transformers.ViTImageProcessor(size=SQUARE))
-    assert defaults_of(ng.load_network(spec)).task == task
+    loaded = ng.load_network(spec)
+    assert defaults_of(loaded).task == task
+    tolerance = 0.5 if task == "regression" else None
+    assert ng.Model(loaded, tolerance=tolerance).task.name == (task or "classification")
+    assert ng.Model(loaded, output="logits").task.name == "classification"
 
 
 def test_shards_under_the_names_that_transformers_saves(tmp_path):
@@ -190,7 +194,7 @@ def test_a_bare_model_gives_its_embedding(name, tmp_path):
     (bare, embed), x = bare_image_model(name), torch.rand(3, 3, 32, 32)
     spec = saved(tmp_path, bare.eval(), transformers.ViTImageProcessor(size=SQUARE))
     for net in (ng.load_network(spec), ng.load_network(spec, tmp_path)):
-        assert defaults_of(net).task == "embedding"
+        assert ng.Model(net).task.name == "embedding"
         assert_close(outputs(net, x), outputs(embed, x))
 
 

@@ -1,5 +1,6 @@
 import copy
 import json
+import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -208,11 +209,14 @@ def test_the_test_set_never_chooses(toy):
     assert_close(one.weights, other.weights, rtol=0, atol=0)
 
 
-def test_weights_of_version_1_open():
-    stored = load_file(ROOT / "tests/fixtures/repaired-1.safetensors")
-    (net := copy.deepcopy(quadrant_net())).load_state_dict(stored)
-    x, y = quadrants(40, 9)
-    assert torch.equal(net(x).argmax(1), y)
+def test_weights_of_version_1_load_and_are_known_for_ours(toy, tmp_path):
+    file = shutil.copy(ROOT / "tests/fixtures/repaired-1.safetensors", tmp_path)
+    (tmp_path / "model.py").write_text("from support import quadrant_net")
+    net = ng.load_network(f"{tmp_path}/model.py:quadrant_net", file)
+    assert_close(net.state_dict(), load_file(file), rtol=0, atol=0)
+    assert ng.profile(net, quadrants(40, 9)).tally.accuracy == 1
+    with pytest.raises(ng.InputError, match="holds the weights that are to be repaired"):
+        ng.repair(net, **toy[1], out=file)
 
 
 def test_a_pruned_model_stays_pruned(toy):

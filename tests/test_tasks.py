@@ -115,7 +115,7 @@ def test_a_regressions_sample_is_not_drawn_to_a_common_label():
 def test_outputs_that_are_no_answer_can_be_covered_and_ranked():
     segmenter, x = nn.Sequential(nn.Conv2d(1, 3, 3), nn.ReLU(), nn.Conv2d(3, 2, 1)), quadrants(8)[0]
     assert ng.cover(segmenter, x, train=x).neurons == len(ng.rank_maps(segmenter, x).maps) + 2
-    with pytest.raises(ng.ModelError, match="needs a classifier"):
+    with pytest.raises(ng.ModelError, match="one score for each class"):
         ng.fuzz(segmenter, x)
 
 

@@ -86,7 +86,8 @@ def resolve(
 
 def require_named(made: object, kind: type, given: object) -> Any:
     if not isinstance(made, kind) or not isinstance(getattr(made, "name", None), str):
-        raise InputError(f"{given} is not a neurogauge.{kind.__name__} with a `name`.")
+        hint = " Give an instance of the class." if isinstance(made, type) else ""
+        raise InputError(f"{given} is not a neurogauge.{kind.__name__} with a `name`.{hint}")
     return made
 
 
