@@ -3,7 +3,7 @@
 python examples/make_project.py FOLDER
 
 It holds `model.py`, trained `weights.pt`, and Fashion-MNIST images as `images/train/CLASS/*.png`
-and `images/test/CLASS/*.png`.
+and `images/test/CLASS/*.png`. `tags.csv` gives the test images the labels of `tagger.py`.
 """
 
 import shutil
@@ -30,13 +30,27 @@ def write_images(folder, part, count):
     return chunk.items[:, None] / 255, torch.tensor(labels)
 
 
+def write_tags(folder):
+    tags = {
+        "clothing": {"coat", "dress", "pullover", "shirt", "t-shirt", "trouser"},
+        "footwear": {"boot", "sandal", "sneaker"},
+        "sleeves": {"coat", "pullover", "shirt"},
+    }
+    lines = [",".join(["path", *tags])]
+    for file in sorted(folder.glob("images/test/*/*.png")):
+        flags = (str(int(file.parent.name in classes)) for classes in tags.values())
+        lines.append(",".join([file.relative_to(folder).as_posix(), *flags]))
+    (folder / "tags.csv").write_text("\n".join(lines))
+
+
 def main(folder):
     folder = Path(folder)
     folder.mkdir(parents=True)
-    for name in ("model.py", "above_mean.py"):
+    for name in ("model.py", "above_mean.py", "tagger.py", "top_two.py"):
         shutil.copy(Path(__file__).with_name(name), folder)
     x, y = write_images(folder, "train", 2000)
     write_images(folder, "test", 300)
+    write_tags(folder)
     net = ng.load_network(f"{folder / 'model.py'}:build")
     optimiser = torch.optim.Adam(net.parameters(), 5e-3)
     for _ in range(8):

@@ -148,6 +148,21 @@ def test_fuzzing_names_the_label_that_is_lost_and_a_sound_one_is_spared():
     assert ng.fuzz(model(net), "a.csv", out="corpus", **options).cases == found.cases
 
 
+def test_an_input_with_a_wrong_label_is_fuzzed_for_the_others():
+    net, options = brightness_net(), {"mutations": "brightness=0.85:1", "severity": 1, "passes": 16}
+    net[-1].bias.data[0] = 100  # The first label is always invented.
+    assert ng.fuzz(model(net), (X, Y), **options).failures == 0
+    net[-1].bias.data[1] = -16.5
+    found = ng.fuzz(model(net), (X, Y), out="corpus", **options)
+    assert (found.seeds, [group.name for group in found.by_fault]) == (40, ["misses label 1"])
+    assert {case.original.excused for case in found.cases} == {(), (1,)}
+    broken, whole = {case.seed for case in found.cases}, ((net(X) > 0) == Y).all(1)
+    assert found.robust.count == sum(whole[n] and n not in broken for n in range(40))
+    assert ng.replay(model(net), "corpus").still_failing == found.failures
+    net[-1].bias.data[1] = -13
+    assert ng.replay(model(net), "corpus").passed
+
+
 def test_selection_finds_more_faults_than_chance():
     x, y = lit_quadrants(600, 1)
     pool = ng.mutate(x, mutations="brightness=0.65:1.1"), y

@@ -14,6 +14,7 @@ from neurogauge.engine.loop import EvaluationLoop
 from neurogauge.fuzzing.space import Space
 from neurogauge.perturb.attacks.base import gradient
 from neurogauge.runtime.errors import InputError
+from neurogauge.tasks.base import without
 
 # From (part, scores, signal) to a number for each point, where `part` is a slice of the points.
 Objective = Callable[[slice, Tensor, Tensor | None], Tensor]
@@ -65,15 +66,15 @@ class Arena:
         self.run, self.space, self.seeds, self.labels = run, space, seeds, seeds.labels
         self.outputs = outputs  # Of the seeds themselves.
         self.task, self.device = run.runner.task, seeds.x.device
-        self.clean, self.wanted = (
-            self.task.scores(outputs, self.labels),
-            self.task.wanted(self.labels),
-        )
-        self.open = torch.ones_like(self.clean, dtype=torch.bool).scatter(
-            1, self.wanted[:, None], 0
-        )
-        self.low = space.low(seeds.x.shape[1:]).to(self.device)
         self.rows = torch.arange(len(seeds), device=self.device)
+        self.excused = self.task.excused(outputs, self.labels)
+        self.clean, self.wanted = self._scores(self.rows, outputs), self.task.wanted(self.labels)
+        sought = (
+            torch.ones_like(self.clean, dtype=torch.bool) if self.excused is None else ~self.excused
+        )
+        self._sought = sought.scatter(1, self.wanted[:, None], 0)
+        self.open = self._sought.clone()
+        self.low = space.low(seeds.x.shape[1:]).to(self.device)
         self.passes, self.model_seconds = 0, 0.0
         self.budget: float = torch.inf
         self.failures: list[Failure] = []
@@ -84,6 +85,11 @@ class Arena:
 
     def __len__(self) -> int:
         return len(self.seeds)
+
+    @property
+    def unbroken(self) -> Tensor:
+        """For each row, whether no failure has been found yet."""
+        return (self.open == self._sought).all(1)
 
     def uniform(self, *shape: int) -> Tensor:
         """Seeded numbers in [0, 1)."""
@@ -145,7 +151,7 @@ class Arena:
         started = time.perf_counter()
         x = images.clone().requires_grad_(objective is not None)
         outputs, signal = (self.forward(rows, x), None) if probe is None else probe(rows, x)
-        scores = self.task.scores(outputs, self.labels[rows])
+        scores = self._scores(rows, outputs)
         self.run.require_finite(scores.detach(), Batch(images, None, seeds.index[rows]))
         slope = None if objective is None else gradient(objective(part, scores, signal), x)
         self.model_seconds += time.perf_counter() - started
@@ -155,8 +161,12 @@ class Arena:
 
     def clear_outcomes(self, rows: Tensor, outputs: Tensor) -> Tensor:
         """Each input's outcome, or the right one where rounding could decide between two."""
-        lead, outcome = leads(self.task.scores(outputs, self.labels[rows])).max(1)
+        lead, outcome = leads(self._scores(rows, outputs)).max(1)
         return outcome.where(lead > self._clearance * outputs.abs().amax(1), self.wanted[rows])
+
+    def _scores(self, rows: Tensor, outputs: Tensor) -> Tensor:
+        excused = None if self.excused is None else self.excused[rows]
+        return without(self.task.scores(outputs, self.labels[rows]), excused)
 
     def _record(
         self, rows: Tensor, points: Tensor, images: Tensor, outputs: Tensor, recheck: bool

@@ -49,7 +49,7 @@ def towards(targets: Tensor) -> Objective:
 
 def _cheapest(arena: Arena, cost: Tensor, count: int) -> tuple[Tensor, Tensor]:
     """The open (seed, outcome) pairs of least cost."""
-    unbroken = (~arena.open).sum(1, keepdim=True) == 1
+    unbroken = arena.unbroken[:, None]
     cost = cost.where(~unbroken, cost * _UNBROKEN).nan_to_num().masked_fill(~arena.open, torch.inf)
     pairs = cost.flatten().argsort(stable=True)[: max(1, min(count, int(arena.open.sum())))]
     return pairs // cost.shape[1], pairs % cost.shape[1]

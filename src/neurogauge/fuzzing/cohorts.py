@@ -95,7 +95,7 @@ class Search:
             outputs = run.runner.forward(batch.x, side=batch.side)
             run.record(batch, outputs)
             labels = task.predictions(outputs) if batch.labels is None else batch.labels
-            right = task.right(outputs, labels)
+            right = task.can_break(outputs, labels)
             seeds = Batch(
                 batch.x.float().clamp(0, 1), labels, batch.index.to(right.device), batch.side
             )
@@ -126,14 +126,17 @@ class Search:
         if not task.uses_labels:  # A replay works it out anew, for the model that it is given.
             label = task.answers(arena.outputs[rows], label)
         pixels = hash_image(seeds.x[row], self.space.white)
-        original = Original(int(seeds.index[row]), pixels, as_answer(label[0].tolist()))
+        excused = () if arena.excused is None else arena.excused[row].nonzero().flatten().tolist()
+        original = Original(
+            int(seeds.index[row]), pixels, as_answer(label[0].tolist()), tuple(excused)
+        )
         return Kept(original, seeds.x[row], {name: s[row] for name, s in seeds.side.items()})
 
     def _save(self, arena: Arena, failures: list[Failure], shrunk: bool) -> None:
         task, white = arena.task, self.space.white
         for failure in failures:
             kept = self._original(arena, failure.row)
-            position, pixels, label = kept.original
+            position, pixels, label, excused = kept.original
             answer = task.answers(failure.output[None], arena.labels[failure.row][None])
             name = task.fault_name(failure.outcome - 1, label, self.run.class_names)
             change, size = self.space.describe(kept.image, failure.point, failure.image)
@@ -147,7 +150,7 @@ class Search:
                 change=change,
                 size=size,
                 shrunk=shrunk,
-                named_fault=None if name is None else Fault(failure.outcome, name),
+                named_fault=None if name is None else Fault(failure.outcome, name, excused),
             )
             self.sink.add(case, failure.image, kept)
         self.sink.flush_if_due()

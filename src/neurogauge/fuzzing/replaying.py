@@ -13,7 +13,7 @@ from neurogauge.data.stream import ReadOptions
 from neurogauge.engine.loop import EvaluationLoop
 from neurogauge.models.execution.needs import Needs
 from neurogauge.models.model import AnyModel, Model, as_model
-from neurogauge.results.cases import Answer, as_answer
+from neurogauge.results.cases import Answer, Original, as_answer
 from neurogauge.results.formats.corpus import NAME, is_corpus
 from neurogauge.results.fuzzing import MAX_LOST, Replay, Replayed, ReplayedSeed
 from neurogauge.results.manifest import CorpusManifest
@@ -61,17 +61,23 @@ def replay(
     if source.cases:
         run = _open(model, source, reading)
         spell = partial(run.runner.task.spell, names=manifest.classes)
-        for case, now, failing in zip(source.cases, *_judge(run)[:2], strict=True):
+        for case, now, failing in zip(
+            source.cases, *_judge(run, [c.original for c in source.cases])[:2], strict=True
+        ):
             words = spell(case.label), spell(now)
             results.append(Replayed(case, now, failing, failing and case.id not in known, words))
         metrics = run.take_tally().metrics
     if manifest.version > 1:
         run = _open(model, source.originals(originals), reading)
-        answers, wrong, outputs = _judge(run)
+        answers, wrong, outputs = _judge(run, originals)
         if not run.runner.task.uses_labels:
             wrong = _indistinct(run.runner.task, outputs)
         for one, now, failing in zip(originals, answers, wrong, strict=True):
-            seeds.append(ReplayedSeed(*one, now, failing, failing and one.id not in known))
+            seeds.append(
+                ReplayedSeed(
+                    one.seed, one.id, one.label, now, failing, failing and one.id not in known
+                )
+            )
     elif all(case.id in known for case in source.cases):
         warn(
             f"No model can fail this replay: every case fails in the baseline, and {folder} is "
@@ -110,14 +116,22 @@ def _open(model: Model, source: Source, reading: ReadOptions) -> EvaluationLoop:
     return run
 
 
-def _judge(run: EvaluationLoop) -> tuple[list[Answer], list[bool], Tensor]:
-    """The model's answer to each input, whether that is wrong, and its outputs."""
+def _judge(
+    run: EvaluationLoop, originals: list[Original]
+) -> tuple[list[Answer], list[bool], Tensor]:
+    """The model's answer to each input, whether that is wrong, and its outputs.
+
+    `originals` holds each input's own.
+    """
     task, answers, wrong, kept = run.runner.task, list[Answer](), list[bool](), []
     for batch in run.batches("Replaying"):
         run.record(batch, outputs := run.runner.forward(batch.x, side=batch.side))
         assert batch.labels is not None
         answers += map(as_answer, task.answers(outputs, batch.labels).tolist())
-        wrong += (~task.right(outputs, batch.labels)).tolist()
+        excused = torch.zeros_like(task.scores(outputs, batch.labels), dtype=torch.bool)
+        for row, position in enumerate(batch.index.tolist()):
+            excused[row, [n for n in originals[position].excused if n < excused.shape[1]]] = True
+        wrong += (~task.right(outputs, batch.labels, excused)).tolist()
         kept.append(outputs)
     return answers, wrong, torch.cat(kept)
 

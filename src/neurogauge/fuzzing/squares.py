@@ -29,7 +29,7 @@ def flip_squares(arena: Arena) -> None:
         # The share of the way that is left, weighed against the passes that went into it.
         left = (nearest(arena.rows, held) / nearest(arena.rows, start).clamp(max=-1e-6)).abs()
         cost = (0.05 + left.nan_to_num(torch.inf)) ** 2 * tries
-        cost = cost.where((~arena.open).sum(1) == 1, _BROKEN * cost)
+        cost = cost.where(arena.unbroken, _BROKEN * cost)
         rows = cost.argsort(stable=True)[: max(8, len(arena) // 4)]
         trial = arena.attempt(rows, _turned(arena, points[rows], tries[rows]))
         lead = leads(trial.scores)

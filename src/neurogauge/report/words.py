@@ -128,6 +128,13 @@ def fallen_in_words(changes: Changes) -> str:
     return f"Recall fell for {listing(falls, 10)}." if falls else ""
 
 
+def tolerance_in_words(tolerance: Mapping[str, Any]) -> str:
+    """What the curves of that step show."""
+    if tolerance.get("new_faults_only"):
+        return "the share with no new fault"
+    return "accuracy" if tolerance["labelled"] else "agreement with the clean answer"
+
+
 def fill_in_words(fuzzing: Mapping[str, Any]) -> str:
     """A caution, where the fill is unlike the images' own edges."""
     fill, edge = fuzzing["fill"], fuzzing["edge"]

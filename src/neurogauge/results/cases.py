@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 COLUMNS = ("path", "label", "predicted", "seed", "seed_hash", "change", "size", "shrunk")
-FAULT_COLUMNS = ("outcome", "fault")  # For a task whose answers do not tell the fault.
+FAULT_COLUMNS = ("outcome", "fault", "excused")  # For a task whose answers do not tell the fault.
 
 Answer = int | tuple[float, ...]  # A class number, or a row of numbers.
 
@@ -12,6 +12,7 @@ Answer = int | tuple[float, ...]  # A class number, or a row of numbers.
 class Fault(NamedTuple):
     outcome: int
     name: str
+    excused: tuple[int, ...] = ()  # Outcomes in which the original had failed already.
 
 
 class Original(NamedTuple):
@@ -20,6 +21,7 @@ class Original(NamedTuple):
     seed: int  # Its position in the data that was fuzzed.
     id: str  # The hash of its pixels.
     label: Answer
+    excused: tuple[int, ...] = ()  # Or right in all but these outcomes.
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,12 @@ class Case:
         errors = [given - true for given, true in zip(self.predicted, self.label, strict=True)]
         worst = max(range(len(errors)), key=lambda output: abs(errors[output]))
         return 1 + 2 * worst + (errors[worst] > 0)
+
+    @property
+    def original(self) -> Original:
+        """The unchanged input that it was made from."""
+        excused = self.named_fault.excused if self.named_fault else ()
+        return Original(self.seed, self.seed_hash, self.label, excused)
 
     @property
     def key(self) -> tuple[int, int]:

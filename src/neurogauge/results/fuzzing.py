@@ -67,7 +67,9 @@ class Fuzzing(Shown):
     @property
     def robust(self) -> Share:
         """The inputs that are right and survive, among all. Unlike survival, errors lower it."""
-        return Share(self.survivors.count, self.tally.inputs)
+        right = self.tally.correct if self.tally.labelled else self.seeds
+        broken = {case.seed for case in self.cases if not case.original.excused}
+        return Share(right - len(broken), self.tally.inputs)
 
     @property
     def by_fault(self) -> list[Group]:

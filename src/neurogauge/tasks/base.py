@@ -33,6 +33,8 @@ class Task(ABC):
         has_classes: Whether each input has exactly one class, with a logit for each. The methods
             that are defined only for classes need this.
         uses_labels: False if an output is judged against the unchanged input's output alone.
+        separate_ways: Whether each way to fail is a matter of its own, as each label is among
+            several. An input that already fails in some is then still fuzzed for the others.
         labelling: The class that reads a data set's labels. By default each is a row of floats.
             `ClassLabelling` gives class numbers, from folders or names too.
         meaning: A sentence for reports, on what counts as right.
@@ -41,6 +43,7 @@ class Task(ABC):
     name: str
     has_classes: bool = False
     uses_labels: bool = True
+    separate_ways: bool = False
     labelling: type[Labelling] = NumericLabelling
     meaning: str = ""
     tolerance: float | None = None
@@ -140,13 +143,29 @@ class Task(ABC):
         """The column of `scores` that is highest for each input."""
         return self.scores(outputs, labels).argmax(1)
 
-    def right(self, outputs: Tensor, labels: Tensor) -> Tensor:
-        """Whether each input fails in no way."""
-        return self.outcomes(outputs, labels) == self.wanted(labels)
+    def right(self, outputs: Tensor, labels: Tensor, excused: Tensor | None = None) -> Tensor:
+        """Whether each input fails in no way, other than those that are `excused`."""
+        return without(self.scores(outputs, labels), excused).argmax(1) == self.wanted(labels)
+
+    def excused(self, outputs: Tensor, labels: Tensor) -> Tensor | None:
+        """(inputs, outcomes): the faults of unchanged inputs that are not to be held against
+        changed copies of them. None unless the ways are separate.
+        """
+        return self.scores(outputs, labels) > 0 if self.separate_ways else None
+
+    def can_break(self, outputs: Tensor, labels: Tensor) -> Tensor:
+        """Whether each input is worth fuzzing: it is right or, if ways are separate, partly so."""
+        excused = self.excused(outputs, labels)
+        return self.right(outputs, labels) if excused is None else ~excused[:, 1:].all(1)
 
     def fault_types(self, outputs: Tensor, labels: Tensor) -> Tensor:
         """A row for each input. Two wrong inputs are of one fault type if their rows are equal."""
         return self.margins(outputs, labels) > 0
+
+
+def without(scores: Tensor, excused: Tensor | None) -> Tensor:
+    """The scores, with the excused outcomes put out of reach. They stay finite, for a search."""
+    return scores if excused is None else scores.masked_fill(excused, -1e4)
 
 
 def refuse_tolerance(tolerance: float | None) -> None:

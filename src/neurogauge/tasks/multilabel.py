@@ -151,6 +151,7 @@ class MultiLabel(Task):
     """An input is right if every one of its labels is. Each label is one way to fail."""
 
     name = "multilabel"
+    separate_ways = True
     labelling = LabelSets
     meaning = "An input is right only if every one of its labels is."
     form = "logits"  # What the network returns.

@@ -191,7 +191,7 @@ def without_seeds(context: AuditContext, data: str, size: int) -> Fuzzing | None
     runner = run.runner
     for batch in run.batches(""):
         run.record(batch, outputs := runner.forward(batch.x, side=batch.side))
-        if batch.labels is None or runner.task.right(outputs, batch.labels).any():
+        if batch.labels is None or runner.task.can_break(outputs, batch.labels).any():
             return None
     space = make_space(
         "natural",
@@ -227,7 +227,7 @@ def without_seeds(context: AuditContext, data: str, size: int) -> Fuzzing | None
 
 def _robust(result: FuzzResult) -> float:
     """The share of all inputs that are right and survive. An older audit has only its parts."""
-    return (result["seeds"] - result["failing_seeds"]) / result["inputs"]
+    return result.get("robust", (result["seeds"] - result["failing_seeds"]) / result["inputs"])
 
 
 def _example(result: FuzzResult) -> str:

@@ -4,7 +4,7 @@ import shlex
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, TypedDict, cast
+from typing import Any, NotRequired, TypedDict, cast
 
 from neurogauge.auditing.context import AuditContext
 from neurogauge.auditing.steps.base import Counts, Details, Step
@@ -12,7 +12,7 @@ from neurogauge.auditing.suggestions import Suggestions
 from neurogauge.perturb.families import GROUPS
 from neurogauge.perturb.mutation import Mutation
 from neurogauge.perturb.pixels import require_pixels
-from neurogauge.report.words import share, strength
+from neurogauge.report.words import share, strength, tolerance_in_words
 from neurogauge.results.shares import Share
 from neurogauge.results.summary import (
     CAUTION,
@@ -47,6 +47,7 @@ class Curve(TypedDict):
 class ToleranceResult(Counts):
     bearable: float
     curves: list[Curve]  # The worst first.
+    new_faults_only: NotRequired[bool]  # Whether the faults of the clean inputs are excused.
 
 
 class ToleranceStep(Step[ToleranceResult]):
@@ -81,12 +82,13 @@ class ToleranceStep(Step[ToleranceResult]):
             require_pixels(batch.x, run.name)
             run.record(batch, clean := run.runner.forward(batch.x, side=batch.side))
             labels = task.predictions(clean) if batch.labels is None else batch.labels
+            excused = task.excused(clean, labels)
             for family, amounts in trials.items():
-                right[family.name, family.identity] += int(task.right(clean, labels).sum())
+                right[family.name, family.identity] += int(task.right(clean, labels, excused).sum())
                 for amount in amounts:
                     x = mutator.only(replace(family, low=amount, high=amount))(batch.x, batch.index)
                     run.require_finite(outputs := run.runner.forward(x, side=batch.side), batch)
-                    right[family.name, amount] += int(task.right(outputs, labels).sum())
+                    right[family.name, amount] += int(task.right(outputs, labels, excused).sum())
         tally = run.tally()
 
         def curve(family: Mutation) -> dict[str, Any]:
@@ -111,6 +113,7 @@ class ToleranceStep(Step[ToleranceResult]):
 
         curves = sorted(map(curve, trials), key=lambda found: found["worst"]["accuracy"])
         result = {**tally.to_dict(), "bearable": BEARABLE, "curves": curves}
+        result["new_faults_only"] = task.separate_ways
         return cast(ToleranceResult, result), {}
 
     def measures(self, result: ToleranceResult) -> dict[str, Measure]:
@@ -129,7 +132,7 @@ class ToleranceStep(Step[ToleranceResult]):
             usual = "gaussian-noise shift rotate scale shear contrast brightness blur"
             trained = curve["name"] in usual.split() or suggest.has_own_mutations
             own = "" if trained else f"--mutations {mutations}"
-            measure = "accuracy" if result["labelled"] else "agreement with the clean answer"
+            measure = tolerance_in_words(result)
             yield Finding(
                 FAULT if clean - worst["accuracy"] > 0.2 else CAUTION,
                 self.section.anchor,

@@ -62,16 +62,16 @@ class CorpusSource(_SavedImages):
         super().__init__(folder, manifest, [(folder / c.path, c.label, c.seed) for c in self.cases])
 
     def unchanged(self) -> Source:
-        return self.originals([Original(c.seed, c.seed_hash, c.label) for c in self.cases])
+        return self.originals([case.original for case in self.cases])
 
     def kept_originals(self) -> list[Original]:
         """Those of the cases, and those that the corpus keeps of every class."""
-        own = [Original(case.seed, case.seed_hash, case.label) for case in self.cases]
+        own = [case.original for case in self.cases]
         return sorted({one.seed: one for one in (*self.manifest.controls, *own)}.values())
 
     def originals(self, wanted: Sequence[Original]) -> Source:
         rows = []
-        for seed, _, label in wanted:
+        for seed, _, label, _ in wanted:
             if (file := seed_file(self.folder, seed)) is None:
                 raise InputError(
                     f"{self.folder / SEEDS} lacks the image of original {seed}. {_RESTORE}"
@@ -139,7 +139,8 @@ def _case(
     label, predicted = answer("label"), answer("predicted")
     fault = None
     if "outcome" in columns:
-        fault = Fault(int(numbers("outcome", True)[0]), text("fault"))
+        excused = map(int, numbers("excused", True, math.inf) if text("excused") else ())
+        fault = Fault(int(numbers("outcome", True)[0]), text("fault"), tuple(excused))
     elif np.shape(label) != np.shape(predicted):
         raise InputError(f"On line {row.line} of {path}, label and predicted differ in length.")
     return Case(

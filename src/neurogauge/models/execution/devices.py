@@ -44,7 +44,8 @@ def copied(net: nn.Module) -> nn.Module:
     memo = {
         id(t): t.detach().clone() for t in held if isinstance(t, torch.Tensor) and not t.is_leaf
     }
-    return copy.deepcopy(net, memo)
+    with torch.no_grad():  # Or the copy of TorchScript would have weights that are no leaves.
+        return copy.deepcopy(net, memo)
 
 
 def on_device(net: nn.Module, device: torch.device, dtype: torch.dtype) -> nn.Module:

@@ -30,10 +30,14 @@ def show_fuzzing(console: Console, found: Fuzzing) -> None:
     headline = f"{plural(found.failures, 'distinct failure')}, around {broken}"
     console.print()
     console.print(text(f"{headline} ({share(found.failing_seeds / found.seeds)})", "bold"))
+    partly = (
+        ", at least in part" if found.tally.labelled and found.seeds > found.tally.correct else ""
+    )
     robust = share(found.robust.value or 0)
     console.print(f"{robust} of all {plural(found.tally.inputs, 'input')} are right and survive.")
     print_note(
-        console, "An original is an input that the model gets right. Each wrong answer counts once."
+        console,
+        f"An original is an input that the model gets right{partly}. Each wrong answer counts once.",
     )
     natural = found.settings["space"] == "natural"
     for title, groups in (

@@ -37,7 +37,7 @@ def write_manifest(manifest: CorpusManifest, folder: Path) -> None:
         "efforts": efforts,
         "listed": sorted(manifest.listed),
         "names_faults": manifest.names_faults,
-        "controls": [[one.seed, one.id, one.label] for one in manifest.controls],
+        "controls": [[one.seed, one.id, one.label, one.excused] for one in manifest.controls],
         "white": manifest.white,
         "normalisation": manifest.normalisation,
         "content": manifest.content,
@@ -73,8 +73,8 @@ def read_manifest(folder: Path) -> CorpusManifest:
             # Version 1 has none of the rest, and keeps no originals.
             names_faults=stored.get("names_faults", False),
             controls=[
-                Original(seed, pixels, as_answer(label))
-                for seed, pixels, label in stored.get("controls", ())
+                Original(seed, pixels, as_answer(label), tuple(excused))
+                for seed, pixels, label, excused in stored.get("controls", ())
             ],
             white=stored.get("white", 255),
             normalisation=records.read_scaling(stored.get("normalisation")),
