@@ -31,6 +31,7 @@ LABELS = (
     *("label", "labels", "class", "target", "category", "y"),
     *("classid", "classindex", "labelid", "classname", "labelname", "cls", "finelabel", "targets"),
 )
+HEADINGS = (*PATHS, *IDS, *TEXTS, *HALVES_OF_PAIRS, *LABELS)  # Any of them marks a header.
 
 # Among named arrays x and y come first. In a table they may as well be coordinates.
 ARRAY_INPUTS = ("x", "image", "images", "pixelvalues", "input", "inputs", "inputids", *IMAGES[1:])

@@ -11,7 +11,7 @@ from safetensors.torch import load_file
 
 from neurogauge.data.depth import load_array
 from neurogauge.data.readers.column_names import plain_name
-from neurogauge.data.readers.csv_rows import Row, headed_rows
+from neurogauge.data.readers.csv_rows import Row, read_sheet
 from neurogauge.data.readers.folders import ImageFiles
 from neurogauge.data.side_inputs import SideInputs
 from neurogauge.data.source import Chunk, Indices, Item, Source
@@ -91,7 +91,7 @@ def seed_file(folder: Path, seed: int) -> Path | None:
 
 def read_cases(folder: Path, manifest: CorpusManifest) -> list[Case]:
     path = folder / TABLE
-    header, rows = headed_rows(path, ["seedhash"], f"the columns {listing(COLUMNS)}")
+    header, rows = read_sheet(path).headed(["seedhash"], f"the columns {listing(COLUMNS)}")
     wanted = (*COLUMNS, *FAULT_COLUMNS) if manifest.names_faults else COLUMNS
     columns = {name: header.find([plain_name(name)]) for name in wanted}
     header.require_unique(list(columns.values()), path)

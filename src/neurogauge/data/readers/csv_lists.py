@@ -15,31 +15,35 @@ from neurogauge.data.readers.column_names import (
     is_unnamed,
     plain_name,
 )
-from neurogauge.data.readers.csv_rows import Row, read_labels, read_rows
-from neurogauge.data.readers.folders import ImageFiles, is_image
+from neurogauge.data.readers.csv_rows import Row, header_at, read_labels, read_sheet, uncommented
+from neurogauge.data.readers.file_names import is_image
+from neurogauge.data.readers.folders import ImageFiles
 from neurogauge.data.readers.image_search import ImagesNear
 from neurogauge.data.readers.texts import SAMPLE, open_text_csv, text_columns
 from neurogauge.data.readers.vectors import open_vectors
 from neurogauge.data.source import Source
 from neurogauge.runtime.errors import InputError
 
+_TITLES = 20  # Rows among which a header is looked for.
+
 
 def open_csv(path: Path) -> Source:
     """A list of images, a list of texts, or a table of numbers: its header and cells tell."""
-    rows = _rows(path)
-    has_text, has_path = (_header_at(rows, names) is not None for names in (TEXTS, PATHS))
-    has_images = any(is_image(cell) for row in rows[:200] for cell in row.cells)
+    sheet = read_sheet(path)
+    rows = uncommented(sheet.rows)
+    has_text, has_path = (header_at(rows[:_TITLES], names) is not None for names in (TEXTS, PATHS))
+    has_images = any(row.names_image() for row in rows[:200])
     if has_text and not (has_path and has_images):
-        return open_text_csv(path)
+        return open_text_csv(sheet)
     if has_path or has_images or not rows:
         return _open_list(path, rows)
-    if (start := _header_at(rows, HALVES_OF_PAIRS)) is not None:
+    if (start := header_at(rows[:_TITLES], HALVES_OF_PAIRS)) is not None:
         records = [row.record(rows[start]) for row in rows[start + 1 :][:SAMPLE]]
         if text_columns(records, path):
-            return open_text_csv(path)
-    if (start := _header_at(rows, IDS)) is not None and _lists_ids(path, rows[start:]):
+            return open_text_csv(sheet)
+    if (start := header_at(rows[:_TITLES], IDS)) is not None and _lists_ids(path, rows[start:]):
         return _below_header(path, rows[start:], IDS)
-    return open_vectors(path)
+    return open_vectors(sheet)
 
 
 def listed_images(path: Path, rows: Sequence[Row], own: int) -> ImageFiles:
@@ -58,10 +62,6 @@ def listed_images(path: Path, rows: Sequence[Row], own: int) -> ImageFiles:
                 "beside it or in a subfolder. Give the whole file name, or remove the line."
             )
     return ImageFiles(str(path), list(map(str, files)))
-
-
-def _header_at(rows: list[Row], names: Sequence[str]) -> int | None:
-    return next((n for n, row in enumerate(rows[:20]) if row.find(names) is not None), None)
 
 
 def _lists_ids(path: Path, rows: list[Row]) -> bool:
@@ -85,7 +85,7 @@ def _lists_ids(path: Path, rows: list[Row]) -> bool:
 
 def _open_list(path: Path, rows: list[Row]) -> ImageFiles:
     """The header may be absent, and so may the label column."""
-    first = next((n for n, row in enumerate(rows) if any(map(is_image, row.cells))), len(rows))
+    first = next((n for n, row in enumerate(rows) if row.names_image()), len(rows))
     if headed := [n for n, row in enumerate(rows[:first]) if row.find(PATHS) is not None]:
         return _below_header(path, rows[headed[-1] :], PATHS)
     if first == len(rows):
@@ -118,22 +118,6 @@ def _below_header(path: Path, rows: list[Row], names: Sequence[str]) -> ImageFil
 
 def _no_images(path: Path) -> InputError:
     return InputError(f"{path} lists no images. It needs rows of path,label.")
-
-
-def _rows(path: Path) -> list[Row]:
-    """Split by the separator that leaves the most image names alone in their cells."""
-
-    def fit(rows: list[Row]) -> tuple[int, int, int, int]:
-        named = [row for row in rows if any(map(is_image, row.cells))]
-        headed = any(row.find(PATHS) is not None for row in rows)
-        has_ids = not named and any(len(r.cells) > 1 and r.find(IDS) is not None for r in rows)
-        return headed, len(named), has_ids, sum(len(row.cells) > 1 for row in named or rows)
-
-    return _uncommented(read_rows(path, lambda rows: fit(_uncommented(rows))))
-
-
-def _uncommented(rows: list[Row]) -> list[Row]:
-    return [r for r in rows if not r.cells[0].startswith("# ") or r.find(PATHS) is not None]
 
 
 def _guessed_columns(path: Path, row: Row) -> tuple[int, int | None]:

@@ -2,15 +2,29 @@
 
 import csv
 import io
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from neurogauge.data.labels import index_names
-from neurogauge.data.readers.column_names import LABELS, is_unnamed, plain_name
+from neurogauge.data.labels import index_names, parse_number
+from neurogauge.data.readers.column_names import (
+    HEADINGS,
+    LABELS,
+    PATHS,
+    TEXTS,
+    is_unnamed,
+    plain_name,
+)
+from neurogauge.data.readers.file_names import is_image
 from neurogauge.data.source import Source
 from neurogauge.runtime.errors import InputError, listing, reason
 from neurogauge.runtime.files import read_text
+
+_SEPARATORS = ",;\t|"  # The first wins a tie.
+_SCORED = 200  # Rows enough to tell the separator.
 
 
 class Row(NamedTuple):
@@ -24,6 +38,15 @@ class Row(NamedTuple):
         """The column of the first of `headers` that this row holds."""
         plain = [plain_name(cell) for cell in self.cells]
         return next((plain.index(header) for header in headers if header in plain), None)
+
+    def numbers(self) -> int:
+        return sum(not math.isnan(parse_number(cell)) for cell in self.cells)
+
+    def names_image(self) -> bool:
+        return any(map(is_image, self.cells))
+
+    def is_comment(self) -> bool:
+        return self.cells[0].startswith("# ")
 
     def record(self, header: "Row") -> dict[str, str]:
         return dict(zip(header.cells, self.cells, strict=False))
@@ -44,45 +67,80 @@ class Row(NamedTuple):
                 )
 
 
-def read_rows(path: Path, fit: Callable[[list[Row]], Any], strict: bool = False) -> list[Row]:
-    """The rows that are not blank, split by the separator whose first rows `fit` best.
+@dataclass(frozen=True)
+class Sheet:
+    """A CSV file, split into the rows that are not blank."""
 
-    `strict` refuses a quote that is never closed, which would swallow the rows after it.
-    """
+    path: Path
+    rows: list[Row]
+    stray_quote: str = ""  # A fault that would change a text, though it loses no row.
+
+    def require_sound_quotes(self) -> None:
+        if self.stray_quote:
+            raise InputError(self.stray_quote)
+
+    def headed(self, headers: Sequence[str], wanted: str) -> tuple[Row, list[Row]]:
+        """The first row that holds one of `headers`, and the rows below it."""
+        self.require_sound_quotes()
+        start = header_at(self.rows, headers)
+        if start is None:
+            raise InputError(f"{self.path} has no header that we know. It needs {wanted}.")
+        header = self.rows[start]
+        below = [row for row in self.rows[start + 1 :] if row.cells != header.cells]
+        for row in below:
+            row.require_width(len(header.cells), self.path)
+        return header, below
+
+
+def read_sheet(path: Path) -> Sheet:
+    """Split by the separator that fits the first rows best."""
     text = read_text(path)
+    lines = io.StringIO(text, newline="")
 
-    def split(separator: str, strict: bool = False) -> list[Row]:
-        lines = io.StringIO(text, newline="")
+    def split(separator: str, strict: bool = False) -> Iterator[Row]:
+        lines.seek(0)
         reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
         rows = (Row(reader.line_num, [cell.strip() for cell in cells]) for cells in reader)
-        return [row for row in rows if any(row.cells)]
+        return (row for row in rows if any(row.cells))
 
     limit = csv.field_size_limit(2**31 - 1)
     try:
-        return split(max(",;\t|", key=lambda separator: fit(split(separator)[:200])), strict)
-    except csv.Error as error:
-        raise InputError(
-            f"{path} is not a CSV file ({reason(error)}). Check its quotes."
-        ) from error
+        separator = max(_SEPARATORS, key=lambda one: _fit(list(islice(split(one), _SCORED))))
+        try:
+            return Sheet(path, list(split(separator, strict=True)))
+        except csv.Error as error:
+            fault = f"{path} is not a CSV file ({reason(error)}). Check its quotes."
+            rows = list(split(separator))
+            # A quote that is never closed swallows the rows after it.
+            if any("\n" in cell or "\r" in cell for row in rows for cell in row.cells):
+                raise InputError(fault) from error
+            return Sheet(path, rows, fault)
     finally:
         csv.field_size_limit(limit)
 
 
-def headed_rows(path: Path, headers: Sequence[str], wanted: str) -> tuple[Row, list[Row]]:
-    """The first row that holds one of `headers`, and the rows below it."""
+def _fit(rows: list[Row]) -> tuple[int, int, int]:
+    """How well a separator splits. A header tells best, then the names of images, then numbers."""
+    rows = uncommented(rows)
+    if (start := header_at(rows, HEADINGS)) is not None:
+        widths = [len(row.cells) for row in rows[start:]]
+        if min(widths[:2]) > 1:
+            return 3, sum(1 if width == widths[0] else -1 for width in widths), widths[0]
+        if widths[0] == 1 and rows[start].find(TEXTS) is not None:
+            return 2, 0, 0  # What a lone column of texts holds says nothing of the separator.
+    if listed := [row for row in rows if row.names_image()]:
+        return 1, len(listed), sum(len(row.cells) > 1 for row in listed)
+    numbers_less_words = sum(2 * row.numbers() - sum(map(bool, row.cells)) for row in rows[-1:])
+    return 0, numbers_less_words, sum(row.numbers() for row in rows)
 
-    def fit(rows: list[Row]) -> int:
-        return next((len(row.cells) for row in rows if row.find(headers) is not None), 0)
 
-    rows = read_rows(path, fit, strict=True)
-    start = next((n for n, row in enumerate(rows) if row.find(headers) is not None), None)
-    if start is None:
-        raise InputError(f"{path} has no header that we know. It needs {wanted}.")
-    header = rows[start]
-    below = [row for row in rows[start + 1 :] if row.cells != header.cells]
-    for row in below:
-        row.require_width(len(header.cells), path)
-    return header, below
+def header_at(rows: Sequence[Row], names: Sequence[str]) -> int | None:
+    return next((n for n, row in enumerate(rows) if row.find(names) is not None), None)
+
+
+def uncommented(rows: Sequence[Row]) -> list[Row]:
+    """A list's header may be written as a comment."""
+    return [row for row in rows if not row.is_comment() or row.find(PATHS) is not None]
 
 
 def label_column(header: Row, own: Sequence[int], path: Path) -> int | None:

@@ -6,15 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from neurogauge.data.images import SUFFIXES
+from neurogauge.data.readers.file_names import is_image, is_litter
 from neurogauge.data.readers.lists import Listed
 from neurogauge.data.source import Chunk, Indices, Labels
 from neurogauge.runtime.errors import InputError, listing, warn
 
-_LITTER = frozenset(
-    {"$recycle.bin", "@eadir", "__macosx", "__pycache__", "desktop.ini", "lost+found"}
-    | {"system volume information", "thumbs.db", "ehthumbs.db", "icon\r"}
-)
 # Notes and annotations often lie among images. Any other file may be an image that we miss.
 _NOTES = frozenset({".csv", ".json", ".jsonl", ".md", ".tsv", ".txt", ".xml", ".yaml", ".yml"})
 
@@ -69,14 +65,6 @@ def open_folder(folder: Path) -> ImageFiles:
         return ImageFiles(str(folder), loose)
     labels = np.repeat(np.arange(len(classes)), [len(files) for files in classes.values()])
     return ImageFiles(str(folder), paths, labels, tuple(classes))
-
-
-def is_image(file: str) -> bool:
-    return file[file.rfind(".") :].lower() in SUFFIXES
-
-
-def is_litter(name: str) -> bool:
-    return name.startswith(".") or name.lower() in _LITTER
 
 
 def _entries(folder: str) -> list[os.DirEntry[str]]:

@@ -13,7 +13,7 @@ from neurogauge.data.readers.column_names import (
     find_key,
     plain_name,
 )
-from neurogauge.data.readers.csv_rows import Row, headed_rows
+from neurogauge.data.readers.csv_rows import Row, Sheet
 from neurogauge.data.readers.lists import Listed
 from neurogauge.data.source import Chunk, Indices, TextPair
 from neurogauge.runtime.errors import InputError, listing, warn
@@ -41,8 +41,9 @@ def as_text(parts: Sequence[str]) -> str | TextPair:
     return parts[0] if len(parts) == 1 else TextPair(*parts)
 
 
-def open_text_csv(path: Path) -> Texts:
-    header, rows = headed_rows(path, (*TEXTS, *HALVES_OF_PAIRS), "the columns text,label")
+def open_text_csv(sheet: Sheet) -> Texts:
+    path = sheet.path
+    header, rows = sheet.headed((*TEXTS, *HALVES_OF_PAIRS), "the columns text,label")
     names = text_columns([row.record(header) for row in rows[:SAMPLE]], path)
     own = [header.cells.index(name) for name in names] or [header.find(TEXTS) or 0]
     return Texts(path, header, rows, own)

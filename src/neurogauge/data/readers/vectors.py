@@ -1,29 +1,19 @@
 """A CSV of numbers: a feature vector in each row, and perhaps a label."""
 
-import math
-from pathlib import Path
-
 import numpy as np
 
 from neurogauge.data.labels import parse_number
 from neurogauge.data.readers.column_names import LABELS, ROW_NUMBERS, is_unnamed, plain_name
-from neurogauge.data.readers.csv_rows import Row, read_labels, read_rows
+from neurogauge.data.readers.csv_rows import Row, Sheet, read_labels
 from neurogauge.data.readers.feature_table import Table
 from neurogauge.runtime.errors import InputError, warn
 
 
-def open_vectors(path: Path) -> Table:
+def open_vectors(sheet: Sheet) -> Table:
     """Every column but the label's is a feature, in the order in which they stand."""
-
-    def numbers(row: Row) -> int:
-        return sum(not math.isnan(parse_number(cell)) for cell in row.cells)
-
-    def fit(rows: list[Row]) -> tuple[int, int]:
-        words = sum(sum(map(bool, row.cells)) - numbers(row) for row in rows[-1:])
-        return sum(map(numbers, rows[-1:])) - words, sum(map(numbers, rows))
-
-    rows = [row for row in read_rows(path, fit, strict=True) if not row.cells[0].startswith("# ")]
-    first = next((n for n, row in enumerate(rows) if _is_data(row, numbers(row), n)), None)
+    sheet.require_sound_quotes()
+    path, rows = sheet.path, [row for row in sheet.rows if not row.is_comment()]
+    first = next((n for n, row in enumerate(rows) if _is_data(row, n)), None)
     if first is None:
         raise InputError(f"{path} lists no images, texts or numbers. It needs rows of path,label.")
     width = max(column + 1 for column, cell in enumerate(rows[first].cells) if cell)
@@ -65,10 +55,10 @@ def _numbers_rows(header: Row, rows: list[Row], column: int) -> bool:
     return not any(parse_number(row.cell(column)) % 1 > 0 for row in rows)
 
 
-def _is_data(row: Row, numbers: int, place: int) -> bool:
+def _is_data(row: Row, place: int) -> bool:
     """A header may be numbers too: pandas writes 0, 1, 2 for columns without names."""
     filled = [cell for cell in row.cells if cell]
     if is_unnamed(filled[0]) or plain_name(filled[0]) in ROW_NUMBERS:
         return False
     counting = not place and len(filled) > 1 and filled == [str(n) for n in range(len(filled))]
-    return 2 * numbers >= len(filled) and not counting and row.find(LABELS[:5]) is None
+    return 2 * row.numbers() >= len(filled) and not counting and row.find(LABELS[:5]) is None

@@ -1,0 +1,16 @@
+"""What a file's name tells: an image, or something that an operating system left."""
+
+from neurogauge.data.images import SUFFIXES
+
+_LITTER = frozenset(
+    {"$recycle.bin", "@eadir", "__macosx", "__pycache__", "desktop.ini", "lost+found"}
+    | {"system volume information", "thumbs.db", "ehthumbs.db", "icon\r"}
+)
+
+
+def is_image(file: str) -> bool:
+    return file[file.rfind(".") :].lower() in SUFFIXES
+
+
+def is_litter(name: str) -> bool:
+    return name.startswith(".") or name.lower() in _LITTER
