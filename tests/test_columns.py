@@ -379,3 +379,51 @@ def test_a_table_is_arranged_as_asked():
     array = opened(torch.tensor([[1.0, 2]]))
     array.arrange(["b", "a"])
     assert features(array) == [[1, 2]]
+
+
+class WithMetadata(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.body, self.head = small_cnn(), nn.Linear(3, 3)
+
+    def forward(self, image, dose, meta):
+        return self.body(image) + dose[:, None] * self.head(meta).relu()
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda name, rows: lines(rows, f"{name}.jsonl"),
+        lambda name, rows: written(
+            f"{name}.csv",
+            "\n".join(",".join(map(str, row)) for row in [rows[0], *map(dict.values, rows)]),
+        ),
+        lambda name, rows: table(f"{name}.parquet", {k: [r[k] for r in rows] for k in rows[0]}),
+    ],
+)
+def test_metadata_is_put_in_the_order_of_the_training_data(write):
+    rows = [
+        {"path": file, "a": n + 0.5, "dose": n + 2, "b": -9 * n, "c": 30 - n}
+        for n, file in enumerate(pictures())
+    ]
+    other = [{key: row[key] for key in ("c", "dose", "a", "path", "b")} for row in rows]
+    net = WithMetadata()
+    train = EvaluationLoop(net, write("train", rows), ReadOptions())
+    (batch,) = EvaluationLoop(net, write("test", other), ReadOptions(), like=train).batches("")
+    assert batch.side["meta"].tolist() == [[row[key] for key in "abc"] for row in rows]
+    assert batch.side["dose"].tolist() == [2, 3, 4, 5]
+    assert ng.cover(net, write("test", other), train=write("train", rows)).inputs == 4
+
+
+def test_metadata_that_the_first_record_lacks_is_not_dropped():
+    rows = [{"path": file, "dose": 1, "a": 2, "b": 3, "c": 4} for file in pictures()]
+    del rows[0]["b"]
+    with pytest.raises(ng.InputError, match="The column b holds '' for input 0"):
+        ng.profile(WithMetadata(), lines(rows))
+
+
+@pytest.mark.parametrize("write", [as_csv, as_json_lines, as_parquet])
+def test_classes_that_look_the_same_are_the_same(write):
+    data = write("image", "label", ["big cat", "cafe\u0301", "ant", "big\xa0cat"])
+    assert labels(small_cnn(), data) == [1, 2, 0, 1]
+    assert labels(ng.Model(small_cnn(), classes="café,big cat,ant"), data) == [1, 0, 2, 1]

@@ -276,3 +276,24 @@ def test_a_link_in_a_shard_is_not_dropped():
         archive.addfile(link)
     with pytest.raises(ng.InputError, match="is a link"):
         opened("a.tar")
+
+
+@pytest.mark.parametrize(
+    ("text", "texts"),
+    [
+        ("text\nfine; content; 5\ngood | 4\n", ["fine; content; 5", "good | 4"]),
+        ("text,label\nno; review; at; all,1\nfine,0\n", ["no; review; at; all", "fine"]),
+        (
+            "Set 2, by label\ntext;label\nsee a.png, or not;1\n1,2,3;0\n",
+            ["see a.png, or not", "1,2,3"],
+        ),
+    ],
+)
+def test_what_a_text_holds_does_not_choose_the_separator(text, texts):
+    assert next(opened(written("a.csv", text)).read(None, 9)).items == texts
+
+
+def test_an_open_quote_swallows_no_image():
+    assert opened(written("a.csv", 'path,label,note\na.png,1,"big" one\nb.png,0,\n')).size == 2
+    with pytest.raises(ng.InputError, match="Check its quotes"):
+        opened(written("a.csv", 'path,label,note\na.png,1,"big\nb.png,0,\n'))

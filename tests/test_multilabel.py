@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 import torch
 from PIL import Image
-from support import Net, brightness_net, labels, lit_quadrants, write_image
+from support import Net, brightness_net, labels, lit_quadrants, small_cnn, write_image
 from torch import nn
 
 import neurogauge as ng
@@ -115,6 +115,193 @@ def test_a_table_gives_up_the_columns_that_classes_names():
 def test_doubtful_labels_are_refused(data, message):
     with pytest.raises(ng.InputError, match=message):
         labels(model(classes=NAMES), data())
+
+
+def written(header, rows, name="a.csv"):
+    with Path(name).open("w", newline="", encoding="utf-8") as stream:
+        csv.writer(stream).writerows([header, *rows])
+    return name
+
+
+def by_ids(header, cells):
+    return written(header, ([n, *row] for n, row in enumerate(cells)))
+
+
+@pytest.mark.parametrize("name", ["text", "class", "id", "name", "image", "question", "tags"])
+@pytest.mark.parametrize("named", [False, True])
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda names: listed(names, ROWS),
+        lambda names: by_ids(["image_id", *names], ROWS),
+        lambda names: by_ids(["image_id", *names], Y.bool().tolist()),
+        lambda names: json_lines(dict(zip(names, row, strict=True)) for row in ROWS),
+        lambda names: parquet(**dict(zip(names, Y.T.long().tolist(), strict=True))),
+    ],
+)
+def test_a_label_may_have_the_name_of_another_kind_of_column(name, named, write):
+    names = ["cat", name, "dog", "ant"]
+    assert labels(model(classes=names if named else None), write(names)) == ROWS
+
+
+def spaced(names):
+    return " ".join(name.replace(" ", "_") for name in names)
+
+
+def emotions(names):
+    """As the model hub stores a list of class numbers."""
+    features = {"labels": {"feature": {"names": names, "_type": "ClassLabel"}}}
+    table = pa.table(
+        {
+            "path": [f"{n}.png" for n in range(40)],
+            "labels": [[names.index(name) for name in row] for row in SETS],
+            "id": [f"e{n}" for n in range(40)],
+        },
+        metadata={"huggingface": json.dumps({"info": {"features": features}})},
+    )
+    pq.write_table(table, "a.parquet")
+    return "a.parquet"
+
+
+SORTED = Y[:, [3, 1, 2, 0]].tolist()
+LAYOUTS = {
+    "an id beside the columns": (
+        lambda: listed(["id", *NAMES], [[n, *row] for n, row in enumerate(ROWS)]),
+        ROWS,
+    ),
+    "numbered images": (lambda: by_ids(["id", *NAMES], ROWS), ROWS),
+    "file names as ids": (
+        lambda: written(["id", *NAMES], ([f"{n}.png", *row] for n, row in enumerate(ROWS))),
+        ROWS,
+    ),
+    "exponents": (lambda: listed(NAMES, [[f"{n:.2e}" for n in row] for row in ROWS]), ROWS),
+    "yes and no": (lambda: listed(NAMES, [[["No", "Yes"][n] for n in row] for row in ROWS]), ROWS),
+    "names beside their columns": (
+        lambda: listed(
+            ["labels", *NAMES], [[";".join(s), *row] for s, row in zip(SETS, ROWS, strict=True)]
+        ),
+        ROWS,
+    ),
+    "Kaggle's planet": (
+        lambda: by_ids(["image_name", "tags"], [[spaced(names)] for names in SETS]),
+        SORTED,
+    ),
+    "NumPy's lists": (lambda: in_one_cell(lambda names: str(np.array(names))), SORTED),
+    "names with spaces": (lambda: in_one_cell(";".join), SORTED),
+    "the hub's numbers": (lambda: emotions(NAMES), ROWS),
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_layouts_that_need_no_classes(layout):
+    write, expected = LAYOUTS[layout]
+    assert labels(model(), write()) == expected
+
+
+@pytest.mark.parametrize("names", [NAMES[::-1], ["bee", *NAMES], [*NAMES[::-1], "bee"]])
+def test_the_hubs_numbers_are_matched_by_name(names):
+    assert labels(model(classes=NAMES), emotions(names)) == ROWS
+
+
+def test_comments_with_a_column_for_each_label():
+    texts = ['"Fine"\n\nthanks, all', "no; content; at; all", "# 3"]
+    rows = [[f"0a{n}", text, n % 2, 1] for n, text in enumerate(texts)]
+    net = model(nn.Linear(1, 2), transform=lambda text: torch.tensor([texts.index(text) / 2]))
+    data = written(["id", "comment_text", "toxic", "threat"], rows)
+    assert labels(net, data) == [[0, 1], [1, 1], [0, 1]]
+
+
+def test_numbers_with_a_point_are_not_sorted_as_text():
+    data = listed(["labels"], [[f"{n}.0"] for n in range(12)])
+    assert labels(model(small_cnn(classes=12)), data) == np.eye(12).tolist()
+
+
+def test_names_are_matched_as_they_look():
+    names = ["top left", "café", "C", "C++"]
+    cells = ["top\xa0left;cafe\u0301", "C++", "c"]
+    found = labels(model(classes=names), listed(["labels"], [[cell] for cell in cells]))
+    assert found == [[1, 1, 0, 0], [0, 0, 0, 1], [0, 0, 1, 0]]
+    data = listed(["top left", "cafe\u0301", "C++", "C"], ROWS)
+    assert labels(model(classes=names), data) == Y[:, [0, 1, 3, 2]].tolist()
+
+
+def test_a_label_that_never_occurs_needs_its_name():
+    data = in_one_cell(lambda names: ";".join(name for name in names if name != "cat"))
+    assert labels(model(classes=NAMES), data) == (Y * torch.tensor([1, 0, 1, 1])).tolist()
+    with pytest.raises(ng.InputError, match=r"names 3 labels .* --classes"):
+        labels(model(), data)
+
+
+def test_other_columns_of_0_and_1_do_not_displace_the_labels():
+    rows = [[";".join(names), 0, 1, 0, 1] for names in SETS]
+    data = listed(["labels", "blurred", "indoor", "checked", "is_valid"], rows)
+    assert labels(model(classes=NAMES), data) == ROWS
+    with pytest.raises(ng.InputError, match="in the column labels, or in the columns blurred"):
+        labels(model(), data)
+    with pytest.warns(ng.NeurogaugeWarning, match="is_valid for ant"):
+        labels(model(classes=NAMES), listed([*NAMES[:3], "is_valid"], ROWS))
+
+
+def cells(*given):
+    return listed(["labels"], [[cell] for cell in given])
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        (
+            lambda: cells("top left", "cat", "dog", "cat dog"),
+            "'top left' could be one label or two",
+        ),
+        (lambda: cells("cat;Cat", "dog", "ant"), "differ only in case: Cat, cat"),
+        (lambda: cells("0 1", "2", "N/A"), "has the label 'N/A'"),
+        (lambda: cells("0 1 1 0", "1 0 0 0", ""), "the label '' among rows of 0 and 1"),
+        (lambda: cells("0 1 1", "1 0 0"), "each of the 4 outputs"),
+        (lambda: listed(["class", "a", "b"], [row[:3] for row in ROWS]), "3 columns of 0 and 1"),
+        (lambda: listed([*NAMES, "cat"], [[*row, 1] for row in ROWS]), "two columns named 'cat'"),
+        (lambda: json_lines([{"labels": NAMES}, {}]), "Line 2 of a.jsonl has no labels"),
+        (lambda: parquet(labels=[*SETS[:-1], None]), "Row 40 of a.parquet has no labels"),
+    ],
+)
+def test_labels_that_could_be_misread_are_refused(data, message):
+    with pytest.raises(ng.InputError, match=message):
+        labels(model(), data())
+
+
+class WithMetadata(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.body = brightness_net()
+
+    def forward(self, image, meta):
+        return self.body(image) + meta.sum(1, keepdim=True)
+
+
+def test_metadata_beside_the_labels():
+    data = listed(["age", *NAMES, "sex"], [[n, *row, n % 2] for n, row in enumerate(ROWS)])
+    (batch,) = ng.activations(model(WithMetadata(), classes=NAMES), data, batch_size=40)
+    meta = torch.tensor([[n, n % 2] for n in range(40)])
+    assert batch.labels.tolist() == ROWS
+    torch.testing.assert_close(batch.logits, WithMetadata()(X, meta))
+    data = listed(["age", *NAMES], [[n, *row] for n, row in enumerate(ROWS)])
+    with pytest.raises(ng.InputError, match=r"could be labels, or inputs .* --classes"):
+        labels(model(WithMetadata()), data)
+
+
+def test_a_table_with_a_label_named_class():
+    Path("t.csv").write_text("a,class,b,text\n0.5,1,2,0\n0.1,1,3,1\n0.2,0,3,1\n")
+    assert labels(model(nn.Linear(2, 2), classes="text,class"), "t.csv") == [[0, 1], [1, 1], [1, 0]]
+
+
+def test_a_case_that_has_lost_one_of_its_labels():
+    net = brightness_net()
+    net[-1].bias.data[1] = -16.5
+    ng.fuzz(model(net), (X, Y), out="corpus", mutations="brightness=0.85:1", severity=1, passes=8)
+    header, *rows = csv.reader(Path("corpus/cases.csv").read_text().splitlines())
+    rows[1][header.index("label")] = "1 0 1"
+    written(header, rows, "corpus/cases.csv")
+    with pytest.raises(ng.InputError, match=r"label on line 3 .* has 3 numbers"):
+        ng.replay(model(net), "corpus")
 
 
 def test_a_classifier_is_pointed_to_the_task():

@@ -2,7 +2,9 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +18,7 @@ from neurogauge.runtime.files import read_text
 
 _NUMBER = re.compile(r"[+-]?[0-9]{1,18}(\.[0-9]*|,0{1,2})?([eE][+-]?[0-9]{1,2})?")
 _THOUSANDS = re.compile(r"(?<![\d.,])[1-9]\d{0,2},\d{3}(?!\d)")  # 1,234 could be read two ways.
+_YES_OR_NO = {"true": 1, "false": 0, "yes": 1, "no": 0}
 
 
 def as_labels(labels: Any, where: str) -> Labels:
@@ -121,11 +124,33 @@ def label_text(label: object) -> str:
     return str(int(label) if isinstance(label, bool) else label).strip()
 
 
+def tidy_name(name: str) -> str:
+    """Without the differences that nobody sees: how accents are stored, and the kind of space."""
+    return " ".join(unicodedata.normalize("NFC", name).split())
+
+
 def index_names(labels: Sequence[str]) -> tuple[Indices, tuple[str, ...]]:
-    """The sorted distinct names, and each label's position among them."""
-    names = tuple(sorted(set(labels)))
+    """The sorted distinct names, and each label's position among them.
+
+    Names that look the same are one name, in its tidy spelling if that is among them.
+    """
+    tidy = {label: tidy_name(label) for label in sorted(set(labels))}
+    spelled = {key: key if key in tidy else label for label, key in tidy.items()}
+    names = tuple(sorted(spelled.values()))
     position = {name: number for number, name in enumerate(names)}
-    return np.array([position[label] for label in labels], np.int64), names
+    return np.array([position[spelled[tidy[label]]] for label in labels], np.int64), names
+
+
+@lru_cache(maxsize=256)
+def as_flag(cell: str) -> int | None:
+    """0 or 1, from such as `1`, `1.0`, `TRUE` or `yes`. None for anything else."""
+    number = name_as_number(cell)
+    return int(number) if number in (0, 1) else _YES_OR_NO.get(cell.lower())
+
+
+def are_flags(cells: Sequence[str]) -> bool:
+    """Whether a column is mostly 0 and 1, so that a slip in it does not change its kind."""
+    return 2 * sum(as_flag(cell) is not None for cell in cells) > len(cells)
 
 
 def name_as_number(name: str) -> float:
@@ -140,15 +165,19 @@ def class_numbers(
 
     Only the names in `used` have inputs, so only those must be known.
     """
-    if order is not None and set(used) <= set(order):
-        position = {name: number for number, name in enumerate(order)}
-        return np.array([position.get(name, 0) for name in names], np.int64)
+    position = {tidy_name(name): number for number, name in enumerate(order or ())}
+    if order is not None and len(position) < len(order):  # It tells apart names that look alike.
+        position |= {name: number for number, name in enumerate(order)}
+    known = {name: position.get(name, position.get(tidy_name(name))) for name in names}
+    strange = [name for name in used if known[name] is None]
+    if order is not None and not strange:
+        return np.array([known[name] or 0 for name in names], np.int64)
     numbers = {name: name_as_number(name) for name in used}
     if all(number.is_integer() for number in numbers.values()):
         return require_classes(as_labels([numbers.get(name, 0) for name in names], where), where)
     if order is not None:
         raise InputError(
-            f"{where} has the class {listing(repr(name) for name in used if name not in order)}, "
+            f"{where} has the class {listing(map(repr, strange))}, "
             f"which is not among {listing(order, 12)}. Rename it, or list it in --classes."
         )
     # Among numbers, "N/A" or "1.5" is a slip. Taken as a name, it would renumber the rest.

@@ -2,7 +2,8 @@
 
 import copy
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from itertools import pairwise
 from typing import Self
 
 import numpy as np
@@ -10,15 +11,23 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from neurogauge.data.readers.column_names import plain_name
+from neurogauge.data.labels import are_flags, as_flag, index_names, name_as_number, tidy_name
+from neurogauge.data.readers.column_names import (
+    IDS,
+    LABEL_SETS,
+    LABELS,
+    ROW_NUMBERS,
+    find_key,
+    plain_name,
+)
+from neurogauge.data.readers.lists import Listed
 from neurogauge.data.source import Indices, Labels, Source
 from neurogauge.results.cases import Answer
 from neurogauge.results.statistics import AveragePrecision, Ratio, Statistics
-from neurogauge.runtime.errors import InputError, listing
+from neurogauge.runtime.errors import InputError, listing, warn
 from neurogauge.tasks.base import Names, Sample, Task, refuse_tolerance
 from neurogauge.tasks.labelling import Labelling, Outputs
 
-_FLAGS = {"0": 0, "1": 1, "0.0": 0, "1.0": 1, "0,0": 0, "1,0": 1, "false": 0, "true": 1}
 _ORDER = "Give the name of every output, in order, with --classes."
 
 
@@ -35,6 +44,8 @@ class LabelSets(Labelling):
         if used and (columns := source.other_columns()):
             self._read_columns(columns)
         if used and source.class_names is not None:
+            if isinstance(source, Listed) and source.null_label:
+                raise InputError(f"{source.null_label} has no labels. If none applies, write [].")
             self._table = self._read_cells(source.class_names)
         elif used and len(stated := source.stated_classes or ()) == outputs.count:
             self._columns = self._order_of(stated)
@@ -65,39 +76,71 @@ class LabelSets(Labelling):
 
     def _read_columns(self, columns: dict[str, list[str]]) -> None:
         """Make a list's columns of 0 and 1 its labels, if there is one for each output."""
-        source, count = self.source, self.outputs.count
-        known = set(map(plain_name, self.names or ()))
-        chosen = [name for name in columns if plain_name(name) in known]
-        if len(chosen) != count:  # Most of a column tells its kind, so a slip in it is reported.
-            chosen = [
-                name
-                for name, cells in columns.items()
-                if 2 * sum(cell.lower() in _FLAGS for cell in cells) > len(cells)
-            ]
-        if len(chosen) != count:
-            if source.labels is None and chosen:
-                raise InputError(
-                    f"{source.name} has {len(chosen)} columns of 0 and 1 ({listing(chosen, 12)}), "
-                    f"but the model has {count} outputs. {_ORDER}"
-                )
+        source = self.source
+        one_cell = find_key(columns, LABELS)
+        if source.labels is None and (one_cell := find_key(columns, LABEL_SETS)):
+            source.labels, source.class_names = index_names(columns[one_cell])
+        key = _name_key(self.names or ())
+        known = set(map(key, self.names or ()))
+        chosen = [name for name in columns if key(name) in known]
+        if len(chosen) != self.outputs.count:
+            chosen = self._flag_columns(columns, one_cell)
+        if not chosen:
             if source.labels is None:
                 source.check_label_column()
             return
-        for name in chosen:
-            for position, cell in enumerate(columns[name]):
-                if cell.lower() not in _FLAGS:
-                    raise InputError(
-                        f"The column {name} holds '{cell}' for {source.describe(position)}. "
-                        "Each label must be 0 or 1."
-                    )
-        rows = [[_FLAGS[cell.lower()] for cell in columns[name]] for name in chosen]
+        rows = [list(map(as_flag, columns[name])) for name in chosen]
+        for name, flags in zip(chosen, rows, strict=True):
+            if None in flags:
+                position = flags.index(None)
+                raise InputError(
+                    f"The column {name} holds '{columns[name][position]}' for "
+                    f"{source.describe(position)}. Each label must be 0 or 1."
+                )
+        if fed := [name for name in chosen if plain_name(name) in (source.columns or ())]:
+            raise InputError(
+                f"The columns {listing(fed, 12)} of {source.name} could be labels, or inputs of "
+                "the model. Name the columns of the labels, in order, with --classes."
+            )
         source.labels = np.array(rows, np.float64).T.copy()
         source.class_names, source.stated_classes = None, tuple(chosen)
 
+    def _flag_columns(self, columns: dict[str, list[str]], one_cell: str | None) -> list[str]:
+        """The labels' columns, told by their cells. Empty if there are none, or `one_cell` has them."""
+        source, count = self.source, self.outputs.count
+        flags = [name for name, cells in columns.items() if _are_labels(name, cells)]
+        unfed = [name for name in flags if plain_name(name) not in (source.columns or ())]
+        if one_cell is not None and source.labels is not None and one_cell not in flags:
+            if len(unfed) != count or self.names is not None:
+                return []
+            if self._column_repeats(columns[one_cell], unfed):
+                return unfed
+            raise InputError(
+                f"The labels of {source.name} could be in the column {one_cell}, or in the columns "
+                f"{listing(unfed, 12)}. {_ORDER}"
+            )
+        if len(unfed) == count:
+            return unfed
+        if not flags or unfed == [one_cell]:  # The numbers of labels may happen to be 0 and 1.
+            return []
+        if len(flags) == count:
+            return flags
+        raise InputError(
+            f"{source.name} has {len(flags)} columns of 0 and 1 ({listing(flags, 12)}), "
+            f"but the model has {count} outputs. {_ORDER}"
+        )
+
+    @staticmethod
+    def _column_repeats(cells: Sequence[str], columns: Sequence[str]) -> bool:
+        """Whether the cells name nothing but these columns."""
+        known = set(map(_folded, columns))
+        sets = _split(sorted(set(cells)), known)
+        return {_folded(name) for names in sets for name in names} <= known
+
     def _order_of(self, stated: Sequence[str]) -> list[int]:
         """Named columns go to the outputs of those names. Others keep their order."""
-        ours, theirs = list(map(plain_name, self.names or stated)), list(map(plain_name, stated))
-        self.names = self.names or tuple(stated)
+        self.names, key = self.names or tuple(stated), _name_key(stated)
+        ours, theirs = list(map(key, self.names)), list(map(key, stated))
         if ours != theirs and sorted(ours) == sorted(theirs):
             return [theirs.index(name) for name in ours]
         if moved := [n for n, name in enumerate(theirs) if name in ours and ours[n] != name]:
@@ -106,44 +149,126 @@ class LabelSets(Labelling):
                 f"({listing(self.names, 12)}), and their order would misplace "
                 f"{listing((stated[n] for n in moved), 3)}. Rename the others."
             )
+        others = [n for n, name in enumerate(theirs) if name not in ours]
+        if 0 < len(others) < len(theirs):
+            pairs = (f"{stated[n]} for {self.names[n]}" for n in others)
+            warn(f"In {self.source.name}, labels are taken by their place: {listing(pairs, 3)}.")
         return list(range(len(stated)))
 
     def _read_cells(self, cells: Sequence[str]) -> Labels:
-        count, stated = self.outputs.count, self.source.stated_classes or ()
-        known = {name.casefold() for name in self.names or ()}
-        whole = any(re.search("[;|,]", cell) for cell in cells)
-        whole |= {cell.casefold() for cell in cells if cell} <= known
-        sets = [_names_in(cell, known, "[;|,]" if whole else r"\s") for cell in cells]
-        if all(len(row) == count and all(n.lower() in _FLAGS for n in row) for row in sets):
-            return np.array([[_FLAGS[n.lower()] for n in row] for row in sets], np.float32)
+        count, known = self.outputs.count, set(map(_folded, self.names or ()))
+        sets = _split(cells, known)
+        flags = [list(map(as_flag, row)) for row in sets]
+        whole = [len(row) == count and None not in row for row in flags]
+        if all(whole):
+            return np.array(flags, np.float32)
+        # Among rows of 0 and 1, a damaged one must not turn the others into the labels 0 and 1.
+        if any(row.count(0) > 1 or row.count(1) > 1 for row in flags):
+            raise InputError(
+                f"{self.source.name} has the label '{cells[whole.index(False)]}' among rows of 0 "
+                f"and 1. Give each input a 0 or a 1 for each of the {count} outputs."
+            )
         found = sorted({name for row in sets for name in row})
-        if all(name.isdecimal() for name in found) and not set(found) <= known:
-            order = self._order_of(stated) if len(stated) == count else range(count)
-            columns = {str(number): column for column, number in enumerate(order)}
+        numbers = [name for name in found if name_as_number(name).is_integer()]
+        if 2 * len(numbers) >= len(found) and not set(map(_folded, found)) <= known:
+            by_number = self._numbered()
+            columns = {name: by_number.get(name_as_number(name)) for name in found}
+            choices = list(map(str, by_number))
         else:
-            if self.names is None and len(found) != count:
-                raise InputError(
-                    f"{self.source.name} names {len(found)} labels ({listing(found, 12)}), but the "
-                    f"model has {count} outputs. {_ORDER}"
-                )
-            self.names = self.names or tuple(found)  # Sorted, as scikit-learn's binariser has them.
-            columns = {name.casefold(): column for column, name in enumerate(self.names)}
-        if strange := [repr(name) for name in found if name.casefold() not in columns]:
+            self.names = self.names or self._sorted_names(found, sets, cells)
+            by_name = {_folded(name): column for column, name in enumerate(self.names)}
+            by_name |= {name: column for column, name in enumerate(self.names)}
+            columns = {name: by_name.get(name, by_name.get(_folded(name))) for name in found}
+            choices = list(self.names)
+        if strange := [repr(name) for name in found if columns[name] is None]:
             raise InputError(
                 f"{self.source.name} has the label {listing(strange)}, which is not among "
-                f"{listing(columns, 12)}. Rename it, or list it in --classes."
+                f"{listing(choices, 12)}. Rename it, or list it in --classes."
             )
+        present = ({columns[name] for name in names} for names in sets)
         table = np.zeros((len(cells), count), np.float32)
-        for row, names in zip(table, sets, strict=True):
-            row[[columns[name.casefold()] for name in names]] = 1
+        for row, own in zip(table, present, strict=True):
+            row[np.array(list(own), np.int64)] = 1
         return table
+
+    def _numbered(self) -> dict[float, int]:
+        """The output of each label's number. A data set may say which names its numbers have."""
+        count, stated = self.outputs.count, self.source.stated_classes or ()
+        if len(stated) == count:
+            return {number: column for column, number in enumerate(self._order_of(stated))}
+        ours = {_folded(name): column for column, name in enumerate(self.names or ())}
+        named: dict[float, int] = {
+            number: ours[name] for number, name in enumerate(map(_folded, stated)) if name in ours
+        }
+        return named or {number: number for number in range(count)}
+
+    def _sorted_names(
+        self, found: list[str], sets: list[list[str]], cells: Sequence[str]
+    ) -> tuple[str, ...]:
+        """The outputs' names, in the order of scikit-learn's binariser, if the data leaves no doubt."""
+        where, count = self.source.name, self.outputs.count
+        if len(found) != count:
+            raise InputError(
+                f"{where} names {len(found)} labels ({listing(found, 12)}), but the "
+                f"model has {count} outputs. {_ORDER}"
+            )
+        folded = list(map(_folded, found))
+        if twins := [name for name in found if folded.count(_folded(name)) > 1]:
+            raise InputError(
+                f"{where} has labels that differ only in case: {listing(twins)}. {_ORDER}"
+            )
+        if not _has_marks(cells):
+            rows: dict[str, set[int]] = {name: set() for name in found}
+            for row, names in enumerate(sets):
+                for name in names:
+                    rows[name].add(row)
+            for first, second in (pair for names in sets for pair in pairwise(names)):
+                if first != second and rows[first] == rows[second]:
+                    raise InputError(
+                        f"In {where}, '{first} {second}' could be one label or two. {_ORDER}"
+                    )
+        return tuple(found)
+
+
+def _folded(name: str) -> str:
+    return tidy_name(name).casefold()
+
+
+def _name_key(names: Sequence[str]) -> Callable[[str], str]:
+    """What the names of columns are matched by. Punctuation counts only if it must, as in C++."""
+
+    def plain(name: str) -> str:
+        return plain_name(tidy_name(name))
+
+    return next((key for key in (plain, _folded) if len(set(map(key, names))) == len(names)), str)
+
+
+def _are_labels(name: str, cells: Sequence[str]) -> bool:
+    """An id that counts 0, 1, 2 is no label."""
+    is_id = plain_name(name) in (*IDS, *ROW_NUMBERS) and len(set(cells)) == len(cells)
+    return not is_id and are_flags(cells)
+
+
+def _has_marks(cells: Sequence[str]) -> bool:
+    """Whether something other than a space separates the names."""
+    return any(re.search(r"[;|,]|^\[['\"]", cell) for cell in cells)
+
+
+def _split(cells: Sequence[str], known: set[str]) -> list[list[str]]:
+    """The names in each cell. A space separates them, only if nothing else does."""
+    if _has_marks(cells):
+        marks = "[;|]" if any("," in name for name in known) else "[;|,]"
+        return [_names_in(cell, known, marks) for cell in cells]
+    return [_names_in(cell, known, r"\s") for cell in cells]
 
 
 def _names_in(cell: str, known: set[str], separator: str) -> list[str]:
-    """From `cat;dog`, `cat dog` or `['cat', 'dog']`."""
-    if cell.casefold() in known:
+    """From `cat;dog`, `cat dog`, `['cat', 'dog']` or NumPy's `['cat' 'dog']`."""
+    if _folded(cell) in known:
         return [cell]
-    names = (part.strip("'\" ") for part in re.split(separator, cell.strip("[]{}")))
+    if re.match(r"[\[({]['\"]", cell):
+        return [tidy_name(name) for _, name in re.findall(r"(['\"])(.+?)\1", cell)]
+    names = (tidy_name(part).strip("'\" ") for part in re.split(separator, cell.strip("[]{}")))
     return [name for name in names if name]
 
 

@@ -31,6 +31,8 @@ LABELS = (
     *("label", "labels", "class", "target", "category", "y"),
     *("classid", "classindex", "labelid", "classname", "labelname", "cls", "finelabel", "targets"),
 )
+# For a multi-label task only, where there is none of the above.
+LABEL_SETS = ("tags", "genres", "categories", "classes", "findinglabels", "attributeids")
 HEADINGS = (*PATHS, *IDS, *TEXTS, *HALVES_OF_PAIRS, *LABELS)  # Any of them marks a header.
 
 # Among named arrays x and y come first. In a table they may as well be coordinates.

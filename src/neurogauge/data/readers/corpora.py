@@ -104,6 +104,12 @@ def read_cases(folder: Path, manifest: CorpusManifest) -> list[Case]:
         if row.cells[0].startswith("#"):
             continue
         case = _case(row, found, added, manifest.has_classes, path)
+        first = next(iter(cases.values()), case)
+        if np.shape(case.label) != np.shape(first.label):
+            raise InputError(
+                f"The label on line {row.line} of {path} has {np.size(case.label)} numbers, but "
+                f"that of {first.path} has {np.size(first.label)}. Give one for each output."
+            )
         if cases.setdefault(case.path, case) != case:
             raise InputError(f"{path} has two different rows for {case.path}. Remove one.")
     return list(cases.values())

@@ -15,11 +15,18 @@ from neurogauge.data.readers.column_names import (
     is_unnamed,
     plain_name,
 )
-from neurogauge.data.readers.csv_rows import Row, header_at, read_labels, read_sheet, uncommented
+from neurogauge.data.readers.csv_rows import (
+    SAMPLE,
+    Row,
+    holds_flags,
+    read_labels,
+    read_sheet,
+    uncommented,
+)
 from neurogauge.data.readers.file_names import is_image
 from neurogauge.data.readers.folders import ImageFiles
 from neurogauge.data.readers.image_search import ImagesNear
-from neurogauge.data.readers.texts import SAMPLE, open_text_csv, text_columns
+from neurogauge.data.readers.texts import open_text_csv, sample_records, text_columns
 from neurogauge.data.readers.vectors import open_vectors
 from neurogauge.data.source import Source
 from neurogauge.runtime.errors import InputError
@@ -31,17 +38,16 @@ def open_csv(path: Path) -> Source:
     """A list of images, a list of texts, or a table of numbers: its header and cells tell."""
     sheet = read_sheet(path)
     rows = uncommented(sheet.rows)
-    has_text, has_path = (header_at(rows[:_TITLES], names) is not None for names in (TEXTS, PATHS))
+    has_text, has_path = (_inputs_at(rows, names) is not None for names in (TEXTS, PATHS))
     has_images = any(row.names_image() for row in rows[:200])
     if has_text and not (has_path and has_images):
         return open_text_csv(sheet)
     if has_path or has_images or not rows:
         return _open_list(path, rows)
-    if (start := header_at(rows[:_TITLES], HALVES_OF_PAIRS)) is not None:
-        records = [row.record(rows[start]) for row in rows[start + 1 :][:SAMPLE]]
-        if text_columns(records, path):
-            return open_text_csv(sheet)
-    if (start := header_at(rows[:_TITLES], IDS)) is not None and _lists_ids(path, rows[start:]):
+    start = _inputs_at(rows, HALVES_OF_PAIRS)
+    if start is not None and text_columns(sample_records(rows[start], rows[start + 1 :]), path):
+        return open_text_csv(sheet)
+    if (start := _inputs_at(rows, IDS)) is not None and _lists_ids(path, rows[start:]):
         return _below_header(path, rows[start:], IDS)
     return open_vectors(sheet)
 
@@ -64,10 +70,21 @@ def listed_images(path: Path, rows: Sequence[Row], own: int) -> ImageFiles:
     return ImageFiles(str(path), list(map(str, files)))
 
 
+def _inputs_at(rows: list[Row], names: Sequence[str]) -> int | None:
+    """The first row that heads a column of inputs with one of `names`."""
+    return next(
+        (n for n in range(len(rows[:_TITLES])) if _column(rows, n, names) is not None), None
+    )
+
+
+def _column(rows: list[Row], header: int, names: Sequence[str]) -> int | None:
+    return rows[header].find_inputs(names, rows[header + 1 : header + 1 + SAMPLE])
+
+
 def _lists_ids(path: Path, rows: list[Row]) -> bool:
     """Whether a header with a column of ids heads a list of images, and not a table."""
     header = rows[0]
-    own = header.find(IDS) or 0
+    own = _column(rows, 0, IDS) or 0
     others = [
         column
         for column, name in enumerate(header.cells)
@@ -77,7 +94,12 @@ def _lists_ids(path: Path, rows: list[Row]) -> bool:
     if not features:
         return True
     first = [row.cell(column) for row in rows[1:2] for column in (own, *features)]
-    if len(others) > 1 and not any(math.isnan(parse_number(cell)) for cell in first):
+    multi_label = all(holds_flags(rows[1:], column) for column in others)
+    if (
+        len(others) > 1
+        and not multi_label
+        and not any(math.isnan(parse_number(cell)) for cell in first)
+    ):
         return False  # Numbered rows of features, whatever numbered images lie near.
     near = ImagesNear(path)
     return any(near.matches(row.cell(own)) for row in rows[1:SAMPLE])
@@ -86,13 +108,16 @@ def _lists_ids(path: Path, rows: list[Row]) -> bool:
 def _open_list(path: Path, rows: list[Row]) -> ImageFiles:
     """The header may be absent, and so may the label column."""
     first = next((n for n, row in enumerate(rows) if row.names_image()), len(rows))
-    if headed := [n for n, row in enumerate(rows[:first]) if row.find(PATHS) is not None]:
+    if headed := [n for n in range(first) if _column(rows, n, PATHS) is not None]:
         return _below_header(path, rows[headed[-1] :], PATHS)
     if first == len(rows):
         raise _no_images(path)
-    if first and (own := rows[first - 1].find(IDS)) is not None:
-        labelled = rows[first - 1].find(LABELS) is not None
-        if labelled and is_image(rows[first].cell(own)):
+    if first and (own := _column(rows, first - 1, IDS)) is not None:
+        # Two columns are the images and their labels, whatever the second is called.
+        headed_well = (
+            rows[first - 1].find(LABELS) is not None or sum(map(bool, rows[first].cells)) > 2
+        )
+        if headed_well and is_image(rows[first].cell(own)):
             return _below_header(path, rows[first - 1 :], IDS)
     rows = rows[first:]
     own, label = _guessed_columns(path, rows[0])
@@ -105,7 +130,7 @@ def _open_list(path: Path, rows: list[Row]) -> ImageFiles:
 
 def _below_header(path: Path, rows: list[Row], names: Sequence[str]) -> ImageFiles:
     header = rows[0]
-    own = header.find(names) or 0
+    own = _column(rows, 0, names) or 0
     rows = [row for row in rows if row.cells != header.cells]  # Files joined end to end repeat it.
     if not rows:
         raise _no_images(path)

@@ -9,7 +9,7 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from neurogauge.data.labels import index_names, parse_number
+from neurogauge.data.labels import are_flags, index_names, parse_number
 from neurogauge.data.readers.column_names import (
     HEADINGS,
     LABELS,
@@ -24,6 +24,7 @@ from neurogauge.runtime.errors import InputError, listing, reason
 from neurogauge.runtime.files import read_text
 
 _SEPARATORS = ",;\t|"  # The first wins a tie.
+SAMPLE = 50  # Rows enough to tell what a column holds.
 _SCORED = 200  # Rows enough to tell the separator.
 
 
@@ -39,6 +40,14 @@ class Row(NamedTuple):
         plain = [plain_name(cell) for cell in self.cells]
         return next((plain.index(header) for header in headers if header in plain), None)
 
+    def find_inputs(self, headers: Sequence[str], below: Sequence["Row"]) -> int | None:
+        """As `find`, but past any column of 0 and 1: a label may be called `text` or `id`."""
+        names = [
+            name if plain_name(name) in headers and not holds_flags(below, column) else ""
+            for column, name in enumerate(self.cells)
+        ]
+        return Row(self.line, names).find(headers)
+
     def numbers(self) -> int:
         return sum(not math.isnan(parse_number(cell)) for cell in self.cells)
 
@@ -47,9 +56,6 @@ class Row(NamedTuple):
 
     def is_comment(self) -> bool:
         return self.cells[0].startswith("# ")
-
-    def record(self, header: "Row") -> dict[str, str]:
-        return dict(zip(header.cells, self.cells, strict=False))
 
     def require_width(self, width: int, path: Path) -> None:
         if any(self.cells[width:]):
@@ -136,6 +142,12 @@ def _fit(rows: list[Row]) -> tuple[int, int, int]:
 
 def header_at(rows: Sequence[Row], names: Sequence[str]) -> int | None:
     return next((n for n, row in enumerate(rows) if row.find(names) is not None), None)
+
+
+def holds_flags(rows: Sequence[Row], column: int) -> bool:
+    """Rows that are numbered 0, 1, 2 do not count: flags repeat."""
+    cells = [row.cell(column) for row in rows[:SAMPLE]]
+    return are_flags(cells) and len(set(cells)) < len(cells)
 
 
 def uncommented(rows: Sequence[Row]) -> list[Row]:

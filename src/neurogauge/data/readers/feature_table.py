@@ -10,6 +10,8 @@ from neurogauge.data.readers.column_names import plain_name
 
 
 class Table(ArraySource):
+    label_column = ""  # Its name. In a multi-label table it may be just one of the labels.
+
     def __init__(
         self, name: str, features: NDArray[np.float32], columns: Sequence[str] | None
     ) -> None:
@@ -18,11 +20,15 @@ class Table(ArraySource):
         self._apart: dict[str, list[str]] = {}
 
     def set_apart(self, names: Sequence[str]) -> None:
+        label = next((n for n in names if plain_name(n) == plain_name(self.label_column)), None)
+        names = [name for name in names if name != label]
         own, wanted = self.columns or (), list(map(plain_name, names))
-        if set(wanted) < set(own):
+        if wanted and set(wanted) < set(own):
             table = np.asarray(self.x)
             for name, plain in zip(names, wanted, strict=True):
                 self._apart[name] = [f"{cell:g}" for cell in table[:, own.index(plain)]]
+            if label and self.labels is not None and self.class_names is not None:
+                self._apart[label] = [self.class_names[n] for n in self.labels]
             self.x = table[:, [name not in wanted for name in own]]
             self.columns = tuple(name for name in own if name not in wanted)
 

@@ -7,8 +7,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from neurogauge.data.labels import parse_number
-from neurogauge.data.readers.column_names import IDS, LABELS, ROW_NUMBERS, is_unnamed, plain_name
+from neurogauge.data.labels import parse_number, tidy_name
+from neurogauge.data.readers.column_names import (
+    IDS,
+    LABEL_SETS,
+    LABELS,
+    ROW_NUMBERS,
+    is_unnamed,
+    plain_name,
+)
 from neurogauge.data.readers.csv_rows import Row, label_column, read_labels, unread_columns
 from neurogauge.data.side_inputs import Parameters, SideInputs, side_rows
 from neurogauge.data.source import Chunk, Indices, Item, Source
@@ -22,6 +29,10 @@ class Listed(Source):
     _rows: Sequence[Row] = ()
     _own: Sequence[int] = ()
     _side: SideInputs | None = None
+    _row_input = ""  # The side input that is a row of several columns.
+    _row_columns: Sequence[str] = ()
+    _apart: frozenset[str] = frozenset()  # Columns of labels, which are no side inputs.
+    null_label = ""  # Where a label is null, which is not the same as an empty list of them.
 
     def take_columns(
         self, header: Row, rows: Sequence[Row], own: Sequence[int], path: Path
@@ -31,7 +42,20 @@ class Listed(Source):
         self.label_doubt = unread_columns(header, own, path)
         self._header, self._rows, self._own = header, rows, own
 
+    def set_apart(self, names: Sequence[str]) -> None:
+        self._apart = frozenset(plain_name(tidy_name(name)) for name in names)
+
+    def arrange(self, columns: Sequence[str]) -> None:
+        own, wanted = self._row_columns, tuple(map(plain_name, columns))
+        if self._side and own and sorted(self.columns or ()) == sorted(wanted):
+            order = sorted(range(len(own)), key=lambda column: wanted.index(own[column]))
+            self._side[self._row_input] = self._side[self._row_input][:, order]
+            self._row_columns, self.columns = [own[column] for column in order], wanted
+
     def other_columns(self) -> dict[str, list[str]]:
+        names = [name for name in self._header.cells if not is_unnamed(name)]
+        if twice := next((name for name in names if names.count(name) > 1), None):
+            raise InputError(f"{self.name} has two columns named '{twice}'. Rename one.")
         return {
             name: [row.cell(column) for row in self._rows]
             for column, name in enumerate(self._header.cells)
@@ -43,22 +67,24 @@ class Listed(Source):
         columns of numbers, as a row.
         """
         super().read_for(parameters)
-        self._side = None
+        self._side, self._row_columns = None, ()
         if not (wanted := parameters.required[1:]):
             return
         columns = self.other_columns()
         named = {plain_name(name): name for name in columns}
         fed = {name: [named[plain_name(name)]] for name in wanted if plain_name(name) in named}
-        skipped = {*LABELS, *IDS, *ROW_NUMBERS, *map(plain_name, fed)}
+        skipped = {*LABELS, *LABEL_SETS, *IDS, *ROW_NUMBERS, *map(plain_name, fed)}
         rest = [
             name
             for name, cells in columns.items()
             if plain_name(name) not in skipped
+            and plain_name(tidy_name(name)) not in self._apart
             and 2 * np.isfinite(_numbers(cells)).sum() > len(cells)
         ]
         self._side = {name: self._finite(own, columns)[:, 0] for name, own in fed.items()}
         if len(left := [name for name in wanted if name not in fed]) == 1 and rest:
             fed[left[0]], self._side[left[0]] = rest, self._finite(rest, columns)
+            self._row_input, self._row_columns = left[0], list(map(plain_name, rest))
         self.columns = tuple(plain_name(name) for own in fed.values() for name in own) or None
         if len(self.columns or ()) == len(columns):
             self.label_doubt = ""

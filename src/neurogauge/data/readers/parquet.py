@@ -22,10 +22,10 @@ from neurogauge.data.readers.column_names import (
     is_unnamed,
     plain_name,
 )
-from neurogauge.data.readers.csv_rows import Row, label_column, unread_columns
+from neurogauge.data.readers.csv_rows import SAMPLE, Row, label_column, unread_columns
 from neurogauge.data.readers.feature_table import Table
 from neurogauge.data.readers.lists import Listed
-from neurogauge.data.readers.texts import SAMPLE, as_text, text_columns
+from neurogauge.data.readers.texts import as_text, text_columns
 from neurogauge.data.source import Chunk, Encoded, Indices, Item, Source
 from neurogauge.runtime.errors import InputError, listing, reason, warn
 from neurogauge.runtime.extras import require_extra
@@ -36,7 +36,7 @@ _INPUTS = (*IMAGES, *TEXTS, *PATHS)
 
 def open_parquet(name: str, files: Sequence[Path]) -> Source:
     with _opened(files[0]) as file:
-        own = find_key(file.schema_arrow.names, _INPUTS)
+        own = find_key(_input_names(file.schema_arrow), _INPUTS)
         texts = []
         if own is None or plain_name(own) in TEXTS:
             first = next(file.iter_batches(SAMPLE, use_threads=False), None)
@@ -58,7 +58,8 @@ class Parquet(Listed):
         for path in files:
             with _opened(path) as file:
                 header = Row(0, file.schema_arrow.names)
-                found = [header.find([plain_name(key)]) for key in pair] or [header.find(_INPUTS)]
+                inputs = Row(0, _input_names(file.schema_arrow))
+                found = [inputs.find([plain_name(key)]) for key in pair] or [inputs.find(_INPUTS)]
                 if len(own := [column for column in found if column is not None]) < len(found):
                     raise _no_inputs(path, header.cells)
                 label_column(header, own, path)  # Which refuses two columns of one name.
@@ -122,6 +123,7 @@ def _open_table(name: str, files: Sequence[Path]) -> Table:
     for path in files:
         with _opened(path) as file:
             own = _features(file.schema_arrow, path)
+            label = find_key(file.schema_arrow.names, LABELS)
             columns = columns or own
             if sorted(own) != sorted(columns):
                 raise InputError(f"{path} has other columns than {files[0]}: {listing(own)}.")
@@ -134,7 +136,9 @@ def _open_table(name: str, files: Sequence[Path]) -> Table:
                     f"Row {bad[0, 0] + 1} of {path} has no number in the column "
                     f"{columns[bad[0, 1]]}. Fill it in or remove the row."
                 )
-    return Table(name, np.concatenate(parts), columns)
+    source = Table(name, np.concatenate(parts), columns)
+    source.label_column = label or ""
+    return source
 
 
 def _features(schema: Any, path: Path) -> list[str]:
@@ -153,6 +157,11 @@ def _features(schema: Any, path: Path) -> list[str]:
         raise _no_inputs(path, schema.names)
     Row(0, schema.names).require_unique([schema.names.index(f.name) for f in fields], path)
     return [field.name for field in fields]
+
+
+def _input_names(schema: Any) -> list[str]:
+    """Blank for columns of numbers, since a label may be called `text` or `image`."""
+    return ["" if _is_numeric(field) else field.name for field in schema]
 
 
 def _is_numeric(field: Any) -> bool:
@@ -174,6 +183,8 @@ def _read_labels(source: Source, files: Sequence[Path]) -> None:
         with _opened(path) as file:
             if (column := find_key(file.schema_arrow.names, LABELS)) is not None:
                 cells = file.read([column], use_threads=False).column(0).to_pylist()
+                if None in cells and isinstance(source, Listed):
+                    source.null_label = f"Row {cells.index(None) + 1} of {path}"
                 labels += map(label_text, cells)
                 stated = partial(_metadata, file.schema_arrow, b"huggingface", "info", "features")
                 names = stated(column, "names") or stated(column, "feature", "names")

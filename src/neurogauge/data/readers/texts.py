@@ -13,12 +13,10 @@ from neurogauge.data.readers.column_names import (
     find_key,
     plain_name,
 )
-from neurogauge.data.readers.csv_rows import Row, Sheet
+from neurogauge.data.readers.csv_rows import SAMPLE, Row, Sheet, holds_flags
 from neurogauge.data.readers.lists import Listed
 from neurogauge.data.source import Chunk, Indices, TextPair
 from neurogauge.runtime.errors import InputError, listing, warn
-
-SAMPLE = 50  # Rows enough to tell what a column holds.
 
 
 class Texts(Listed):
@@ -44,9 +42,16 @@ def as_text(parts: Sequence[str]) -> str | TextPair:
 def open_text_csv(sheet: Sheet) -> Texts:
     path = sheet.path
     header, rows = sheet.headed((*TEXTS, *HALVES_OF_PAIRS), "the columns text,label")
-    names = text_columns([row.record(header) for row in rows[:SAMPLE]], path)
-    own = [header.cells.index(name) for name in names] or [header.find(TEXTS) or 0]
+    names = text_columns(sample_records(header, rows), path)
+    own = [header.cells.index(name) for name in names] or [header.find_inputs(TEXTS, rows) or 0]
     return Texts(path, header, rows, own)
+
+
+def sample_records(header: Row, rows: Sequence[Row]) -> list[dict[str, str]]:
+    """The first rows by the names of their columns, less those of labels such as TRUE and FALSE."""
+    answers = header.find(("answer", "response"))  # Which may be yes or no, and yet a text.
+    kept = [n for n in range(len(header.cells)) if n == answers or not holds_flags(rows, n)]
+    return [{header.cells[n]: row.cell(n) for n in kept} for row in rows[:SAMPLE]]
 
 
 def text_columns(

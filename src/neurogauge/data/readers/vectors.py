@@ -39,12 +39,15 @@ def open_vectors(sheet: Sheet) -> Table:
         if bad := [c for c, value in zip(columns, values, strict=True) if not abs(value) < 3e38]:
             raise InputError(
                 f"Line {row.line} of {path} has '{row.cell(bad[0])}' in column {bad[0] + 1}, where "
-                "a number such as -1234.5 is needed. A column of labels must be named 'label'."
+                "a number such as -1234.5 is needed. A column of labels must be named 'label', "
+                "and one of texts 'text'. Remove any other column that is no feature."
             )
         features[number] = values
     names = None if header is None else [header.cells[column] for column in columns]
     source = Table(str(path), features, names)
     read_labels(source, rows, label, path)
+    if header is not None and label is not None:
+        source.label_column = header.cells[label]
     return source
 
 
