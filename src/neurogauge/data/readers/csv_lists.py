@@ -15,31 +15,41 @@ from neurogauge.data.readers.column_names import (
     is_unnamed,
     plain_name,
 )
-from neurogauge.data.readers.csv_rows import Row, read_labels, read_rows
-from neurogauge.data.readers.folders import ImageFiles, is_image
+from neurogauge.data.readers.csv_rows import (
+    SAMPLE,
+    Row,
+    holds_flags,
+    read_labels,
+    read_sheet,
+    uncommented,
+)
+from neurogauge.data.readers.file_names import is_image
+from neurogauge.data.readers.folders import ImageFiles
 from neurogauge.data.readers.image_search import ImagesNear
-from neurogauge.data.readers.texts import SAMPLE, open_text_csv, text_columns
+from neurogauge.data.readers.texts import open_text_csv, sample_records, text_columns
 from neurogauge.data.readers.vectors import open_vectors
 from neurogauge.data.source import Source
 from neurogauge.runtime.errors import InputError
 
+_TITLES = 20  # Rows among which a header is looked for.
+
 
 def open_csv(path: Path) -> Source:
     """A list of images, a list of texts, or a table of numbers: its header and cells tell."""
-    rows = _rows(path)
-    has_text, has_path = (_header_at(rows, names) is not None for names in (TEXTS, PATHS))
-    has_images = any(is_image(cell) for row in rows[:200] for cell in row.cells)
+    sheet = read_sheet(path)
+    rows = uncommented(sheet.rows)
+    has_text, has_path = (_inputs_at(rows, names) is not None for names in (TEXTS, PATHS))
+    has_images = any(row.names_image() for row in rows[:200])
     if has_text and not (has_path and has_images):
-        return open_text_csv(path)
+        return open_text_csv(sheet)
     if has_path or has_images or not rows:
         return _open_list(path, rows)
-    if (start := _header_at(rows, HALVES_OF_PAIRS)) is not None:
-        records = [row.record(rows[start]) for row in rows[start + 1 :][:SAMPLE]]
-        if text_columns(records, path):
-            return open_text_csv(path)
-    if (start := _header_at(rows, IDS)) is not None and _lists_ids(path, rows[start:]):
+    start = _inputs_at(rows, HALVES_OF_PAIRS)
+    if start is not None and text_columns(sample_records(rows[start], rows[start + 1 :]), path):
+        return open_text_csv(sheet)
+    if (start := _inputs_at(rows, IDS)) is not None and _lists_ids(path, rows[start:]):
         return _below_header(path, rows[start:], IDS)
-    return open_vectors(path)
+    return open_vectors(sheet)
 
 
 def listed_images(path: Path, rows: Sequence[Row], own: int) -> ImageFiles:
@@ -60,14 +70,21 @@ def listed_images(path: Path, rows: Sequence[Row], own: int) -> ImageFiles:
     return ImageFiles(str(path), list(map(str, files)))
 
 
-def _header_at(rows: list[Row], names: Sequence[str]) -> int | None:
-    return next((n for n, row in enumerate(rows[:20]) if row.find(names) is not None), None)
+def _inputs_at(rows: list[Row], names: Sequence[str]) -> int | None:
+    """The first row that heads a column of inputs with one of `names`."""
+    return next(
+        (n for n in range(len(rows[:_TITLES])) if _column(rows, n, names) is not None), None
+    )
+
+
+def _column(rows: list[Row], header: int, names: Sequence[str]) -> int | None:
+    return rows[header].find_inputs(names, rows[header + 1 : header + 1 + SAMPLE])
 
 
 def _lists_ids(path: Path, rows: list[Row]) -> bool:
     """Whether a header with a column of ids heads a list of images, and not a table."""
     header = rows[0]
-    own = header.find(IDS) or 0
+    own = _column(rows, 0, IDS) or 0
     others = [
         column
         for column, name in enumerate(header.cells)
@@ -77,7 +94,12 @@ def _lists_ids(path: Path, rows: list[Row]) -> bool:
     if not features:
         return True
     first = [row.cell(column) for row in rows[1:2] for column in (own, *features)]
-    if len(others) > 1 and not any(math.isnan(parse_number(cell)) for cell in first):
+    multi_label = all(holds_flags(rows[1:], column) for column in others)
+    if (
+        len(others) > 1
+        and not multi_label
+        and not any(math.isnan(parse_number(cell)) for cell in first)
+    ):
         return False  # Numbered rows of features, whatever numbered images lie near.
     near = ImagesNear(path)
     return any(near.matches(row.cell(own)) for row in rows[1:SAMPLE])
@@ -85,14 +107,17 @@ def _lists_ids(path: Path, rows: list[Row]) -> bool:
 
 def _open_list(path: Path, rows: list[Row]) -> ImageFiles:
     """The header may be absent, and so may the label column."""
-    first = next((n for n, row in enumerate(rows) if any(map(is_image, row.cells))), len(rows))
-    if headed := [n for n, row in enumerate(rows[:first]) if row.find(PATHS) is not None]:
+    first = next((n for n, row in enumerate(rows) if row.names_image()), len(rows))
+    if headed := [n for n in range(first) if _column(rows, n, PATHS) is not None]:
         return _below_header(path, rows[headed[-1] :], PATHS)
     if first == len(rows):
         raise _no_images(path)
-    if first and (own := rows[first - 1].find(IDS)) is not None:
-        labelled = rows[first - 1].find(LABELS) is not None
-        if labelled and is_image(rows[first].cell(own)):
+    if first and (own := _column(rows, first - 1, IDS)) is not None:
+        # Two columns are the images and their labels, whatever the second is called.
+        headed_well = (
+            rows[first - 1].find(LABELS) is not None or sum(map(bool, rows[first].cells)) > 2
+        )
+        if headed_well and is_image(rows[first].cell(own)):
             return _below_header(path, rows[first - 1 :], IDS)
     rows = rows[first:]
     own, label = _guessed_columns(path, rows[0])
@@ -105,7 +130,7 @@ def _open_list(path: Path, rows: list[Row]) -> ImageFiles:
 
 def _below_header(path: Path, rows: list[Row], names: Sequence[str]) -> ImageFiles:
     header = rows[0]
-    own = header.find(names) or 0
+    own = _column(rows, 0, names) or 0
     rows = [row for row in rows if row.cells != header.cells]  # Files joined end to end repeat it.
     if not rows:
         raise _no_images(path)
@@ -118,22 +143,6 @@ def _below_header(path: Path, rows: list[Row], names: Sequence[str]) -> ImageFil
 
 def _no_images(path: Path) -> InputError:
     return InputError(f"{path} lists no images. It needs rows of path,label.")
-
-
-def _rows(path: Path) -> list[Row]:
-    """Split by the separator that leaves the most image names alone in their cells."""
-
-    def fit(rows: list[Row]) -> tuple[int, int, int, int]:
-        named = [row for row in rows if any(map(is_image, row.cells))]
-        headed = any(row.find(PATHS) is not None for row in rows)
-        has_ids = not named and any(len(r.cells) > 1 and r.find(IDS) is not None for r in rows)
-        return headed, len(named), has_ids, sum(len(row.cells) > 1 for row in named or rows)
-
-    return _uncommented(read_rows(path, lambda rows: fit(_uncommented(rows))))
-
-
-def _uncommented(rows: list[Row]) -> list[Row]:
-    return [r for r in rows if not r.cells[0].startswith("# ") or r.find(PATHS) is not None]
 
 
 def _guessed_columns(path: Path, row: Row) -> tuple[int, int | None]:
