@@ -16,10 +16,27 @@ _SHOWN = 10
 
 
 class Assertions:
+    """What the `neurogauge` fixture gives a test."""
+
     def assert_coverage(
         self, model: "Model | nn.Module", test: "Data", gate: str, *gates: str, **options: Any
     ) -> "Coverage":
-        """Fail unless every gate holds, such as "kmnc@1000=60%". `options` go to `cover`."""
+        """Measure a test suite, and fail unless every gate holds.
+
+        Args:
+            model: A `Model` or a bare network, whose layers can be observed.
+            test: The suite, as `cover` takes it.
+            gate: A measure and the least that it may be, such as `kmnc@1000=60%`.
+            *gates: Further ones.
+            **options: For `cover`, such as `profile`. By default `criteria` are the built-in ones
+                that the gates name, or else `tknc`.
+
+        Returns:
+            The coverage, if every gate holds.
+
+        Raises:
+            AssertionError: With a line for each gate that failed.
+        """
         from neurogauge import cover
         from neurogauge.auditing.gates import judge_coverage, parse_gates
         from neurogauge.coverage.registry import is_built_in
@@ -42,9 +59,19 @@ class Assertions:
         baseline: "StrPath | None" = None,
         max_lost: float | str = "10%",
     ) -> "Replay":
-        """Fail if a case of `corpus` still fails; with a `baseline`, only if it does so newly.
+        """Replay a corpus, and fail if a case still fails or too many originals are wrong.
 
-        Fail too if more than `max_lost` of the corpus's unchanged originals are wrong.
+        Args:
+            model: A `Model`, or a bare network or other callable.
+            corpus: The folder that `fuzz` wrote.
+            baseline: The JSON of an earlier replay. What failed there may still fail.
+            max_lost: The share of the unchanged originals that may be wrong, as in 0.05 or `5%`.
+
+        Returns:
+            The replay, if it passed.
+
+        Raises:
+            AssertionError: With the first ten new failures, or else the originals that were lost.
         """
         from neurogauge import replay
         from neurogauge.report.terminal.fuzzing import seeds_in_words

@@ -70,10 +70,42 @@ def audit(
 ) -> Audit:
     """Ask every question of a model, and write the results and `report.html` into `out`.
 
-    Steps are sized to fit in `time`, unless they are gated by `fail_under`, or all are `fixed`.
-    A step that fails is recorded and the others go on: see the result's `complete` and `passed`.
-    The commands that the report suggests name the model by `model_options`, and this audit by
-    `command`.
+    A step that the model or data does not suit is skipped. One that fails is recorded, and the
+    others go on. Without `mutations`, each step uses its own.
+
+    Args:
+        model: A `Model`, or a bare network or other callable.
+        train: The training data.
+        test: The test data.
+        out: The audit's folder. Finished steps that are there, and still hold, are used again.
+        val: Other unseen data, for selection and repair.
+        pool: Inputs to choose from, which adds the step of selection. They need no labels.
+        repair: Also repair a copy of the model.
+        time: What the steps are sized to fit in, in seconds or as in `5m`. It is no hard limit.
+        fixed: Size no step by the clock.
+        fail_under: Gates such as `accuracy=95%` or `kmnc=60%`. The clock sizes no gated step.
+        criteria: Names such as `kmnc@1000`, `file.py:name`, or `Criterion`s.
+        fuzz_inputs: The most test inputs to fuzz.
+        mutations: The families: names, groups, ranges such as `rotate=2:10`, or `Mutation`s.
+        severity: Scales every mutation: 0 is no change, and 1 its full range.
+        fill: For uncovered pixels: a grey level from 0 to 1, `border` or `reflect`.
+        model_options: How the commands that the report suggests name the model.
+        command: How they name this audit.
+        batch_size: Inputs in each forward pass. By default, chosen from their size.
+        limit: Read a random sample of at most this many inputs of each data set.
+        seed: The random seed.
+        skip_unreadable: Go on past images that cannot be read.
+        progress: Show a progress bar.
+
+    Returns:
+        Each step's result. A failed step or gate raises nothing: see its `complete` and `passed`.
+
+    Raises:
+        InputError: If `out` holds something else, the data sets do not suit one another, or the
+            process is one of a distributed job.
+
+    Warns:
+        NeurogaugeWarning: With each step's warnings, even if the step is used again.
     """
     deadline, gates = clock.monotonic() + (budget := parse_duration(time)), parse_gates(fail_under)
     require_at_least(1, fuzz_inputs, "--fuzz-inputs")

@@ -26,6 +26,15 @@ Drops = float | str | Iterable[float | str]
 
 @dataclass(frozen=True)
 class Report:
+    """What `write_report` wrote, and what changed since an earlier audit.
+
+    Attributes:
+        audit: The audit that was drawn.
+        changes: What changed since `against`, or None without it.
+        page: The path of `report.html`.
+        summary: The path of `summary.md`.
+    """
+
     audit: Audit = field(repr=False)
     changes: Changes | None = field(repr=False)
     page: Path
@@ -38,9 +47,11 @@ class Report:
 
     @property
     def passed(self) -> bool:
+        """Whether nothing fell by more than `max_drop`. It ignores the audit's own gates."""
         return all(verdict.passed for verdict in self.verdicts)
 
     def to_dict(self) -> dict[str, Any]:
+        """The audit's JSON, with `changes`."""
         return {**self.audit.to_dict(), "changes": self.changes and self.changes.to_dict()}
 
     def _repr_html_(self) -> str:
@@ -54,10 +65,21 @@ def write_report(
     max_drop: Drops = (),
     out: StrPath | None = None,
 ) -> Report:
-    """Write `report.html` and `summary.md` from an audit's folder, or into `out`.
+    """Write `report.html` and `summary.md` from a stored audit. It needs no model and no data.
 
-    `against` adds what changed since another audit. `max_drop` gates that, in points: a number
-    for accuracy, coverage and survival, or text such as `recall:crack=2`.
+    Args:
+        audit: An audit, or its folder.
+        against: An earlier one. The reports then show what changed since.
+        max_drop: Gates on that change, in percentage points: a number for accuracy, coverage and
+            survival, text such as `recall:crack=2`, or several.
+        out: The folder to write into: by default the audit's own.
+
+    Returns:
+        The files and the changes. A failed gate raises nothing: see its `passed`.
+
+    Raises:
+        InputError: If `max_drop` has no `against`, an audit is damaged, or a file that is no report
+            of ours would be replaced.
     """
     new = audit if isinstance(audit, Audit) else Audit.load(audit)
     drops = [max_drop] if isinstance(max_drop, float | int | str) else list(max_drop)

@@ -26,7 +26,18 @@ _AGAIN = "Only results from the same model and options can be combined."
 
 
 def load(path: StrPath) -> Profile | Coverage:
-    """Open a stored profile or coverage."""
+    """Open a stored profile or coverage.
+
+    Args:
+        path: A file that `Profile.save` or `Coverage.save` wrote, in this release or an earlier
+            one.
+
+    Returns:
+        Whichever of the two the file holds.
+
+    Raises:
+        InputError: If the file is missing, damaged, or of another kind.
+    """
     return Profile.load(path) if container.kind_of(path) == "profile" else Coverage.load(path)
 
 
@@ -41,7 +52,18 @@ def combine(
 ) -> Profile | Coverage:
     """Merge profiles, or coverages. The shards of a suite become one suite again.
 
-    Stored files never name code to run, so criteria of your own must be given in `criteria`.
+    Args:
+        parts: Profiles or coverages, or their files, but not some of each kind.
+        criteria: Any criteria of your own that the parts hold. Stored files never name code to run.
+
+    Returns:
+        What one run over all the parts' data would give.
+
+    Raises:
+        InputError: If the parts differ in model, options, criteria or profile, or shards overlap.
+
+    Warns:
+        NeurogaugeWarning: If a shard is missing, or the same data seems to be there twice.
     """
     if isinstance(parts, str | os.PathLike | Profile | Coverage) or not (parts := list(parts)):
         raise InputError("combine needs a list of profiles, of coverages, or of their files.")

@@ -42,9 +42,33 @@ def cover(
 ) -> Coverage:
     """Measure how much of the network `test` exercises.
 
-    `test` is one suite, or several as a mapping from names or a list of paths. Criteria that
-    compare with the training data need its `profile`, or `train` to make one from. With a folder
-    as `checkpoint`, a run that was killed goes on from there.
+    Criteria that compare with the training data need `profile` or `train`, but not both.
+
+    Args:
+        model: A `Model` or a bare network, whose layers can be observed.
+        test: One suite, or several as a mapping from names or a list of paths.
+        profile: The training data's profile, or its file.
+        train: The training data, to make a profile from. All shards read the whole of it.
+        criteria: Names such as `kmnc@1000`, `file.py:name`, or `Criterion`s.
+        batch_size: Inputs in each forward pass. By default, chosen from their size.
+        limit: Read a random sample of at most this many inputs of each data set.
+        seed: The random seed.
+        shard: `i/n` reads only the i-th of n parts, counted from 1. `combine` merges them.
+        checkpoint: A folder for the state so far, from which a killed run goes on.
+        skip_unreadable: Go on past images that cannot be read.
+        progress: Show a progress bar.
+
+    Returns:
+        Each criterion's value for all suites together, for each suite, and by layer.
+
+    Raises:
+        InputError: If a criterion lacks its statistics, the profile is of another model or other
+            options, or the criteria would not fit in memory.
+        ModelError: If the model is a black box, or a layer holds NaN or infinity.
+
+    Warns:
+        NeurogaugeWarning: If accuracy is near chance, or a suite's pixels are scaled unlike the
+            training data's.
     """
     chosen = parse_criteria(criteria)
     profile = None if profile is None else as_profile(profile)

@@ -117,9 +117,29 @@ def profile(
 ) -> Profile:
     """Record each neuron's minimum, maximum, mean and deviation over the training data.
 
-    `criteria` need only name those that learn statistics of their own. `surprise` keeps what
-    `lsc`, `dsc` and `mdsc` need: a seeded bank of at most `bank_size` (20,000) inputs' features.
-    With a folder as `checkpoint`, a run that was killed goes on from there.
+    Args:
+        model: A `Model` or a bare network, whose layers can be observed.
+        train: The training data. It needs no labels.
+        criteria: Those that learn statistics of their own. No other needs naming.
+        surprise: Also keep a random bank of inputs' features, for `lsc`, `dsc`, `mdsc` and
+            `surprise`.
+        bank_size: The most inputs in that bank: 20,000 by default. Giving it implies `surprise`.
+        batch_size: Inputs in each forward pass. By default, chosen from their size.
+        limit: Read a random sample of at most this many inputs of each data set.
+        seed: The random seed.
+        shard: `i/n` reads only the i-th of n parts, counted from 1. `combine` merges them.
+        checkpoint: A folder for the state so far, from which a killed run goes on.
+        skip_unreadable: Go on past images that cannot be read.
+        progress: Show a progress bar.
+
+    Returns:
+        The profile, which serves later runs of the same weights, preprocessing and layers.
+
+    Raises:
+        ModelError: If the model is a black box, or a layer holds NaN or infinity.
+
+    Warns:
+        NeurogaugeWarning: If accuracy is near chance, or inputs were skipped.
     """
     chosen = parse_criteria(criteria)
     if surprise or bank_size is not None:

@@ -114,7 +114,22 @@ def surprise(
     batch_size: int | None = None,
     progress: bool = False,
 ) -> NDArray[np.float64]:
-    """Each input's `lsa`, `dsa` or `mdsa`, against a profile made with `surprise=True`."""
+    """Score how unlike the training data each input is, by a classifier's last features.
+
+    Args:
+        model: A `Model` or a bare network, whose layers can be observed.
+        data: The inputs. They need no labels.
+        profile: One that was made with `surprise=True`, or its file.
+        measure: `lsa` (likelihood), `dsa` (distance) or `mdsa` (Mahalanobis distance).
+        batch_size: Inputs in each forward pass. By default, chosen from their size.
+        progress: Show a progress bar.
+
+    Returns:
+        A number for each input, in the data's order. Higher is more surprising.
+
+    Raises:
+        InputError: If the profile holds no features, or is of another model or other options.
+    """
     if measure not in MEASURES:
         raise unknown("measure", measure, MEASURES)
     profile = as_profile(profile)

@@ -35,9 +35,14 @@ _NAME = "the watched passes"
 
 
 class Watch(Mapping[str, float]):
-    """Maps each criterion to its value so far. `result()` is the whole `Coverage`."""
+    """Maps each criterion to its value so far. `watch` makes one, and it outlasts the block.
+
+    Attributes:
+        inputs: How many inputs the network has been called on.
+    """
 
     def __init__(self, model: Model, criteria: list[Criterion], profile: Profile | None) -> None:
+        """Begin to measure `model` by `criteria`, against `profile` if there is one."""
         self._model, self._criteria, self._profile = model, criteria, profile
         self._meter: Meter | None = None
         self._result: Coverage | None = None
@@ -54,6 +59,11 @@ class Watch(Mapping[str, float]):
         return len(self._criteria)
 
     def result(self) -> Coverage:
+        """The whole `Coverage` so far, which later passes do not change.
+
+        Raises:
+            InputError: If the network has not been called yet.
+        """
         if self._meter is None or not self.inputs:
             raise InputError("The model made no forward pass while it was watched.")
         if self._result is None:
@@ -153,7 +163,24 @@ def watch(
 ) -> Iterator[Watch]:
     """Measure the coverage of every call of the network within the block.
 
-    Inputs are taken as the network gets them. A bare module is observed at the profile's layers.
+    Inputs are taken as the network gets them, so preprocessing is the caller's affair. The
+    network's `forward` is replaced for the block, and put back after it.
+
+    Args:
+        model: A `Model`, or a bare network, which is observed at the profile's layers.
+        profile: The training data's profile, or its file, for the criteria that need one.
+        criteria: Names such as `kmnc@1000`, `file.py:name`, or `Criterion`s.
+
+    Yields:
+        A `Watch`, to read within the block or after it.
+
+    Raises:
+        InputError: If a criterion lacks its statistics; or, at the first call, if the profile is of
+            another model.
+        ModelError: If the model is a black box.
+
+    Warns:
+        NeurogaugeWarning: If the network is called in training mode, or under autocast.
     """
     chosen, profile = parse_criteria(criteria), None if profile is None else as_profile(profile)
     check_request(chosen, profile, None)

@@ -68,12 +68,12 @@ class Batch:
         return Batch(cut(self.x), labels, cut(self.index), side_rows(self.side, rows))
 
     def share(self, team: ProcessGroup) -> "Batch":
-        """One member's rows. Each gets at least one, since all must take part in a step."""
+        """The rows of this member of `team`. Each gets at least one, as all must join a step."""
         return self[torch.arange(team.rank % len(self), len(self), team.size)]
 
     @staticmethod
     def joined(batches: Sequence["Batch"]) -> "Batch":
-        """The inputs of all the batches, in order."""
+        """The inputs of all the `batches`, in order."""
         labels = [batch.labels for batch in batches if batch.labels is not None]
         index = torch.cat([batch.index for batch in batches])
         x, side = torch.cat([b.x for b in batches]), joined_sides([b.side for b in batches])

@@ -30,15 +30,29 @@ _COLUMNS = ("values", "logits", "labels", "index", "features")
 
 @dataclass(frozen=True, eq=False)
 class Activations:
-    """One batch. Tensors are on the model's device, with a row for each input."""
+    """One batch's neurons. Tensors are on the model's device, with a row for each input.
 
-    values: Tensor  # (inputs, neurons), float32.
+    `batch[rows]` gives fewer inputs.
+
+    Attributes:
+        values: (inputs, neurons), in float32.
+        logits: The outputs as the task decodes them: for a classifier, (inputs, classes).
+        labels: In the task's form. None if the data has none, and always for a `Selector`.
+        index: The inputs' positions in the whole data set.
+        seed: The run's random seed.
+        layout: Which columns of `values` belong to which layer.
+        features: The flattened input of the last linear operation, in float32. None unless the
+            model has one and the method asked for it.
+        reduced: For each of a method's `reductions`, its (inputs, neurons).
+    """
+
+    values: Tensor
     logits: Tensor
     labels: Tensor | None
-    index: Tensor  # Positions in the data set.
+    index: Tensor
     seed: int
     layout: Layout = field(repr=False)
-    features: Tensor | None = None  # The flattened input of the last linear operation.
+    features: Tensor | None = None
     reduced: dict[Reduction, Tensor] = field(default_factory=dict, repr=False)
 
     def __len__(self) -> int:
@@ -55,7 +69,7 @@ class Activations:
         return keys(self.seed, "key", self.index)
 
     def layer(self, name: str) -> Tensor:
-        """The (inputs, neurons) of one layer."""
+        """The (inputs, neurons) of the layer called `name`, as a view of `values`."""
         return self.values[:, self.layout.slices[name]]
 
 
@@ -174,9 +188,25 @@ def activations(
     skip_unreadable: bool = False,
     progress: bool = False,
 ) -> Iterator[Activations]:
-    """Yield the neuron values, logits and labels of each batch of `data`.
+    """Yield the neuron values, outputs and labels of each batch of `data`.
 
     Between batches the model carries no hook and is in the mode that it came in.
+
+    Args:
+        model: A `Model` or a bare network, whose layers can be observed.
+        data: The inputs. They need no labels.
+        batch_size: Inputs in each forward pass. By default, chosen from their size.
+        limit: Read a random sample of at most this many inputs of each data set.
+        seed: The random seed.
+        skip_unreadable: Go on past images that cannot be read.
+        progress: Show a progress bar.
+
+    Returns:
+        An iterator of batches, with `features` if the model is a classifier that has them.
+
+    Raises:
+        ModelError: At once, if the model is a black box; or at a batch in which a layer holds NaN
+            or infinity.
     """
     run = EvaluationLoop(
         model, data, ReadOptions(batch_size, limit, seed, skip_unreadable, progress)
@@ -193,9 +223,20 @@ def activations(
 
 
 def layers(model: AnyModel, data: Data | None = None, *, skip_unreadable: bool = False) -> Setup:
-    """Find the layers that `model` is observed at: see the result's `layout`.
+    """Find the layers that `model` is observed at.
 
-    Only the first two inputs of `data` are read. Models of the zoo need none.
+    Args:
+        model: A `Model` or a bare network, whose layers can be observed.
+        data: Inputs to run it on, of which the first two give the layers. A network that has an
+            `input_shape`, as those of the zoo do, needs none.
+        skip_unreadable: Go on past images that cannot be read.
+
+    Returns:
+        The model's setup, whose `layout` lists the layers and their neurons.
+
+    Raises:
+        InputError: If `data` is needed, and missing.
+        ModelError: If the model is a black box.
     """
     if data is None:
         net = model.net if isinstance(model, Model) else model

@@ -17,7 +17,7 @@ from neurogauge.runtime.errors import InputError
 
 # From (part, scores, signal) to a number for each point, where `part` is a slice of the points.
 Objective = Callable[[slice, Tensor, Tensor | None], Tensor]
-# Runs the model on (seed rows, images), and gives its outputs and a signal of its own.
+# Runs the model on (originals' rows, images), and gives its outputs and a signal of its own.
 Probe = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
 
 
@@ -26,10 +26,19 @@ class Spent(BaseException):
 
 
 class Trial(NamedTuple):
-    points: Tensor  # As they were tried: inside the space.
-    scores: Tensor  # (points, outcomes): for a classifier, the logits.
-    signal: Tensor | None  # The probe's.
-    gradient: Tensor | None  # Of the objective, for each image's pixels.
+    """What `Arena.attempt` found, with a row for each point. No tensor keeps a graph.
+
+    Attributes:
+        points: As they were tried: inside the space.
+        scores: (points, outcomes), of which the highest happened. For a classifier, the logits.
+        signal: The probe's, or None without one.
+        gradient: Of the objective, for each image's pixels; or None without one.
+    """
+
+    points: Tensor
+    scores: Tensor
+    signal: Tensor | None
+    gradient: Tensor | None
 
 
 @dataclass(frozen=True)
@@ -48,22 +57,40 @@ def leads(scores: Tensor) -> Tensor:
 
 
 class Arena:
-    """One cohort of seeds. They are known by their rows, from 0 to `len(arena) - 1`.
+    """One cohort of originals, for a `Strategy` to search around.
+
+    Originals are known by their rows, from 0 to `len(arena) - 1`. A point is a change to one: zero
+    is no change, and each coordinate runs from `low` to 1. In the `natural` space it has a
+    coordinate for each parameter of the mutations; in `linf` it has an image's shape, in shares of
+    `eps`. An outcome is a class; or, for another task, 0 for right and 1 + the way to fail.
+
+    Tensors are on `device`. A strategy reads the attributes, and changes none.
 
     Attributes:
-        seeds: The images, their labels and their positions in the data.
-        clean: The seeds' own scores, (seeds, outcomes).
-        wanted: Each seed's right outcome.
-        open: (seeds, outcomes), true for each failure that is yet to be found.
-        low: The least of each coordinate, in the shape of a point. The most is 1.
+        seeds: The originals, as a `Batch`: images in [0, 1], labels and positions in the data.
+        labels: Their labels or, for data without any, the model's predictions.
+        outputs: The model's outputs on them.
+        clean: Their scores, (originals, outcomes).
+        wanted: Each original's right outcome.
+        open: (originals, outcomes), true for each failure that is yet to be found.
+        low: The least of each coordinate, in the shape of a point.
+        rows: Every row, in order.
+        device: The model's.
+        task: The `Task` that decides what fails.
+        space: What turns points into images.
+        run: The model on the data.
+        passes: How many have been spent on this cohort.
+        budget: How many may be.
+        failures: Those found so far: the first for each original and outcome.
     """
 
     def __init__(
         self, run: EvaluationLoop, space: Space, seeds: Batch, outputs: Tensor, key: int
     ) -> None:
+        """For the driver: `run`'s originals `seeds`, their `outputs`, a `space` and a `key`."""
         assert seeds.labels is not None
         self.run, self.space, self.seeds, self.labels = run, space, seeds, seeds.labels
-        self.outputs = outputs  # Of the seeds themselves.
+        self.outputs = outputs  # Of the originals themselves.
         self.task, self.device = run.runner.task, seeds.x.device
         self.clean, self.wanted = (
             self.task.scores(outputs, self.labels),
@@ -86,14 +113,24 @@ class Arena:
         return len(self.seeds)
 
     def uniform(self, *shape: int) -> Tensor:
-        """Seeded numbers in [0, 1)."""
+        """Random numbers in [0, 1) of this `shape`, which the run's seed fixes."""
         return torch.rand(shape, generator=self._generator, device=self.device)
 
     def random_points(self, count: int) -> Tensor:
+        """Draw `count` points, uniformly from the space."""
         return self.low + (1 - self.low) * self.uniform(count, *self.low.shape)
 
     def forward(self, rows: Tensor, images: Tensor, *watching: Any) -> Tensor:
-        """For a probe: the model's outputs on changed copies of `rows`, with their side inputs."""
+        """For a probe: run the model. This alone spends no budget, and records nothing.
+
+        Args:
+            rows: The original that each image was made from, whose side inputs go with it.
+            images: (rows, channels, height, width) in [0, 1].
+            *watching: Optionally layers, and a function that is called with each and its tensor.
+
+        Returns:
+            The outputs, which have a gradient if `images` require one.
+        """
         return self.run.runner.forward(images, *watching, side=side_rows(self.seeds.side, rows))
 
     def attempt(
@@ -105,8 +142,25 @@ class Arena:
     ) -> Trial:
         """Try a point around each of `rows`, and record whatever fails.
 
-        Each costs one pass, or two with the gradient of an `objective`. When the passes or the
-        time run out, or nothing is left to find, the search ends here.
+        Each costs one pass, or two with the gradient of an `objective`.
+
+        Args:
+            rows: Originals, at least one. They may repeat.
+            points: (rows, *low.shape). They are clipped to the space, and their images rounded to
+                whole grey levels.
+            objective: From (part, scores, signal) to a number for each point of a batch, where
+                `part` is the batch's slice of `points`. Its gradient is taken.
+            probe: Runs the model in the arena's stead, from (rows, images) to its outputs and a
+                signal for each. A failure that it shows is run again, for one more pass.
+
+        Returns:
+            The `points` as tried, their `scores`, the probe's `signal` and the objective's
+            `gradient` for the pixels.
+
+        Raises:
+            Spent: When the passes or the time run out, or nothing is left to find. Let it through:
+                it ends the search.
+            InputError: If there are no rows, or the points have another shape or hold NaN.
         """
         if not len(rows) or points.shape != (len(rows), *self.low.shape) or points.isnan().any():
             raise InputError(
@@ -139,7 +193,18 @@ class Arena:
         objective: Objective | None = None,
         probe: Probe | None = None,
     ) -> tuple[Tensor, Tensor, Tensor, Tensor | None, Tensor | None]:
-        """One batch: its images, outputs, scores, signal and gradient. Nothing is recorded."""
+        """Run one batch. Its passes count, but no budget is checked and nothing is recorded.
+
+        Args:
+            rows: As for `attempt`.
+            points: As for `attempt`, but already inside the space.
+            part: Which of both to run.
+            objective: As for `attempt`.
+            probe: As for `attempt`.
+
+        Returns:
+            The images, outputs, scores, signal and gradient.
+        """
         rows, seeds = rows[part], self.seeds
         images = self.space.render(seeds.x[rows], seeds.index[rows], points[part])
         started = time.perf_counter()
@@ -154,7 +219,10 @@ class Arena:
         return images, outputs.detach(), scores.detach(), signal, slope
 
     def clear_outcomes(self, rows: Tensor, outputs: Tensor) -> Tensor:
-        """Each input's outcome, or the right one where rounding could decide between two."""
+        """The outcome of each of `outputs`, on changed copies of `rows`.
+
+        Where rounding could decide between two outcomes, it is the right one.
+        """
         lead, outcome = leads(self.task.scores(outputs, self.labels[rows])).max(1)
         return outcome.where(lead > self._clearance * outputs.abs().amax(1), self.wanted[rows])
 

@@ -65,11 +65,44 @@ def fuzz(
     skip_unreadable: bool = False,
     progress: bool = False,
 ) -> Fuzzing:
-    """Search for small changes that make right predictions wrong, and save them in `out`.
+    """Search for small changes that make right predictions wrong, and save them as a corpus.
 
-    `passes` is the budget for each seed on average: 64 in the `natural` space and 200 in `linf`.
-    `time` limits the search, in seconds. Calling again with the same `out` goes on from where
-    the search stopped. Without `out`, the corpus lasts as long as the result does.
+    The originals are the inputs that the model gets right. `mutations`, `severity` (0.2 by default)
+    and `fill` make the `natural` space, and `eps` makes `linf`.
+
+    Args:
+        model: A `Model`, or a bare network or other callable.
+        data: Images. Without labels, the model's own predictions are taken to be right.
+        out: The corpus's folder. Calling again with the same one goes on from where the search
+            stopped. Without it, the corpus lasts as long as the result does.
+        space: `natural` for several mutations at once, or `linf` for a ball of pixels.
+        strategy: `auto`, `deepfeature`, `coverage`, `random`, `pgd`, `file.py:name` or a
+            `Strategy`.
+        passes: The budget for each original on average: by default 64, or 200 in `linf`.
+        time: The most to search for, in seconds or as in `5m`. Shrinking is off the clock.
+        shrink: Make each failure's change as small as the search can.
+        mutations: The families: names, groups, ranges such as `rotate=2:10`, or `Mutation`s.
+        severity: Scales every mutation: 0 is no change, and 1 its full range.
+        fill: For uncovered pixels: a grey level from 0 to 1, `border` or `reflect`.
+        eps: How far a pixel in [0, 1] may move, as a number or a fraction: by default `8/255`.
+        criteria: What guides the `coverage` strategy: by default `kmnc` with a profile, else `nc`.
+        profile: The training data's profile, or its file, for those criteria.
+        batch_size: Inputs in each forward pass. By default, chosen from their size.
+        limit: Read a random sample of at most this many inputs of each data set.
+        seed: The random seed.
+        skip_unreadable: Go on past images that cannot be read.
+        progress: Show a progress bar.
+
+    Returns:
+        Every case of the corpus, with those of earlier calls, and what the search cost.
+
+    Raises:
+        InputError: If the data is not images in [0, 1], no input is right, an option does not suit
+            the space, or `out` holds anything but a corpus of this search.
+        ModelError: If the model lacks what the strategy `needs`.
+
+    Warns:
+        NeurogaugeWarning: If the strategy follows gradients, and the model's are masked.
     """
     require_at_least(1, passes, "--passes")
     seconds = math.inf if time is None else parse_duration(time)

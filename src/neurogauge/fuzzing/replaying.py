@@ -34,9 +34,24 @@ def replay(
 ) -> Replay:
     """Show which cases of `corpus` the model still gets wrong, in any way.
 
-    `baseline` is an earlier replay, or its JSON. Cases that failed there are not counted as new.
-    The cases' unchanged seeds are run too, since a model that fails everything has no new failure.
-    `max_lost` is the share of them that may be wrong, as in 0.05 or "5%".
+    The unchanged originals are run too, since a model that fails everything has no new failure.
+
+    Args:
+        model: A `Model`, or a bare network or other callable. Its weights may be any.
+        corpus: The folder that `fuzz` wrote, or the result that it returned.
+        baseline: An earlier replay, or its JSON file. What failed there is not counted as new.
+        batch_size: Inputs in each forward pass. By default, chosen from their size.
+        progress: Show a progress bar.
+        max_lost: The share of the unchanged originals that may be wrong, as in 0.05 or `5%`.
+
+    Returns:
+        What became of each case and original. Failures raise nothing: see its `passed`.
+
+    Raises:
+        InputError: If `corpus` is none, or was fuzzed for another task or order of classes.
+
+    Warns:
+        NeurogaugeWarning: If it holds no cases, or was fuzzed under another `mean` or `std`.
     """
     folder = Path(corpus).expanduser()
     folder = folder.parent if folder.name == TABLE and folder.is_file() else folder

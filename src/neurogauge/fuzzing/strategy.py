@@ -11,20 +11,46 @@ from neurogauge.perturb.attacks.base import log_odds
 
 
 class Strategy(ABC):
-    """Chooses which points to try. Each run gets its own shallow copy."""
+    """Chooses which points to try. The `Arena` keeps the budget, and alone decides what fails.
+
+    A subclass sets `name`, and writes `search`. Each run gets its own shallow copy.
+
+    Attributes:
+        name: What results and a corpus call it.
+        spaces: Those that it can search. Any other is refused.
+        notes: What the reader of a result should know. They are read after the search.
+        needs: Of the model: any of `classes`, `gradients` and `layers`. They are checked before
+            `prepare`.
+        follows_gradients: Whether it does so in `linf`. A model that gives none is then refused
+            there, and one that masks them draws a warning.
+    """
 
     name: str
     spaces: tuple[str, ...] = ("natural", "linf")
-    notes: tuple[str, ...] = ()  # What the reader of a result should know.
-    needs: tuple[str, ...] = ()  # Of the model: any of "classes", "gradients" and "layers".
-    follows_gradients: bool = False  # In the ball. The user is warned if they are masked.
+    notes: tuple[str, ...] = ()
+    needs: tuple[str, ...] = ()
+    follows_gradients: bool = False
 
     def prepare(self, run: EvaluationLoop) -> None:  # noqa: B027
-        """Study the model and the data, before the first search."""
+        """Study the model and the data. It is called once in each process, before any search.
+
+        Its passes are outside the budget, and are reported as `setup_passes`.
+
+        Args:
+            run: The data, through `run.batches`, and the model, through `run.runner.forward`.
+        """
 
     @abstractmethod
     def search(self, arena: Arena) -> None:
-        """Call `arena.attempt` for as long as it returns. It ends the search itself."""
+        """Call `arena.attempt` for as long as it returns. It is called once for each cohort.
+
+        The arena ends the search by raising a `BaseException`, which must not be caught. Returning
+        sooner gives up the rest of the cohort's passes. Only what `attempt` sees fail is a failure.
+        Draw random numbers from the arena, so that the seed fixes the result.
+
+        Args:
+            arena: The cohort's originals, and the means to try points around them.
+        """
 
 
 def varied(arena: Arena, points: Tensor) -> Tensor:
@@ -37,7 +63,7 @@ def varied(arena: Arena, points: Tensor) -> Tensor:
 def restart(
     arena: Arena, objective: Objective, steps: int, size: float, probe: Probe | None = None
 ) -> None:
-    """One run of PGD in the ball around every seed, from a random point."""
+    """One run of PGD in the ball around every original, from a random point."""
     points = arena.random_points(len(arena))
     for _ in range(steps):
         trial = arena.attempt(arena.rows, points, objective, probe)
@@ -47,7 +73,7 @@ def restart(
 
 
 class Random(Strategy):
-    """Uniform points of the space, as many for each seed."""
+    """Uniform points of the space, as many for each original."""
 
     name = "random"
 
@@ -57,7 +83,7 @@ class Random(Strategy):
 
 
 class PGD(Strategy):
-    """Restarts of PGD on cross-entropy, as many for each seed."""
+    """Restarts of PGD on cross-entropy, as many for each original."""
 
     name, spaces, follows_gradients = "pgd", ("linf",), True
     needs = ("gradients",)

@@ -51,11 +51,40 @@ def rank_maps(
     skip_unreadable: bool = False,
     progress: bool = False,
 ) -> MapRanking:
-    """Rank the feature maps by how far one random mutation of each input moves them.
+    """Rank the feature maps by FVS: how far one random mutation of each input moves them.
 
-    `attack` reorders them by FAS: it looks for the `top` maps by successive halving on up to
-    `samples` inputs, or with `exhaustive` attacks them all. `heal` keeps half of the data out
-    of the ranking, and tests on it whether restoring the `top` maps undoes failures.
+    Args:
+        model: A `Model` or a bare network, whose layers can be observed.
+        data: Images. They need no labels.
+        top: How many maps `attack` looks for, and `heal` restores. Every map is ranked.
+        attack: Reorder them by FAS, the share of right inputs that an attack on a map makes wrong.
+            The `top` maps are found by successive halving.
+        exhaustive: Attack every map in full. It implies `attack`.
+        heal: Keep half of the data out of the ranking, and test on it whether restoring the `top`
+            maps undoes failures.
+        eps: The attack's bound on pixels in [0, 1]: by default 0.15 for grey images, else `2/255`.
+        steps: Of each attack.
+        step_size: Of each step: by default a third of `eps`.
+        samples: The most right inputs to attack.
+        mutations: The families: names, groups, ranges such as `rotate=2:10`, or `Mutation`s.
+        severity: Scales every mutation: 0 is no change, and 1 its full range.
+        fill: For uncovered pixels: a grey level from 0 to 1, `border` or `reflect`.
+        batch_size: Inputs in each forward pass. By default, chosen from their size.
+        limit: Read a random sample of at most this many inputs of each data set.
+        seed: The random seed.
+        skip_unreadable: Go on past images that cannot be read.
+        progress: Show a progress bar.
+
+    Returns:
+        Every map, most vulnerable first, with whatever evidence was asked for.
+
+    Raises:
+        InputError: If the data is not images, the layers hold no feature map, the mutations change
+            nothing, or `eps` or `step_size` is given without `attack`.
+        ModelError: If the model is a black box, or gives no gradients for `attack`.
+
+    Warns:
+        NeurogaugeWarning: If no attack changed a prediction, or there was nothing to heal.
     """
     require_at_least(1, top, "--top")
     require_at_least(1, samples, "--samples")

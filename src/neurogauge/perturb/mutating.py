@@ -63,10 +63,22 @@ def mutate(
     seed: int = 0,
     index: Array | None = None,
 ) -> Tensor:
-    """Apply one random mutation to each of `images`: (N, C, H, W), bytes or floats in [0, 1].
+    """Apply one random mutation to each of `images`.
 
-    `index` gives their positions in a larger data set, so that mutating it in parts gives the
-    same result as mutating it whole.
+    Args:
+        images: A tensor or array of (N, C, H, W): bytes, or floats in [0, 1].
+        mutations: The families: names, groups, ranges such as `rotate=2:10`, or `Mutation`s.
+        severity: Scales every mutation: 0 is no change, and 1 its full range.
+        fill: For uncovered pixels: a grey level from 0 to 1, `border` or `reflect`.
+        seed: The random seed.
+        index: Their positions in a larger data set, so that mutating it in parts gives the same
+            result as mutating it whole.
+
+    Returns:
+        New images of the same shape and on the same device, as floats in [0, 1].
+
+    Raises:
+        InputError: If the images have their channels last, or values outside [0, 1].
     """
     x = as_tensor(images, "the array")
     x = x / 255 if x.dtype == torch.uint8 else x

@@ -15,23 +15,37 @@ Fill = float | str  # A grey level, "border" or "reflect".
 
 @dataclass(frozen=True)
 class Draw:
-    """The random part of one mutation of each image in a batch."""
+    """The random part of one mutation of each image in a batch, on the images' device.
 
-    amount: Tensor  # (N, parameters, 1, 1), so that it broadcasts over images.
+    Attributes:
+        amount: How much to change each, as (N, parameters, 1, 1), so that it broadcasts over
+            images.
+        unit: Of the amount: the mutation's own.
+        fill: For uncovered pixels: a grey level from 0 to 1, `border` or `reflect`.
+        key: An int64 for each image, from which `uniform` and `normal` draw.
+    """
+
+    amount: Tensor
     unit: str
     fill: Fill
     key: Tensor
 
     def uniform(self, *shape: int, stream: int = 0) -> Tensor:
-        """(N, *shape) in [0, 1). The same for an input in any batch; each `stream` differs."""
+        """Random numbers in [0, 1), which are the same for an image in any batch.
+
+        Args:
+            *shape: Of each image's numbers. The result is (N, *shape).
+            stream: Calls with the same one give the same numbers. Give another for fresh ones.
+        """
         return uniform(mix(self.key + stream), *shape)
 
     def normal(self, *shape: int, stream: int = 0) -> Tensor:
+        """As `uniform` with this `shape` and `stream`, but from a standard normal."""
         centred = 2 * self.uniform(*shape, stream=stream) - 1 + 2**-24  # Never ±1.
         return math.sqrt(2) * centred.erfinv()
 
     def in_pixels(self, sides: tuple[int, ...]) -> Tensor:
-        """The amount as (N, len(sides)) lengths, whether it was given in pixels or per cent."""
+        """The amount as (N, len(sides)) lengths in pixels. A unit of `%` is of `sides`."""
         amount = self.amount.flatten(1).expand(-1, len(sides))
         return amount * amount.new_tensor(sides) / 100 if self.unit == "%" else amount
 
@@ -40,8 +54,22 @@ class Draw:
 class Mutation:
     """A family of changes that keep an image's label.
 
-    `apply(x, draw)` changes a batch (N, C, H, W) by `draw.amount`, which is uniform in
-    [`low`, `high`] at severity 1 and `identity` at severity 0. The result is clipped to [0, 1].
+    Attributes:
+        name: What options and results call it.
+        apply: From `(x, draw)` to the changed images. `x` is (N, C, H, W) of floats in [0, 1], and
+            must not be changed in place. Each image changes by its `draw.amount`, and any further
+            chance must come from `draw`. A result of another shape, or with NaN, is refused; any
+            other is clipped to [0, 1].
+        low: The least amount at severity 1, where it is uniform up to `high`.
+        high: The greatest.
+        identity: The amount that changes nothing, as at severity 0. Such an image is left as it is.
+        unit: Of the amount, such as `deg`, `px` or `%`.
+        signed: Whether each amount gets a random sign.
+        parameters: How many amounts each image gets, such as two for a shift.
+        limits: The amounts that mean anything. Severity takes none beyond them.
+
+    Raises:
+        InputError: Unless `low` and `high` are finite, in order, and within `limits`.
     """
 
     name: str
@@ -50,9 +78,9 @@ class Mutation:
     high: float
     identity: float = 0
     unit: str = ""
-    signed: bool = False  # Each amount gets a random sign.
+    signed: bool = False
     parameters: int = 1
-    limits: tuple[float, float] = (-math.inf, math.inf)  # The amounts that mean anything.
+    limits: tuple[float, float] = (-math.inf, math.inf)
 
     def __post_init__(self) -> None:
         least, most = self.limits
@@ -68,6 +96,16 @@ class Mutation:
         return f"{self.name}={self.low:g}:{self.high:g}{self.unit}"
 
     def draw(self, key: Tensor, severity: float, fill: Fill) -> Draw:
+        """Draw an amount for each image.
+
+        Args:
+            key: A random int64 for each image, which alone decides its draw.
+            severity: Scales every mutation: 0 is no change, and 1 its full range.
+            fill: For uncovered pixels: a grey level from 0 to 1, `border` or `reflect`.
+
+        Returns:
+            What `apply` takes.
+        """
         size, sign = uniform(key, 2, self.parameters, 1, 1).unbind(1)
         full = self.low + size * (self.high - self.low)
         amount = (self.identity + severity * (full - self.identity)).clamp(*self.limits)

@@ -14,27 +14,48 @@ from neurogauge.runtime.files import StrPath
 
 @dataclass(frozen=True, eq=False)
 class Adversarial(Shown):
-    """Each array has a row for every input, whether or not the attack on it succeeded."""
+    """What `attack` made. It serves wherever data does.
+
+    Each array has a row for every input, whether or not the attack on it succeeded.
+
+    Attributes:
+        setup: The model, its preprocessing and its observed layers.
+        tally: How many inputs were read, and how the model did on the clean ones.
+        method: The attack's name.
+        norm: `linf` or `l2`.
+        settings: The attack's options, with `eps` and the random seed.
+        against: The labels that it moved away from: `true` or `predicted`.
+        x: The attacked images, (N, C, H, W) in [0, 1], not rounded.
+        y: The true labels, or None.
+        index: Positions in the data that was attacked.
+        before: The predicted classes on the clean inputs, or see `wanted`.
+        after: Likewise, on the attacked ones.
+        distances: (N, 3): each change's L∞, its L2, and the share of values that it changed.
+        normalisation: That which the data set did itself, if any. `x` is without it.
+        side: The model's other inputs, unchanged.
+        wanted: For a task without classes, `before` and `after` are outcomes, of which this one is
+            right. Otherwise None.
+    """
 
     setup: Setup = field(repr=False)
-    tally: Tally = field(repr=False)  # Of the clean inputs.
+    tally: Tally = field(repr=False)
     method: str
     norm: str
     settings: dict[str, Any]
     against: str
-    x: NDArray[np.float32] = field(repr=False)  # (N, C, H, W) in [0, 1], not rounded.
-    y: NDArray[Any] | None = field(repr=False)  # The true labels.
-    index: NDArray[np.int64] = field(repr=False)  # Positions in the original data.
-    before: NDArray[np.int64] = field(repr=False)  # The predicted classes, or see `wanted`.
+    x: NDArray[np.float32] = field(repr=False)
+    y: NDArray[Any] | None = field(repr=False)
+    index: NDArray[np.int64] = field(repr=False)
+    before: NDArray[np.int64] = field(repr=False)
     after: NDArray[np.int64] = field(repr=False)
-    distances: NDArray[np.float32] = field(repr=False)  # L∞, L2 and the share of values changed.
-    normalisation: Scaling | None = field(default=None, repr=False)  # That the data set did.
-    side: dict[str, NDArray[Any]] = field(default_factory=dict, repr=False)  # The other inputs.
-    # For a task without classes, `before` and `after` are outcomes, of which this one is right.
+    distances: NDArray[np.float32] = field(repr=False)
+    normalisation: Scaling | None = field(default=None, repr=False)
+    side: dict[str, NDArray[Any]] = field(default_factory=dict, repr=False)
     wanted: int | None = field(default=None, repr=False)
 
     @property
     def inputs(self) -> int:
+        """How many were attacked."""
         return self.tally.inputs
 
     @property
@@ -47,19 +68,23 @@ class Adversarial(Shown):
 
     @property
     def success(self) -> NDArray[np.bool_]:
+        """The eligible inputs that the attack made wrong."""
         return np.asarray(self.eligible & (self.after != self.before))
 
     @property
     def success_rate(self) -> float | None:
+        """The share of eligible inputs that it made wrong. None if there are none."""
         return float(self.success.sum() / self.eligible.sum()) if self.eligible.any() else None
 
     @property
     def attacked_accuracy(self) -> float | None:
+        """The accuracy on the attacked inputs. None if they were not judged by true labels."""
         if self.y is None or (self.wanted is not None and self.against != "true"):
             return None
         return float((self.after == (self.y if self.wanted is None else self.wanted)).mean())
 
     def to_dict(self) -> dict[str, Any]:
+        """The figures, without the images, as plain JSON values."""
         sizes = self.distances[self.success]
         return {
             **self.setup.to_dict(),

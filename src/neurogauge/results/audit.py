@@ -26,7 +26,15 @@ class StepRecord:
 
 @dataclass(frozen=True, eq=False)
 class Audit(Shown):
-    """`audit["fuzz"]` is that step's result, in the form of its command's JSON."""
+    """What `audit` found. `audit["fuzz"]` is that step's result, in the form of its command's JSON.
+
+    Attributes:
+        folder: Where the results and the report lie.
+        header: The model's setup, the options, and the data sets' names, sizes and hashes.
+        steps: Each step's record by name, with its `status`: `done`, `skipped`, `failed` or
+            `unfinished`; and the `cause` of a skip or a failure.
+        verdicts: Of the gates in `fail_under`. Empty unless every gated step is done.
+    """
 
     _drawn_by = "neurogauge.auditing.reporting"
 
@@ -40,24 +48,27 @@ class Audit(Shown):
 
     @property
     def results(self) -> dict[str, dict[str, Any]]:
-        """Of the steps that are done."""
+        """The result of each step that is done, by name."""
         return {name: step.result for name, step in self.steps.items() if step.status == DONE}
 
     @property
     def complete(self) -> bool:
+        """Whether every step is done or skipped."""
         return all(step.status in (DONE, SKIPPED) for step in self.steps.values())
 
     @property
     def passed(self) -> bool:
+        """Whether it is complete, and every gate holds."""
         return self.complete and all(verdict.passed for verdict in self.verdicts)
 
     def details(self, step: str) -> dict[str, Any]:
-        """A step's pictures and other bulk, which only the page needs."""
+        """The pictures and other bulk of `step`, for the page. Empty unless it is done."""
         from neurogauge.results.formats.audit import read_details
 
         return read_details(self.folder, step) if step in self.results else {}
 
     def save_details(self, step: str, details: dict[str, Any]) -> None:
+        """Write the `details` of `step` into the folder."""
         from neurogauge.results.formats.audit import write_details
 
         write_details(self.folder, step, details)
@@ -69,20 +80,21 @@ class Audit(Shown):
         return as_record(self)
 
     def save(self) -> None:
+        """Write `audit.json` into the folder."""
         from neurogauge.results.formats.audit import write_audit
 
         write_audit(self)
 
     @classmethod
     def load(cls, folder: StrPath) -> "Audit":
-        """Open the folder of an audit, made by this release or an earlier one."""
+        """Open the `folder` of an audit, made by this release or an earlier one."""
         from neurogauge.results.formats.audit import read_audit
 
         return read_audit(Path(folder).expanduser())
 
     @classmethod
     def begun_in(cls, folder: StrPath) -> "Audit":
-        """What an earlier audit left there, or nothing. A folder of something else is refused."""
+        """What an earlier audit left in `folder`, or an empty one. Other content is refused."""
         from neurogauge.results.formats.audit import is_audit
 
         path = Path(folder).expanduser()

@@ -52,7 +52,11 @@ class Case:
 
     @property
     def outcome(self) -> int:
-        """The wrong class. Of a regression: 1 or 2 if its first output is too low or high, ..."""
+        """The wrong class; or, for another task, 1 + the way in which it fails.
+
+        Of a regression: 1 or 2 if its first output is too low or too high, 3 or 4 for its second,
+        and so on.
+        """
         if self.named_fault:
             return self.named_fault.outcome
         if isinstance(self.predicted, int):
@@ -74,11 +78,12 @@ class Case:
 
     @property
     def mutations(self) -> tuple[str, ...]:
+        """The names in `change`, each once."""
         names = (part.partition("=")[0] for part in self.change.split())
         return tuple(dict.fromkeys(name.partition(".")[0] for name in names))
 
     def fault(self, classes: tuple[str, ...] | None) -> str:
-        """The fault type, in words."""
+        """The fault type in words, with the names in `classes` if there are any."""
         if self.named_fault:
             return self.named_fault.name
         if isinstance(self.label, int):
@@ -87,6 +92,7 @@ class Case:
         return f"output {output} " * (len(self.label) > 1) + ("too high" if high else "too low")
 
     def to_dict(self) -> dict[str, Any]:
+        """Its row of `cases.csv`, without the user's notes, as plain JSON values."""
         fields = {name: getattr(self, name) for name in COLUMNS}
         if self.named_fault:
             fields |= zip(FAULT_COLUMNS, self.named_fault, strict=True)

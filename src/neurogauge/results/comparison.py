@@ -20,36 +20,63 @@ _FIRST_COLUMNS = ("index", "path", "label", "predicted")
 
 @dataclass(frozen=True)
 class Standing:
-    """One method on one pool at one budget. Figures are means over the seeds."""
+    """One method on one pool at one budget. Figures are means over the random seeds.
+
+    Attributes:
+        pool: The pool's name.
+        budget: As a count or a percentage.
+        method: The method's name.
+        fdr: The share of the picks that the model gets wrong.
+        fdr_spread: Its standard deviation over the seeds.
+        fault_types: How many distinct ones the picks hold.
+        apfd: How early the whole order has the faults, from 0 to 1. None if the pool has none.
+        gain: `fdr`, less the baseline's.
+        gain_interval: Its 95% interval, from a bootstrap over the pool's inputs.
+        passes: Forward passes for each input of the pool.
+        setup_passes: And in all before it, on the training and validation data.
+        fdr_by_seed: `fdr` under each seed.
+    """
 
     pool: str
     budget: str
     method: str
     fdr: float
-    fdr_spread: float  # The standard deviation over seeds.
+    fdr_spread: float
     fault_types: float
     apfd: float | None
-    gain: float  # FDR, less the baseline's.
+    gain: float
     gain_interval: tuple[float, float]
-    passes: float  # For each input of the pool.
+    passes: float
     setup_passes: float
     fdr_by_seed: tuple[float, ...]
 
 
 @dataclass(frozen=True, eq=False)
 class Comparison(Shown):
+    """What `compare` found.
+
+    Attributes:
+        setup: The model, its preprocessing and its observed layers.
+        seeds: The random seeds, one for each repeat.
+        baseline: The name of the method that gains are measured from.
+        standings: The figures of each method, on each pool, at each budget.
+        pools: By name, each pool's scores and orders: one set for each random seed.
+    """
+
     setup: Setup = field(repr=False)
     seeds: tuple[int, ...]
     baseline: str
     standings: tuple[Standing, ...] = field(repr=False)
-    pools: dict[str, tuple[RankedPool, ...]] = field(repr=False)  # One for each seed.
+    pools: dict[str, tuple[RankedPool, ...]] = field(repr=False)
 
     @property
     def notes(self) -> list[str]:
+        """What the methods say that the reader should know, each once."""
         orders = (o for runs in self.pools.values() for run in runs for o in run.orders.values())
         return list(dict.fromkeys(note for order in orders for note in order.notes))
 
     def to_dict(self) -> dict[str, Any]:
+        """The standings, without each input's scores, as plain JSON values."""
         return {
             **self.setup.to_dict(),
             "seeds": list(self.seeds),
@@ -66,7 +93,7 @@ class Comparison(Shown):
         }
 
     def save(self, folder: StrPath) -> None:
-        """Write `summary.csv`, and every input's scores and ranks for each pool and seed."""
+        """Write `summary.csv` into `folder`, and the scores and ranks for each pool and seed."""
         check_folder(folder)
         rows = [asdict(standing) for standing in self.standings]
         for row in rows:

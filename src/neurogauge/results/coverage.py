@@ -17,10 +17,19 @@ from neurogauge.runtime.files import StrPath
 
 @dataclass(frozen=True, eq=False)
 class Suite:
+    """One test suite's part in a coverage.
+
+    Attributes:
+        tally: How many inputs were read, and how the model did on them.
+        coverage: Each criterion's value on this suite alone.
+        adds: What it adds to the suites before it.
+        states: What `combine` merges, by criterion.
+    """
+
     tally: Tally
-    coverage: dict[str, float]  # Of this suite alone.
-    adds: dict[str, float]  # To the suites before it.
-    states: dict[str, Arrays] = field(repr=False)  # What `combine` merges, by criterion.
+    coverage: dict[str, float]
+    adds: dict[str, float]
+    states: dict[str, Arrays] = field(repr=False)
 
     @property
     def name(self) -> str:
@@ -46,7 +55,14 @@ class Basis:
 
 @dataclass(frozen=True, eq=False)
 class Coverage(Shown, Mapping[str, float]):
-    """Maps each criterion's name to its value over all suites together."""
+    """Maps each criterion's name to its value over all suites together.
+
+    Attributes:
+        setup: The model, its preprocessing and its observed layers.
+        scores: Each criterion's `Score`, with its counts and its layers.
+        suites: In order, each with its own `coverage` and what it `adds` to those before it.
+        basis: What is remembered of the profile that it was measured against, or None.
+    """
 
     setup: Setup = field(repr=False)
     scores: dict[str, Score]
@@ -66,26 +82,31 @@ class Coverage(Shown, Mapping[str, float]):
 
     @property
     def layout(self) -> Layout:
+        """The observed layers."""
         return self.setup.layout
 
     @property
     def tally(self) -> Tally:
+        """How many inputs all suites hold, and how the model did on them."""
         return Tally.total([suite.tally for suite in self.suites])
 
     @property
     def inputs(self) -> int:
+        """How many were read, in all suites."""
         return self.tally.inputs
 
     @property
     def neurons(self) -> int:
+        """How many were observed."""
         return self.layout.neurons
 
     @property
     def accuracy(self) -> float | None:
+        """The share of the labelled inputs that are right. None without labels."""
         return self.tally.accuracy
 
     def of_layer(self, name: str) -> dict[str, float]:
-        """The criteria's values within one layer."""
+        """The values within the layer called `name`, of the criteria that score by layer."""
         if name not in self.layout.slices:
             raise KeyError(f"{name} was not observed. These were: {listing(self.layout.slices)}")
         return {
@@ -95,6 +116,7 @@ class Coverage(Shown, Mapping[str, float]):
         }
 
     def to_dict(self) -> dict[str, Any]:
+        """The figures, by layer and by suite too, as plain JSON values."""
         result = self.setup.to_dict()
         for layer in result["layers"]:
             layer["constant"] = self.basis and self.basis.constant[layer["name"]]
@@ -120,7 +142,7 @@ class Coverage(Shown, Mapping[str, float]):
 
     @classmethod
     def load(cls, path: StrPath) -> "Coverage":
-        """Open what `save` wrote, in this release or an earlier one."""
+        """Open what `save` wrote at `path`, in this release or an earlier one."""
         from neurogauge.results.formats.coverage import read_coverage
 
         return read_coverage(path)

@@ -12,7 +12,7 @@ from neurogauge.results.shares import Share
 from neurogauge.results.shown import Shown
 from neurogauge.results.tally import Tally
 
-MAX_LOST = 0.1  # Seeds that broke are near a boundary, so any retraining loses a few.
+MAX_LOST = 0.1  # Originals that broke are near a boundary, so any retraining loses a few.
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,26 @@ class Group:
 
 @dataclass(frozen=True, eq=False)
 class Fuzzing(Shown):
-    """It is also a path, that of its corpus, and so serves wherever data does."""
+    """What `fuzz` found. It is also the path of its corpus, and so serves wherever data does.
+
+    Attributes:
+        setup: The model, its preprocessing and its observed layers.
+        tally: How many inputs were read, and how the model did on them unchanged.
+        folder: Of the corpus.
+        settings: The space and its size, the strategy, the random seed and `passes_each`.
+        classes: The class names in the order of their numbers, or None.
+        cases: The failures, one for each original and outcome, with those of earlier calls.
+        seeds: How many originals were searched around: the inputs that the model got right.
+        passes: Spent on the search. A forward pass of one input is one, and a backward one more.
+        shrink_passes: Spent on shrinking the failures.
+        setup_passes: Spent to find the originals, and whatever guides the strategy.
+        complete: Whether every original had its passes before the time ran out.
+        deleted: How many cases' rows a user has taken out.
+        seconds: Of this call's search, without the shrinking.
+        model_seconds: The part of that inside the model.
+        notes: What the reader of the result should know.
+        keeper: Holds the temporary folder of a corpus that was given no `out`.
+    """
 
     setup: Setup = field(repr=False)
     tally: Tally = field(repr=False)
@@ -40,13 +59,12 @@ class Fuzzing(Shown):
     seeds: int
     passes: int
     shrink_passes: int
-    setup_passes: int  # To find the seeds, and whatever guides the strategy.
-    complete: bool  # Whether every seed had its passes before the time ran out.
-    deleted: int  # Cases whose rows a user has taken out.
-    seconds: float = field(repr=False)  # Of this call's search, without the shrinking.
-    model_seconds: float = field(repr=False)  # The part of that inside the model.
+    setup_passes: int
+    complete: bool
+    deleted: int
+    seconds: float = field(repr=False)
+    model_seconds: float = field(repr=False)
     notes: tuple[str, ...] = field(repr=False)
-    # A corpus that was given no folder lasts as long as this does.
     keeper: object = field(default=None, repr=False)
 
     def __fspath__(self) -> str:
@@ -54,14 +72,17 @@ class Fuzzing(Shown):
 
     @property
     def failures(self) -> int:
+        """How many cases there are."""
         return len(self.cases)
 
     @property
     def failing_seeds(self) -> int:
+        """How many originals have a case."""
         return len({case.seed for case in self.cases})
 
     @property
     def survivors(self) -> Share:
+        """The originals that have no case, among all originals."""
         return Share(self.seeds - self.failing_seeds, self.seeds)
 
     @property
@@ -71,11 +92,12 @@ class Fuzzing(Shown):
 
     @property
     def by_fault(self) -> list[Group]:
+        """The cases grouped by fault type, largest group first, each with its smallest case."""
         return self._groups(lambda case: [case.fault(self.classes)])
 
     @property
     def by_mutation(self) -> list[Group]:
-        """A failure counts for each mutation that it needs."""
+        """As `by_fault`, by mutation. A failure counts for each one that it needs."""
         return self._groups(lambda case: case.mutations)
 
     def _groups(self, names: Callable[[Case], Iterable[str]]) -> list[Group]:
@@ -87,6 +109,7 @@ class Fuzzing(Shown):
         return sorted(groups, key=lambda group: (-group.failures, group.name))
 
     def to_dict(self) -> dict[str, Any]:
+        """The counts and the groups, without every case, as plain JSON values."""
         counts = ("seeds", "failing_seeds", "failures", "passes", "shrink_passes", "setup_passes")
         return {
             **self.setup.to_dict(),
@@ -129,35 +152,52 @@ class ReplayedSeed:
 
 @dataclass(frozen=True, eq=False)
 class Replay(Shown):
-    setup: Setup | None = field(repr=False)  # None if the corpus is empty, and nothing ran.
+    """What `replay` found. `passed` is its verdict.
+
+    Attributes:
+        setup: The model that was run. None if the corpus is empty, and nothing ran.
+        folder: Of the corpus.
+        classes: The class names in the order of their numbers, or None.
+        results: For each case: what is `predicted` now, and whether it is `failing` and `new`.
+        has_baseline: Whether it was set against an earlier replay.
+        seeds: For each unchanged original: whether it is `failing` and `lost`. An old corpus has
+            none.
+        max_lost: The share of the originals that may be lost.
+        metrics: The task's, on the cases.
+    """
+
+    setup: Setup | None = field(repr=False)
     folder: Path
     classes: tuple[str, ...] | None = field(repr=False)
     results: tuple[Replayed, ...] = field(repr=False)
     has_baseline: bool
-    seeds: tuple[ReplayedSeed, ...] = field(default=(), repr=False)  # An old corpus has none.
+    seeds: tuple[ReplayedSeed, ...] = field(default=(), repr=False)
     max_lost: float = MAX_LOST
-    metrics: dict[str, float | None] = field(default_factory=dict, repr=False)  # On the cases.
+    metrics: dict[str, float | None] = field(default_factory=dict, repr=False)
 
     @property
     def cases(self) -> int:
+        """How many were run."""
         return len(self.results)
 
     @property
     def still_failing(self) -> int:
+        """How many cases the model gets wrong, whatever the baseline."""
         return sum(result.failing for result in self.results)
 
     @property
     def newly_failing(self) -> int:
-        """Without a baseline, every failure is new."""
+        """How many cases fail that did not in the baseline. Without one, all failures are new."""
         return sum(result.new for result in self.results)
 
     @property
     def lost_seeds(self) -> int:
+        """How many originals are wrong that were not in the baseline."""
         return sum(seed.lost for seed in self.seeds)
 
     @property
     def lost_classes(self) -> list[int]:
-        """Those with every seed lost, and too many seeds for that to be chance at `max_lost`."""
+        """The classes with every original lost, and too many to be chance at `max_lost`."""
         held = Counter(seed.label for seed in self.seeds if isinstance(seed.label, int))
         kept = {seed.label for seed in self.seeds if not seed.lost}
         return sorted(
@@ -168,13 +208,16 @@ class Replay(Shown):
 
     @property
     def seeds_hold(self) -> bool:
+        """Whether at most `max_lost` of the originals are lost, and no class is."""
         return self.lost_seeds <= self.max_lost * len(self.seeds) + 1e-9 and not self.lost_classes
 
     @property
     def passed(self) -> bool:
+        """Whether no case fails newly, and the originals hold."""
         return not self.newly_failing and self.seeds_hold
 
     def to_dict(self) -> dict[str, Any]:
+        """The counts and every row, as plain JSON values. As a file, it serves as a baseline."""
         return {
             **(self.setup.to_dict() if self.setup else {"schema": SCHEMA}),
             "cases": self.cases,

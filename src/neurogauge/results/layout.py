@@ -17,13 +17,19 @@ class LayerInfo:
 
 @dataclass(frozen=True)
 class Layout:
-    """Neurons are numbered layer by layer, in the order of the forward pass."""
+    """Neurons are numbered layer by layer, in the order of the forward pass.
+
+    Attributes:
+        layers: Each one's `name`, `kind`, `operation`, `shape` for one input, and `neurons`.
+        neuron: `channel` for the mean over a channel's positions, or `element`.
+    """
 
     layers: tuple[LayerInfo, ...]
     neuron: str = "channel"
 
     @cached_property
     def neurons(self) -> int:
+        """How many there are, in all layers."""
         return sum(layer.neurons for layer in self.layers)
 
     @cached_property
@@ -36,12 +42,14 @@ class Layout:
         }
 
     def to_dict(self) -> dict[str, Any]:
+        """The layout, as plain JSON values."""
         from neurogauge.results.formats.records import write_layout
 
         return write_layout(self)
 
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> "Layout":
+        """The layout whose `to_dict` gave `fields`."""
         from neurogauge.results.formats.records import read_layout
 
         return read_layout(fields)

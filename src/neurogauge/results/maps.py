@@ -28,23 +28,39 @@ class Cause:
 
 @dataclass(frozen=True)
 class FeatureMap:
+    """One channel of one layer, and how vulnerable it is.
+
+    Attributes:
+        layer: The layer's name.
+        channel: Its number there, from 0.
+        fvs: The mean squared change in the map under a random mutation, averaged over the inputs.
+        constant: Whether no mutation of any input moved it.
+        broken: The right inputs that an attack on this map made wrong, among those attacked.
+        restored: The failures that restoring this map alone healed, among those tried.
+        cause: The family that moves it most, and on which inputs. Only `heal` finds it, for the top
+            maps.
+    """
+
     layer: str
     channel: int
     fvs: float
-    constant: bool  # No mutation of any input moved it.
-    broken: Share = UNMEASURED  # Correct inputs that an attack on this map made wrong.
-    restored: Share = UNMEASURED  # Failures that this map alone healed.
+    constant: bool
+    broken: Share = UNMEASURED
+    restored: Share = UNMEASURED
     cause: Cause | None = None
 
     @property
     def fas(self) -> float | None:
+        """`broken` as a number from 0 to 1. None if the map was not attacked."""
         return self.broken.value
 
     @property
     def healed(self) -> float | None:
+        """`restored` as a number from 0 to 1. None if that was not measured."""
         return self.restored.value
 
     def to_dict(self) -> dict[str, Any]:
+        """The map's figures, with their intervals, as plain JSON values."""
         cause = self.cause and {
             "mutation": self.cause.mutation,
             "inputs": [asdict(moved) for moved in self.cause.inputs],
@@ -81,6 +97,23 @@ class Healing:
 
 @dataclass(frozen=True)
 class MapRanking(Shown):
+    """What `rank_maps` found.
+
+    Attributes:
+        setup: The model and its preprocessing. Its layout numbers the maps.
+        tally: How many inputs were read, and how the model did on them unchanged.
+        maps: Every map, most vulnerable first: by FAS after an attack, or else by FVS.
+        mutations: The families, each with its range.
+        severity: As it was given.
+        fill: As it was given.
+        seed: The random seed.
+        mutated_accuracy: The accuracy on the mutated inputs. None without labels.
+        changed: The share of predictions that the mutations changed. None if the task cannot judge
+            the outputs.
+        search: How FAS was measured, and at what cost. None without `attack`.
+        healing: What restoring the top maps did. None without `heal`.
+    """
+
     setup: Setup = field(repr=False)
     tally: Tally = field(repr=False)
     maps: tuple[FeatureMap, ...] = field(repr=False)
@@ -89,23 +122,27 @@ class MapRanking(Shown):
     fill: float | str
     seed: int
     mutated_accuracy: float | None
-    changed: float | None  # The share of predictions that the mutations changed.
+    changed: float | None
     search: MapSearch | None = None
     healing: Healing | None = None
 
     @property
     def healed(self) -> float | None:
+        """The share of held-out failures that restoring the top maps undid, or None."""
         return self.healing.top.value if self.healing else None
 
     @property
     def healed_control(self) -> float | None:
+        """As `healed`, for as many random maps from the same layers."""
         return self.healing.control.value if self.healing else None
 
     def top(self, count: int) -> list[FeatureMap]:
+        """The `count` most vulnerable maps."""
         require_at_least(1, count, "--top")
         return list(self.maps[:count])
 
     def to_dict(self) -> dict[str, Any]:
+        """The figures and every map, as plain JSON values."""
         healing = self.healing
         return {
             **self.setup.to_dict(),

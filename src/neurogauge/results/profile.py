@@ -16,7 +16,19 @@ from neurogauge.runtime.files import StrPath
 
 @dataclass(frozen=True, eq=False)
 class Profile(Shown):
-    """`low`, `high`, `mean` and the population `std` each hold one value for each neuron."""
+    """What each neuron did on the training data.
+
+    Attributes:
+        setup: The model, its preprocessing and its observed layers, which a later run must match.
+        tally: How many inputs were read, and how the model did on them.
+        low: Each neuron's minimum, as (neurons,).
+        high: Its maximum.
+        mean: Its mean.
+        std: Its population standard deviation.
+        margin: The share of a bound by which rounding alone can pass it.
+        classes: The class names in the order of their numbers, or None.
+        learned: Criteria's own statistics, by their `learns_as`.
+    """
 
     setup: Setup = field(repr=False)
     tally: Tally
@@ -24,20 +36,23 @@ class Profile(Shown):
     high: NDArray[np.float32] = field(repr=False)
     mean: NDArray[np.float64] = field(repr=False)
     std: NDArray[np.float64] = field(repr=False)
-    margin: float  # The share of a bound by which rounding alone can pass it.
-    classes: tuple[str, ...] | None  # Class names in the order of their numbers.
-    learned: dict[str, Arrays] = field(repr=False)  # Criteria's own statistics.
+    margin: float
+    classes: tuple[str, ...] | None
+    learned: dict[str, Arrays] = field(repr=False)
 
     @property
     def layout(self) -> Layout:
+        """The observed layers, and where each one's neurons lie in the arrays."""
         return self.setup.layout
 
     @property
     def inputs(self) -> int:
+        """How many training inputs were read."""
         return self.tally.inputs
 
     @property
     def neurons(self) -> int:
+        """How many were observed."""
         return self.layout.neurons
 
     @property
@@ -48,11 +63,13 @@ class Profile(Shown):
 
     @property
     def digest(self) -> str:
+        """A hash of the arrays, by which a coverage knows its profile."""
         from neurogauge.results.formats.profile import arrays_of
 
         return checksum(arrays_of(self))
 
     def to_dict(self) -> dict[str, Any]:
+        """A summary by layer, without each neuron's values, as plain JSON values."""
         result = self.setup.to_dict()
         constant = self.constant
         for layer, part in zip(result["layers"], self.layout.slices.values(), strict=True):
@@ -76,7 +93,7 @@ class Profile(Shown):
 
     @classmethod
     def load(cls, path: StrPath) -> "Profile":
-        """Open what `save` wrote, in this release or an earlier one."""
+        """Open what `save` wrote at `path`, in this release or an earlier one."""
         from neurogauge.results.formats.profile import read_profile
 
         return read_profile(path)

@@ -43,51 +43,81 @@ class Refuzzed:
 
 @dataclass(frozen=True, eq=False)
 class Repair(Shown):
-    """`before`, `after` and `control` map `clean`, `mutated` and each family to an accuracy."""
+    """What `repair` made. `accepted` is the guard's verdict on the weights.
+
+    Accuracies are by condition: `clean`, `mutated`, and each family of mutations.
+
+    Attributes:
+        setup: The model before the repair, and its preprocessing.
+        method: The recipe's name.
+        weights: For the module's `load_state_dict`. They are here even if they were rejected.
+        file: Where they were written, or None without `out`.
+        settings: The steps, batch size, learning rate, random seed, `max_drop` and severity.
+        step: Of the checkpoint that was chosen.
+        trained_on: The names of the families.
+        guard_data: The name of the data that chose and guarded the checkpoint.
+        checks: The guard's comparisons, each `held`, `harmed` or `inconclusive`.
+        test_data: The name of the data that the evidence is from.
+        harmed_on_test: What was harmed there, although the guard accepted.
+        changes: For each condition, the accuracy from before to after, on the same inputs.
+        over_control: Likewise from the control to after, or None without one.
+        cases: Likewise on the cases that were trained on, or None without any.
+        fuzzing: What a fresh search found, under `before` and `after`. Either may be missing, if
+            that model could not be fuzzed.
+        notes: What the reader of the result should know.
+        metrics: The task's, of the repaired model on the clean inputs of the evidence.
+        metrics_before: Those of the original.
+    """
 
     setup: Setup = field(repr=False)
     method: str
-    weights: dict[str, Any] = field(repr=False)  # For the module's `load_state_dict`.
+    weights: dict[str, Any] = field(repr=False)
     file: Path | None
     settings: dict[str, Any] = field(repr=False)
-    step: int  # Of the checkpoint that was chosen.
-    trained_on: tuple[str, ...] = field(repr=False)  # Families.
+    step: int
+    trained_on: tuple[str, ...] = field(repr=False)
     guard_data: str = field(repr=False)
     checks: tuple[Check, ...] = field(repr=False)
     test_data: str = field(repr=False)
-    harmed_on_test: tuple[str, ...] = field(repr=False)  # Although the guard accepted.
-    changes: dict[str, Paired] = field(repr=False)  # From before to after.
-    over_control: dict[str, Paired] | None = field(repr=False)  # From the control to after.
-    cases: Paired | None = field(repr=False)  # On the cases that were trained on.
-    fuzzing: dict[str, Refuzzed] = field(repr=False)  # `before` and `after`.
+    harmed_on_test: tuple[str, ...] = field(repr=False)
+    changes: dict[str, Paired] = field(repr=False)
+    over_control: dict[str, Paired] | None = field(repr=False)
+    cases: Paired | None = field(repr=False)
+    fuzzing: dict[str, Refuzzed] = field(repr=False)
     notes: tuple[str, ...] = field(repr=False)
-    # The task's metrics on the clean inputs of the evidence: of the repaired model, and before.
     metrics: dict[str, float | None] = field(default_factory=dict, repr=False)
     metrics_before: dict[str, float | None] = field(default_factory=dict, repr=False)
 
     @property
     def harmed(self) -> list[str]:
+        """The names of the guard's checks that showed harm."""
         return [check.name for check in self.checks if check.status == HARMED]
 
     @property
     def accepted(self) -> bool:
+        """Whether the guard saw no harm, and had enough clean inputs to tell."""
         return accepts(self.checks)
 
     @property
     def before(self) -> dict[str, float]:
+        """The original's accuracy under each condition."""
         return {name: paired.before for name, paired in self.changes.items()}
 
     @property
     def after(self) -> dict[str, float]:
+        """The repaired model's accuracy under each condition."""
         return {name: paired.after for name, paired in self.changes.items()}
 
     @property
     def control(self) -> dict[str, float] | None:
+        """That of a copy trained for as long without mutations. None if there was none."""
         if self.over_control is None:
             return None
         return {name: paired.before for name, paired in self.over_control.items()}
 
     def to_dict(self) -> dict[str, Any]:
+        """The verdict and the evidence, without the weights, as plain JSON values."""
+
         def each(found: dict[str, Any] | None) -> dict[str, Any] | None:
             return found and {name: value.to_dict() for name, value in found.items()}
 

@@ -9,7 +9,16 @@ from neurogauge.runtime.errors import InputError
 
 @dataclass(frozen=True)
 class Score:
-    """`covered` out of `total`. With no total, as for patterns, the amount itself is the value."""
+    """What `Criterion.result` returns. A tensor of one element serves as a number.
+
+    Attributes:
+        covered: How much was covered.
+        total: Out of how much; or None where there is no bound, as for patterns.
+        layers: A score for each layer by name, if the criterion has them.
+
+    Raises:
+        InputError: If `covered` is not finite, or is no share of `total`.
+    """
 
     covered: float
     total: int | None = None
@@ -27,11 +36,24 @@ class Score:
 
     @property
     def value(self) -> float:
+        """`covered` as a share of `total`; or, with no total, the amount itself."""
         return self.covered if self.total is None else self.covered / self.total
 
     @classmethod
     def of_neurons(cls, hits: Any, layout: Layout, each: int = 1) -> Self:
-        """Add up `hits`, a tensor or array of how many of its `each` targets each neuron hit."""
+        """Add up each neuron's hits, for the whole model and by layer.
+
+        Args:
+            hits: A tensor or array of (neurons,): how many of its targets each neuron hit.
+            layout: The observed layers.
+            each: How many targets a neuron has.
+
+        Returns:
+            The hits out of all targets.
+
+        Raises:
+            InputError: If `hits` has another shape.
+        """
         if tuple(hits.shape) != (layout.neurons,):
             raise InputError(
                 f"Expected a count for each of {layout.neurons} neurons, not {tuple(hits.shape)}."
@@ -44,6 +66,7 @@ class Score:
 
     @classmethod
     def from_stored(cls, stored: dict[str, Any]) -> "Score":
+        """The score that a coverage's file holds as `stored`."""
         from neurogauge.results.formats.records import read_score
 
         return read_score(stored)

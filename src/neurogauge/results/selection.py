@@ -79,6 +79,15 @@ class RankedPool:
 
 @dataclass(frozen=True, eq=False)
 class Selection(Shown):
+    """What `select` chose. `selected` has the positions.
+
+    Attributes:
+        setup: The model, its preprocessing and its observed layers.
+        pool: Every input's position, prediction and any label, and each method's order.
+        method: The method's name.
+        budget: How many inputs were chosen.
+    """
+
     setup: Setup = field(repr=False)
     pool: RankedPool = field(repr=False)
     method: str
@@ -86,6 +95,7 @@ class Selection(Shown):
 
     @property
     def order(self) -> Order:
+        """The method's order of the whole pool, and the passes that it cost."""
         return self.pool.orders[self.method]
 
     @property
@@ -105,7 +115,7 @@ class Selection(Shown):
         return {name: self.pool.evaluate(name, self.budget) for name in names}
 
     def table(self) -> list[tuple[int, int, str, int | float | str, float, str]]:
-        """The picks, under `COLUMNS`."""
+        """The picks, each as (rank, index, path, predicted, score, predicted name)."""
         pool = self.pool
         return [
             (
@@ -120,6 +130,7 @@ class Selection(Shown):
         ]
 
     def to_dict(self) -> dict[str, Any]:
+        """The picks and, given labels, how good they were, as plain JSON values."""
         evaluations = {name: asdict(found) for name, found in self.evaluations.items()}
         own = evaluations.pop(self.method, dict.fromkeys(("faults", "fdr", "fault_types", "apfd")))
         return {
@@ -136,5 +147,6 @@ class Selection(Shown):
         }
 
     def save(self, path: StrPath) -> None:
+        """Write `table` as CSV at `path`."""
         check_table(path, COLUMNS)
         write_table(path, COLUMNS, self.table())

@@ -57,11 +57,13 @@ class Ratio(Statistic):
         object.__setattr__(self, "whole", whole)
 
     def merge(self, other: Self) -> Self:
+        """The ratio on these inputs and those of `other` together."""
         sums = self.part + other.part, self.whole + other.whole
         return type(self)(*sums, self.over_groups, self.is_share)
 
     @property
     def value(self) -> float | None:
+        """The mean or the least of the groups' ratios. None if every `whole` is zero."""
         ratios = self.part[self.whole > 0] / self.whole[self.whole > 0]
         if not len(ratios):
             return None

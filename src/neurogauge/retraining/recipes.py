@@ -24,29 +24,63 @@ from neurogauge.runtime.imports import resolve
 
 @dataclass(frozen=True)
 class Workshop:
-    """What a recipe works with."""
+    """What a recipe works with. It reads these, and changes none.
 
-    run: EvaluationLoop  # The training data, and the model as it was before the repair.
-    picks: Indices  # The inputs that may be trained on, in a random order.
-    mutate: Mutator  # Called with (images, index, draw).
-    chosen_by_user: bool  # Whether those mutations were asked for, rather than the default.
+    Attributes:
+        run: The training data, and the model as it was before the repair.
+        picks: The positions of the inputs that may be trained on, in a random order.
+        mutate: From (images, index, draw=0) to one random mutation of each, which depends on the
+            seed, its position and `draw` alone.
+        chosen_by_user: Whether those mutations were asked for, rather than the default.
+        batch_size: Training inputs in each step, over all processes.
+        net: The copy that is being trained.
+        losses: From (images, labels, side=None) to each one's loss under `net` as it now stands, in
+            evaluation mode and without gradients.
+    """
+
+    run: EvaluationLoop
+    picks: Indices
+    mutate: Mutator
+    chosen_by_user: bool
     batch_size: int
-    net: nn.Module  # The copy that is being trained.
-    losses: Callable[..., Tensor]  # Of each of (images, labels, side=None), as it now stands.
+    net: nn.Module
+    losses: Callable[..., Tensor]
 
 
 class Recipe(ABC):
-    """Each run gets its own shallow copy."""
+    """Says what a repair trains on. The driver keeps the optimiser, the guard and the evidence.
+
+    A subclass sets `name`, and writes `examples`. Each run gets its own shallow copy.
+
+    Attributes:
+        name: What results call it.
+        extra_families: Mutations that it trains on besides the workshop's, for the result to list.
+    """
 
     name: str
-    extra_families: tuple[Mutation, ...] = ()  # Trained on besides the workshop's.
+    extra_families: tuple[Mutation, ...] = ()
 
     def prepare(self, workshop: Workshop) -> None:  # noqa: B027
-        """Study the model and the data, before the first step."""
+        """Study the model and the data, before the first step. A resumed run calls it again.
+
+        Args:
+            workshop: The data and the model, whose `net` still has the original weights.
+        """
 
     @abstractmethod
     def examples(self, workshop: Workshop, batch: Batch, step: int) -> Batch:
-        """What to train on at `step`. To be resumable, it must depend on the arguments alone."""
+        """Make one step's examples. To be resumable, it must depend on the arguments alone.
+
+        Args:
+            workshop: The mutations, and the model as it now stands.
+            batch: This process's labelled training images, in [0, 1] and on the model's device.
+            step: Counted from 0.
+
+        Returns:
+            Any number of images in the form of `batch`, with their labels and side inputs. The step
+            lowers their mean loss. They are not checked, but a loss that is not finite ends the
+            run. The control trains on twice `batch_size`, so that many makes it fair.
+        """
 
 
 class Control(Recipe):

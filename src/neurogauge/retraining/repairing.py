@@ -62,8 +62,45 @@ def repair(
 ) -> Repair:
     """Train a copy of the model to bear mutations, and check that nothing else got worse.
 
-    The checkpoint is chosen and guarded on `val`, where a fall of over `max_drop` points rejects
-    it. The evidence is measured on `test`. With `out`, an interrupted call can be resumed.
+    Without `mutations`, they are `deepfeature`, to which `auto` adds noise. `batch_size` is also
+    the training inputs in each step: by default 128, or 32 for large images.
+
+    Args:
+        model: A `Model` or a bare network, with weights that can be trained. They are left alone.
+        train: Images to train on, with labels if the task uses them.
+        val: Unseen data, on which the checkpoint is chosen and guarded. By default some of `train`
+            is held out.
+        test: Other unseen data, for the evidence. By default that is measured on the guard's data.
+        cases: A corpus or other labelled data to train on too, or a list of their paths.
+        out: A `.safetensors` file for the weights. Rejected ones go to `NAME.rejected.safetensors`.
+            With it, an interrupted call can be resumed.
+        method: `auto`, `deepfeature`, `random`, `file.py:name` or a `Recipe`.
+        steps: Of training.
+        learning_rate: At its peak, as a share of each weight tensor's root mean square. By default
+            0.04, or less for a short run.
+        max_drop: The fall in accuracy, in percentage points, beyond which the guard rejects.
+        control: Also train a copy without mutations, to show what further training alone gives.
+        samples: The most inputs to judge each family of mutations on.
+        mutations: The families: names, groups, ranges such as `rotate=2:10`, or `Mutation`s.
+        severity: Scales every mutation: 0 is no change, and 1 its full range.
+        fill: For uncovered pixels: a grey level from 0 to 1, `border` or `reflect`.
+        batch_size: Inputs in each forward pass. By default, chosen from their size.
+        limit: Read a random sample of at most this many inputs of each data set.
+        seed: The random seed.
+        skip_unreadable: Go on past images that cannot be read.
+        progress: Show a progress bar.
+
+    Returns:
+        The weights, the guard's checks and the evidence. A rejection raises nothing: see its
+        `accepted`.
+
+    Raises:
+        InputError: If two of the data sets are the same, `cases` come from `test`, or training
+            diverges.
+        ModelError: If the model has no weights that can be trained.
+
+    Warns:
+        NeurogaugeWarning: If there is no `val`, or `test` shows harm that the guard missed.
     """
     for least, value, option in ((1, steps, "--steps"), (1, samples, "--samples")):
         require_at_least(least, value, option)

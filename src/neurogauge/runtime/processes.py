@@ -90,7 +90,11 @@ def is_follower() -> bool:
 
 @contextmanager
 def alone() -> Iterator[None]:
-    """Within this block, a process of a distributed job does all the work of a call itself."""
+    """Within this block, a process of a distributed job does all the work of a call itself.
+
+    Use it where only one process makes the call. Outside it, all must make the same calls with the
+    whole data, which is divided among them.
+    """
     token = _alone.set(True)
     try:
         yield

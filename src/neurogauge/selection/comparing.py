@@ -22,7 +22,7 @@ from neurogauge.selection.registry import Method, parse_method, parse_methods
 from neurogauge.selection.selecting import SelectionData, or_as_black_box, suited
 from neurogauge.selection.standings import standings
 
-Pool = Data | Callable[[int], Data]  # A function makes the pool for each seed.
+Pool = Data | Callable[[int], Data]  # A function makes the pool for each random seed.
 
 
 @torch.inference_mode(False)  # Which also turns gradients on, whatever the caller's mode.
@@ -48,10 +48,37 @@ def compare(
     skip_unreadable: bool = False,
     progress: bool = False,
 ) -> Comparison:
-    """Run every method on every pool, under `repeats` seeds from `seed` on.
+    """Run several methods of selection on labelled pools, and compare the faults they find.
 
-    `pools` is one pool, a mapping from names, or a list of paths. All share `originals`. Each
-    method's FDR is set against that of `baseline`, which is added to them if it is not there.
+    Without `mutations`, each method uses its own.
+
+    Args:
+        model: A `Model`, or a bare network or other callable.
+        pools: One pool, a mapping from names, or a list of paths. A pool may be a function that
+            makes one from each random seed.
+        methods: Each as `select` takes its `method`, in a list or as `a,b`.
+        baseline: The method whose FDR the others' is set against. It is added if it is not there.
+        budgets: Counts or shares of a pool, in a list or as `1%,5%`.
+        repeats: How many random seeds to run under, from `seed` on.
+        train: The training data, for methods to learn from.
+        val: Unseen data that is not a pool, likewise.
+        originals: Each input's clean original, in the pools' order. All pools share them.
+        profile: The training data's profile, or its file, for a criterion that needs one.
+        bank_size: The most training inputs whose features a method keeps.
+        mutations: The families: names, groups, ranges such as `rotate=2:10`, or `Mutation`s.
+        severity: Scales every mutation: 0 is no change, and 1 its full range.
+        fill: For uncovered pixels: a grey level from 0 to 1, `border` or `reflect`.
+        batch_size: Inputs in each forward pass. By default, chosen from their size.
+        limit: Read a random sample of at most this many inputs of each data set.
+        seed: The random seed.
+        skip_unreadable: Go on past images that cannot be read.
+        progress: Show a progress bar.
+
+    Returns:
+        Each method's figures on each pool at each budget, and every input's scores.
+
+    Raises:
+        InputError: If a pool has no labels or is given twice, or a method lacks what it `needs`.
     """
     require_at_least(1, repeats, "--repeats")
     selectors = parse_methods(methods)

@@ -20,9 +20,27 @@ T = TypeVar("T")
 
 @dataclass
 class Reference:
-    """Work that several methods need is done once, and its passes are charged to each."""
+    """What `Selector.prepare` may learn from. It holds neither the pool nor its labels.
 
-    runner: ObservedModel  # Of the pool.
+    Work that several methods need is done once, and its passes are charged to each. Each data set
+    below is None if it was not given; its `batches` yields `Batch`es on the model's device.
+
+    Attributes:
+        runner: The model, as it runs on the pool. `runner.forward(x)` gives its outputs.
+        pool_size: How many inputs there are to choose from.
+        budget: How many will be chosen: the largest of the budgets, if there are several.
+        originals: The pool's clean originals, without labels.
+        train: The training data.
+        val: The validation data.
+        saved_profile: The profile that the user gave, or None. See `profile`.
+        bank_size: The most inputs that `bank` holds.
+        seed: The random seed.
+        mutator: Given a method's own families, which the user's `mutations` overrule, it makes a
+            function from (images, index, draw=0) to mutated images.
+        made: What `once` has made. The pools of one random seed share it.
+    """
+
+    runner: ObservedModel
     pool_size: int
     budget: int
     originals: EvaluationLoop | None
@@ -31,26 +49,31 @@ class Reference:
     saved_profile: Profile | None
     bank_size: int
     seed: int
-    mutator: Callable[[Mutations], Mutator]  # From a method's own families, unless overruled.
-    made: dict[Hashable, tuple[Any, dict[Hashable, int]]]  # Shared by the pools of one seed.
+    mutator: Callable[[Mutations], Mutator]
+    made: dict[Hashable, tuple[Any, dict[Hashable, int]]]
     _bills: list[dict[Hashable, int]] = field(default_factory=list)
     _billed: int = 0
 
     @property
     def bank(self) -> Bank:
-        """A seeded, stratified sample of at most `bank_size` training inputs."""
+        """A random, stratified sample of at most `bank_size` training inputs.
+
+        It has their `features`, `logits`, `labels` and `index`. It needs `train`, and a classifier
+        whose layers can be observed.
+        """
         train = self._training()
         return self.once("bank", lambda: read_bank(train, self.shuffled(train)[: self.bank_size]))
 
     @property
     def profile(self) -> Profile:
+        """The profile that the user gave, or else one made from `train`."""
         if self.saved_profile is not None:
             return self.saved_profile
         train = self._training()
         return self.once("profile", lambda: profile_run(train, ()))
 
     def shuffled(self, run: EvaluationLoop) -> Indices:
-        """The positions of a data set, in an order of which every beginning is stratified."""
+        """The positions of the data set `run`, shuffled so that every beginning is stratified."""
         return self.once(("order", run), lambda: run.stream.shuffled("reference"))
 
     def once(self, key: Hashable, make: Callable[[], T]) -> T:
@@ -66,7 +89,7 @@ class Reference:
 
     @contextmanager
     def billing(self, key: Hashable) -> Iterator[dict[Hashable, int]]:
-        """Yield the forward passes of the block, itemised so that shared work counts once."""
+        """Yield the block's forward passes, under `key`, itemised so shared work counts once."""
         bill: dict[Hashable, int] = {}
         self._bills.append(bill)
         start = self._passes() - self._billed

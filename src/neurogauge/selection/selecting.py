@@ -141,8 +141,38 @@ def select(
 ) -> Selection:
     """Choose the inputs of `pool` that the model most likely gets wrong.
 
-    `budget` is a count, or a share such as "5%". If the pool has labels, they serve only to
-    judge the choice, beside `gini` and `random`.
+    Without `mutations`, the method uses its own.
+
+    Args:
+        model: A `Model`, or a bare network or other callable.
+        pool: The inputs to choose from. Any labels serve only to judge the choice, beside that of
+            `random` and, for a classifier, `gini`.
+        budget: How many to choose: a count, or a share such as `5%` or 0.05.
+        method: `auto`, `gini`, `margin`, `random`, `datis`, `lsa`, `dsa`, `mdsa`, `deepfeature`,
+            `flip`, `file.py:name` or a `Selector`; or a criterion, to cover greedily.
+        train: The training data, for the method to learn from.
+        val: Unseen data that is not the pool, likewise.
+        originals: Each input's clean original, in the pool's order, for a method that compares the
+            two.
+        profile: The training data's profile, or its file, for a criterion that needs one.
+        bank_size: The most training inputs whose features a method keeps.
+        mutations: The families: names, groups, ranges such as `rotate=2:10`, or `Mutation`s.
+        severity: Scales every mutation: 0 is no change, and 1 its full range.
+        fill: For uncovered pixels: a grey level from 0 to 1, `border` or `reflect`.
+        batch_size: Inputs in each forward pass. By default, chosen from their size.
+        limit: Read a random sample of at most this many inputs of each data set.
+        seed: The random seed.
+        skip_unreadable: Go on past images that cannot be read.
+        progress: Show a progress bar.
+
+    Returns:
+        The chosen positions, best first, and a score for every input that was read.
+
+    Raises:
+        InputError: If the method lacks what it `needs`, of the data or of the model.
+
+    Warns:
+        NeurogaugeWarning: If the budget exceeds the pool, or `train` or `val` seems to be the pool.
     """
     chosen, allowed = parse_method(method), parse_budget(budget)
     reading = ReadOptions(batch_size, limit, seed, skip_unreadable, progress)

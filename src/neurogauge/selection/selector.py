@@ -17,45 +17,100 @@ from neurogauge.selection.reference import Reference
 
 @dataclass(frozen=True)
 class Candidates:
-    """A batch of the pool. It holds no labels, whether or not the pool has them."""
+    """A batch of the pool, on the model's device. It holds no labels, even if the pool has them.
+
+    All methods of a comparison get the same tensors: do not change them.
+
+    Attributes:
+        x: The main inputs, before `mean` and `std`. Images are (inputs, channels, height, width).
+        activations: Their outputs, neuron values and positions, from a pass that is already made.
+        originals: Each input's clean original, shaped like `x`. None unless a method needs them.
+        runner: The model.
+        side: What else the model takes, by name or position. Empty for a model of one input.
+    """
 
     x: Tensor
     activations: Activations
-    originals: Tensor | None  # Each input's clean original, if the method needs them.
+    originals: Tensor | None
     runner: ObservedModel
     side: SideInputs = field(default_factory=dict)
 
     def logits(self, x: Tensor, rows: Tensor | slice = slice(None)) -> Tensor:
-        """Run the model on further inputs, such as mutations of these.
+        """Run the model on further inputs, such as mutations of these. The passes are counted.
 
-        For a model with side inputs, `rows` says which of the batch they were made from.
+        Args:
+            x: Inputs in the form of `self.x`.
+            rows: For a model with side inputs: which of the batch they were made from.
+
+        Returns:
+            The outputs as the task decodes them: for a classifier, the logits.
         """
         return self.runner.forward(x, side=side_rows(self.side, rows))
 
 
 class Ranking(NamedTuple):
-    order: Indices  # Rows of the pool, best first.
-    scores: NDArray[np.float64]  # One for each row, in the pool's order.
+    """A whole pool, in order.
+
+    Attributes:
+        order: Rows of the pool, best first.
+        scores: One for each row, in the pool's order.
+    """
+
+    order: Indices
+    scores: NDArray[np.float64]
 
 
 class Selector(ABC):
-    """Scores a pool batch by batch, then puts it in order. Each run gets its own shallow copy."""
+    """Scores a pool batch by batch, then puts it in order.
+
+    A subclass sets `name`, and writes `score`. Each run on a pool gets its own shallow copy, on
+    which `prepare`, `score` and `rank` are called in that order.
+
+    Attributes:
+        name: What results call it.
+        needs: Of the data, any of `train`, `profile`, `originals` and `images`; of the model, any
+            of `classes`, `gradients` and `layers`. They are checked before `prepare`.
+        reductions: Further summaries of each layer, as a `Criterion`'s, in `activations.reduced`.
+        reads_features: Whether it reads `activations.features`, where the model has them.
+        divisible: Whether `score` keeps no state, so that processes can share the pool.
+        notes: What the reader of a result should know. They are read after `rank`.
+    """
 
     name: str
-    # Any of "train", "profile", "originals", "images", "classes" and "layers".
     needs: tuple[str, ...] = ()
     reductions: tuple[Reduction, ...] = ()
-    reads_features: bool = False  # `activations.features`, where the model has them.
-    divisible: bool = False  # `score` keeps no state, so processes can share the pool.
-    notes: tuple[str, ...] = ()  # What the reader of a result should know.
+    reads_features: bool = False
+    divisible: bool = False
+    notes: tuple[str, ...] = ()
 
     def prepare(self, reference: Reference) -> None:  # noqa: B027
-        """Learn from the training and validation data, before the pool is read."""
+        """Learn what `score` needs, and keep it on `self`. It runs before the pool is read.
+
+        Args:
+            reference: The training and validation data. Passes on them count as `setup_passes`.
+        """
 
     @abstractmethod
     def score(self, batch: Candidates) -> Tensor:
-        """(inputs,), highest first; or (inputs, n), where later columns settle ties."""
+        """Score one batch of the pool. Higher is chosen sooner.
+
+        Args:
+            batch: The inputs, and what the model made of them.
+
+        Returns:
+            A tensor of (inputs,); or of (inputs, n), where later columns settle ties. Another
+            number of rows, or NaN, is refused.
+        """
 
     def rank(self, scores: NDArray[np.float64], budget: int) -> Ranking:
-        """Order the whole pool from its (inputs, n) scores. The earlier input wins a full tie."""
+        """Order the whole pool, once it is scored. By default the earlier input wins a full tie.
+
+        Args:
+            scores: (inputs, n): all that `score` gave, in the pool's order.
+            budget: How many of the first will be chosen.
+
+        Returns:
+            The rows, best first, and a final score for each in the pool's order. An order that does
+            not hold every row once is refused.
+        """
         return Ranking(np.lexsort(-scores.T[::-1]), scores[:, 0])

@@ -40,9 +40,20 @@ def load_network(
 ) -> nn.Module:
     """Build the network that `--model` names, and load `weights` into it.
 
-    That is `file.py:name` or `package.module:name` (a module, or what makes one with no
-    arguments); `zoo:`, `timm:`, `torchvision:` or `hf:` and a name; or an exported file.
-    `weights_key` chooses among several sets in one checkpoint. `seed` fixes any left random.
+    Args:
+        model: `file.py:name` or `package.module:name` (a module, a `Model`, a function of a batch,
+            or what makes a network with no arguments); `zoo:`, `timm:`, `torchvision:` or `hf:` and
+            a name; or a `.pt2`, `.onnx`, `.keras` or TorchScript file.
+        weights: A safetensors file or a checkpoint.
+        weights_key: Chooses among several sets of weights in one checkpoint.
+        seed: The random seed, for any weights that are left random.
+
+    Returns:
+        A module. A published one carries its preprocessing and class names, which `Model` finds.
+
+    Raises:
+        InputError: If `model` is of no known form, or `weights` do not fit it or are given for a
+            black box.
     """
     if weights is None and weights_key is not None:
         raise InputError("--weights-key chooses within a checkpoint, so it needs --weights.")

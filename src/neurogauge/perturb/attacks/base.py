@@ -15,17 +15,30 @@ from neurogauge.runtime.errors import ModelError
 
 @dataclass(frozen=True)
 class Target:
-    """A batch to attack."""
+    """A batch to attack. Tensors are on the model's device, with a row for each input.
 
-    logits: Callable[[Tensor], Tensor]  # From pixels; differentiable if they require gradients.
+    For a task without classes, the "logits" are `Task.scores`: column 0 is the right outcome, and
+    each other is a way to fail.
+
+    Attributes:
+        logits: Runs the model on a changed copy of all of `x`, and gives (inputs, classes). The
+            result is differentiable if the pixels require gradients.
+        x: The images, (inputs, channels, height, width) of float32 in [0, 1], before `mean` and
+            `std`. Do not change them in place.
+        clean: The logits of `x`.
+        labels: The column of the logits to move away from, for each input.
+        key: A random int64 for each input, the same in any batch.
+    """
+
+    logits: Callable[[Tensor], Tensor]
     x: Tensor
-    clean: Tensor  # The logits of `x`.
-    labels: Tensor  # The classes to move away from.
+    clean: Tensor
+    labels: Tensor
     key: Tensor
     _of_rows: Callable[[Tensor, Tensor], Tensor] | None = None
 
     def logits_of(self, x: Tensor, rows: Tensor) -> Tensor:
-        """As `logits`, for changed copies of only some `rows`, which may have side inputs."""
+        """As `logits`, for changed copies `x` of only some `rows`, with their side inputs."""
         return self.logits(x) if self._of_rows is None else self._of_rows(x, rows)
 
     def uniform(self) -> Tensor:
@@ -34,21 +47,39 @@ class Target:
 
 
 class Attack(ABC):
-    """Moves images within `eps`, in the `norm` "linf" or "l2". The driver enforces the bound.
+    """Moves images so that the model gets them wrong. The driver enforces the bound.
 
-    If a subclass is a dataclass, options such as `--steps` set its fields of the same name.
+    A subclass sets `name`, and writes `perturb`. If it is a dataclass, the options `eps`, `steps`,
+    `step_size` and `gamma` set its fields of the same name. An option with no field is refused.
+
+    Attributes:
+        name: What results call it.
+        norm: `linf` or `l2`: how the size of a change is measured.
+        eps: The largest size, for pixels in [0, 1]; or None for no bound.
+        needs: Of the model, besides images: any of `classes`, `gradients` and `layers`.
+        differentiates_clean: If set, `target.clean` has a gradient for `target.x`, which saves the
+            attack a pass.
     """
 
     name: str
     norm: str = "linf"
     eps: float | None = None
-    # Of the model, besides images: any of "classes", "gradients" and "layers".
     needs: ClassVar[tuple[str, ...]] = ("classes",)
-    # If set, `target.clean` has a gradient for `target.x`, which saves the attack a pass.
     differentiates_clean: ClassVar[bool] = False
 
     @abstractmethod
-    def perturb(self, target: Target) -> Tensor: ...
+    def perturb(self, target: Target) -> Tensor:
+        """Attack one batch. It is called for each, with gradients on, unless `eps` is zero.
+
+        Draw random numbers from `target.uniform`, so that batching does not change the result.
+
+        Args:
+            target: The images, their labels, and the model as a function of pixels.
+
+        Returns:
+            A finite tensor shaped like `target.x`. Anything else is refused. The driver projects it
+            to within `eps`, clips it to [0, 1], and runs the model to see what succeeded.
+        """
 
 
 MASKED_GRADIENT = (

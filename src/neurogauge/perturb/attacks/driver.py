@@ -44,10 +44,36 @@ def attack(
     skip_unreadable: bool = False,
     progress: bool = False,
 ) -> Adversarial:
-    """Make an adversarial copy of `data`. The result is itself valid data.
+    """Make an adversarial copy of `data`.
 
-    `against` is "true" or "predicted": the label to move away from. By default it is the true
-    one where the data has labels. The images are held in a temporary file, not in memory.
+    An option left at None keeps the attack's own value.
+
+    Args:
+        model: A `Model` or a bare network. Every built-in attack needs its gradients.
+        data: Images.
+        method: `pgd`, `fgsm`, `bim`, `jsma`, `cw-linf`, `cw-l2`, `file.py:name` or an `Attack`. Of
+            the built-in ones, only `pgd` serves a task without classes.
+        eps: The bound on a change to pixels in [0, 1], as a number or a fraction such as `8/255`.
+        steps: How many steps an iterative attack takes.
+        step_size: The size of each, in the units of `eps`.
+        gamma: For `jsma`: the share of an image's values that it may change.
+        against: The label to move away from: `true` or `predicted`. By default it is the true one
+            where the data has labels.
+        batch_size: Inputs in each forward pass. By default, chosen from their size.
+        limit: Read a random sample of at most this many inputs of each data set.
+        seed: The random seed.
+        skip_unreadable: Go on past images that cannot be read.
+        progress: Show a progress bar.
+
+    Returns:
+        The attacked images, which are valid data. They are held in a temporary file, not in memory.
+
+    Raises:
+        InputError: If the data is not images in [0, 1], or the attack has no use for an option.
+        ModelError: If the model lacks what the attack `needs`, such as gradients.
+
+    Warns:
+        NeurogaugeWarning: If a built-in attack meets a masked gradient, which hides failures.
     """
     chosen = make_attack(method, eps, steps, step_size, gamma)
     if against not in (None, "true", "predicted"):
