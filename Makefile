@@ -3,14 +3,18 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --no-compile --editable
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
-.PHONY: demo test lint format browser
+.PHONY: demo quick test lint format browser
 
 demo: $(VENV)/.core
 	$(BIN)/neurogauge demo
 
+quick: $(VENV)/.development
+	$(PYTEST) -m 'not slow'
+
 test: $(VENV)/.development browser
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	$(PYTEST)
 
 lint: $(VENV)/.development
 	$(BIN)/ruff check .

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from filelock import FileLock
 from hypothesis import HealthCheck, settings
 
 import neurogauge as ng
@@ -58,11 +59,15 @@ def trained(real):
 
 
 @pytest.fixture(scope="session")
-def cifar(real, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("cifar")
-    with tarfile.open(real / "cifar10-jpeg.tar.xz") as archive:
-        archive.extractall(folder, filter="data")
-    return folder / "cifar10"
+def cifar(real):
+    """Unpacked once, for every worker and every later run."""
+    (cache := ROOT / ".cache").mkdir(exist_ok=True)
+    with FileLock(cache / "cifar10.lock"):
+        if not (cache / "cifar10").is_dir():
+            with tarfile.open(real / "cifar10-jpeg.tar.xz") as archive:
+                archive.extractall(cache / "unpacking", filter="data")
+            (cache / "unpacking/cifar10").rename(cache / "cifar10")
+    return cache / "cifar10"
 
 
 @dataclass

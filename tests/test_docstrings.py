@@ -24,19 +24,6 @@ SHARED = [
     "fill",
 ]
 
-# These fall short. Each is expected to fail, so one that is put right must be taken out.
-GAPS = {
-    "ClassLabelling",
-    "Model.as_black_box",
-    "Model.device",
-    "Model.normalise",
-    "Task.caution",
-    "Task.decode",
-    "Task.fault_name",
-    "Task.obstacle",
-    "Task.spell",
-}
-
 
 def members(cls):
     """The function behind each public method and property that `cls` itself defines."""
@@ -57,9 +44,7 @@ METHODS = {
 
 
 def each(names):
-    gap = pytest.mark.xfail(reason="Its docstring is incomplete.", strict=True)
-    cases = [pytest.param(name, marks=gap if name in GAPS else ()) for name in names]
-    return pytest.mark.parametrize("name", cases)
+    return pytest.mark.parametrize("name", names)
 
 
 def own_doc(thing):

@@ -306,7 +306,7 @@ def test_an_int8_body_is_observed(net):
         model = quantization.convert(model)
     assert accuracy(model, (X, Y)) > 0.9
     assert ng.layers(model, X).layout.neurons == ng.layers(net, X).layout.neurons == 12
-    with pytest.raises(ng.ModelError, match="can be trained. The model is quantised"):
+    with pytest.raises(ng.ModelError, match=r"can be trained\. The model is quantised"):
         ng.repair(model, (X, Y))
 
 

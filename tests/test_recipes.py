@@ -128,3 +128,9 @@ def test_a_damaged_model_fails_each(checkout, trained, neurogauge, damage, reuse
         shutil.rmtree("audit")
     found = verdicts(neurogauge)
     assert found == dict.fromkeys(found, 1)
+
+
+def test_a_mild_fault_fails_the_recipes_that_see_all_the_data(checkout, trained):
+    """This normalisation costs only some points, which a corpus of failures need not show."""
+    install(trained("lenet5"), checkout, before="(given[0] - 0.5) / 0.05")
+    assert [status(f"{name} {COMMANDS[name]}") for name in ("audit", "report")] == [1, 1]

@@ -1,4 +1,4 @@
-"""The tables in docs/support.md: against what each command declares, and against results by hand."""
+"""The tables in docs/support.md: against each command's declared needs, and results by hand."""
 
 import copy
 import re

@@ -133,5 +133,5 @@ def _as_typed(context: typer.Context) -> str:
         value = context.params.get(parameter.name or "")
         if was_typed(context, parameter.name or ""):
             for one in value if isinstance(value, list | tuple) else [value]:
-                words += parameter.opts[:1] + [str(one)] * (one is not True)
+                words += [parameter.opts[0]] if one is True else [parameter.opts[0], str(one)]
     return shlex.join(words)

@@ -1,4 +1,4 @@
-"""Fuzz one cohort of inputs: find its seeds, search around them, and shrink what fails."""
+"""Fuzz one cohort of inputs: find its originals, search around them, and shrink what fails."""
 
 import math
 import time
@@ -25,7 +25,7 @@ from neurogauge.perturb.pixels import require_pixels
 from neurogauge.results.cases import Case, Fault, Original, as_answer
 from neurogauge.results.manifest import CohortSearch
 
-_LEAST_PASSES = 16  # For each seed, before a cohort gives up its turn on the clock.
+_LEAST_PASSES = 16  # For each original, before a cohort gives up its turn on the clock.
 
 
 def split_cohorts(run: EvaluationLoop, least: int = 1) -> list[Indices]:

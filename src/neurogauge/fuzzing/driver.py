@@ -111,6 +111,10 @@ def fuzz(
     keeper = tempfile.TemporaryDirectory(prefix="neurogauge-") if out is None else None
     folder = Path(keeper.name if keeper else out or "").expanduser()
     check_corpus(folder)
+    if space == "linf" and (mutations != "deepfeature" or fill not in (0, "0")):
+        warn("--mutations and --fill go unused, since --space linf changes single pixels.")
+    if (criteria or profile is not None) and strategy != "coverage":
+        warn("--criteria and --profile go unused, since they guide --strategy coverage alone.")
 
     run = EvaluationLoop(
         model, data, ReadOptions(batch_size, limit, seed, skip_unreadable, progress)

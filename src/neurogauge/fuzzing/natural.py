@@ -50,7 +50,7 @@ class Natural(Space):
         amounts, x, fill = self.amounts(points).to(seeds), seeds, self.mutator.fill
         draws = {}
         for family, part in self.columns.items():
-            # Noise is drawn once for each seed, and the point says how much of it is added.
+            # Noise is drawn once for each original, and the point says how much of it is added.
             key = index if family.name in _ORDER else keys(self.mutator.seed, family.name, index)
             draws[family] = Draw(amounts[:, part, None, None], family.unit, fill, key)
         maps = [
@@ -70,7 +70,7 @@ class Natural(Space):
         for family, part in self.columns.items():
             for axis, amount in enumerate(amounts[part]):
                 suffix = "xy"[axis] if family.parameters == 2 else axis
-                name = family.name + f".{suffix}" * (family.parameters > 1)
+                name = f"{family.name}.{suffix}" if family.parameters > 1 else family.name
                 if amount != family.identity:
                     parts.append(f"{'_'.join(name.split())}={amount:.7g}{family.unit}")
         return " ".join(parts) or "rounding", round(float(point.abs().sum()), 3)

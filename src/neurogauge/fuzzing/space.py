@@ -1,4 +1,4 @@
-"""The images around a seed that count as fair, and the ε-ball as the simplest such space."""
+"""The images around an original that count as fair, and the ε-ball as the simplest such space."""
 
 import math
 from abc import ABC, abstractmethod
@@ -11,7 +11,7 @@ from neurogauge.runtime.errors import InputError
 
 
 class Space(ABC):
-    """A point is a tensor between `low` and 1, and zero is the seed itself."""
+    """A point is a tensor between `low` and 1, and zero is the original itself."""
 
     name: str
     white: int  # The grey level of white: 255, or 65,535 for deep images.
@@ -56,7 +56,7 @@ class Ball(Space):
         return -torch.ones(image)
 
     def render(self, seeds: Tensor, index: Tensor, points: Tensor) -> Tensor:
-        # Seeds need not be on whole levels themselves, so the bounds are rounded inwards.
+        # Originals need not be on whole levels, so the bounds are rounded inwards.
         centre, reach = self.white * seeds, self.levels + self._slack
         moved = (centre + self.levels * points).round()
         moved = moved.clamp((centre - reach).ceil(), (centre + reach).floor())

@@ -124,10 +124,11 @@ class Model:
 
     @property
     def device(self) -> torch.device:
+        """Where it runs: as was asked, or else where its weights are."""
         return self._device or choose_device(device_of(self.net))
 
     def as_black_box(self, reason: str) -> "Model":
-        """The same model, to be tested by its outputs alone."""
+        """The same model, to be tested by its outputs alone. Reports give the `reason`."""
         closed = copy.copy(self)
         closed.black_box = reason
         return closed
@@ -154,6 +155,7 @@ class Model:
         return bare
 
     def normalise(self, x: Tensor, images: bool) -> Tensor:
+        """`x` less the mean, over the deviation: by channel for `images`, else by feature."""
         if not self.mean and not self.std:
             return x
         axis = 1 if images else x.ndim - 1

@@ -76,7 +76,7 @@ def _with_range(family: Mutation, span: str) -> Mutation:
     units = {"%", "px"} if either else {"%"} if family.unit == "%" else {"", family.unit}
     match = _RANGE.fullmatch(span.replace("°", "deg"))
     if match is None or match[3] not in units or len(set(re.findall("[a-z%]+", span))) > 1:
-        example = f"{family}" + f" or {family.name}=1:3px" * either
+        example = f"{family} or {family.name}=1:3px" if either else str(family)
         raise InputError(f"'{family.name}={span}' is not a range such as {example}.")
     low, high = float(match[1]), float(match[2] or match[1])
     return replace(family, low=low, high=high, unit=match[3] or family.unit)

@@ -97,7 +97,8 @@ class Case:
         if isinstance(self.label, int):
             return f"{spell(self.label, classes)} → {spell(self.predicted, classes)}"
         output, high = divmod(self.outcome - 1, 2)
-        return f"output {output} " * (len(self.label) > 1) + ("too high" if high else "too low")
+        way = "too high" if high else "too low"
+        return f"output {output} {way}" if len(self.label) > 1 else way
 
     def to_dict(self) -> dict[str, Any]:
         """Its row of `cases.csv`, without the user's notes, as plain JSON values."""

@@ -98,12 +98,12 @@ def _hashes(run: EvaluationLoop, white: int, picks: Indices | None = None) -> di
 
 
 def _white(run: EvaluationLoop) -> int:
-    """The depth at which the seeds of these cases are hashed."""
+    """The depth at which the originals of these cases are hashed."""
     return run.source.manifest.white if isinstance(run.source, CorpusSource) else run.runner.white
 
 
 def _seed_hashes(run: EvaluationLoop) -> set[str]:
-    """A case that was not fuzzed is its own seed."""
+    """A case that was not fuzzed is its own original."""
     if isinstance(run.source, CorpusSource):
         return {case.seed_hash for case in run.source.cases}
     return set(_hashes(run, _white(run)).values())
@@ -134,8 +134,8 @@ def _hold_out(train: Split) -> tuple[Split, Split]:
 
 
 def _without(val: Split, seeds: set[str], white: int) -> Split:
-    """The seeds of cases are as good as trained on, so they cannot judge."""
+    """The originals of cases are as good as trained on, so they cannot judge."""
     used = [n for n, found in _hashes(val.run, white, np.sort(val.picks)).items() if found in seeds]
     if len(used) == len(val.picks):
-        raise InputError(f"Every input of {val.name} is the seed of a case. Give another --val.")
+        raise InputError(f"Every input of {val.name} is a case's original. Give another --val.")
     return Split(val.run, val.picks[~np.isin(val.picks, used)], val.name)

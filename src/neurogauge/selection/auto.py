@@ -50,7 +50,7 @@ class Auto(Selector):
             fitted = reference.once(("auto", mutator), lambda: fit_committee(reference, mutator))
             self.committee = fitted if fitted.voters else None
             lack = "no second opinion came near the model's accuracy"
-        own = "the model's own uncertainty" + " under mutation" * (self.views is not None)
+        own = "the model's own uncertainty" + ("" if self.views is None else " under mutation")
         if self.committee is None:
             notes.append(f"auto used only {own}, since {lack}.")
         else:

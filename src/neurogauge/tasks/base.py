@@ -66,12 +66,13 @@ class Task(ABC):
         """
 
     def decode(self, returned: Tensor) -> Tensor:
-        """The network's output, in float32, in the form that the other hooks take: flat rows."""
+        """What the network `returned`, in float32, in the form that the other hooks take: rows."""
         return returned.flatten(1)
 
     def fault_name(self, way: int, label: Answer, names: Names) -> str | None:
         """In words, the failure in column `way` of the margins, of an input with this `label`.
 
+        `names` are those of the outputs, if known.
         None leaves it to `Case.fault`, which knows the faults of classes and of a regression.
         """
         return f"fault {way}"
@@ -97,7 +98,7 @@ class Task(ABC):
         return self.predictions(outputs)
 
     def spell(self, answer: Answer, names: Names) -> str:
-        """A label, or one of `answers`, in words."""
+        """An `answer`, or a label, in words. `names` are those of the outputs, if known."""
         return spell(answer, tuple(names or ()))
 
     def by_output(self, outputs: Tensor, labels: Tensor) -> tuple[Tensor, Tensor] | None:
@@ -109,7 +110,7 @@ class Task(ABC):
         return None
 
     def obstacle(self, shape: tuple[int, ...]) -> str:
-        """Why outputs of this shape, for one input, cannot be judged. Empty if they can."""
+        """Why outputs of this `shape`, for one input, cannot be judged. Empty if they can."""
         return ""
 
     def fitted(self, form: str | None, first: Sample, sample: Sample) -> Self:
@@ -121,7 +122,7 @@ class Task(ABC):
         return self
 
     def caution(self, metrics: Mapping[str, float | None]) -> str:
-        """A warning, if the metrics of a whole run show that its verdicts mean little."""
+        """A warning, if the `metrics` of a whole run show that its verdicts mean little."""
         return ""
 
     # The rest follows from the margins. An input's outcome is 0 if it is right, or else 1 + way.

@@ -19,9 +19,17 @@ _LOOK = 64  # Labels that are read to tell whether a Dataset has any.
 
 
 class ClassLabelling(Labelling):
-    """`rival` gives each class the number that it would have if the names were sorted as text, as
-    `ImageFolder` sorts them. It is set where the names are numbers, no order was given, and the
-    two orders differ.
+    """Reads each label as the number of one class. Set it as a task's `labelling`.
+
+    Args:
+        source: The data.
+        outputs: The model's outputs.
+        training: Whether this is the training data, which may set the order of named classes.
+        used: False if the labels are to go unread.
+
+    Attributes:
+        rival: Each class's number if the names were sorted as text, as `ImageFolder` sorts them.
+            It is set where the names are numbers, no order was given, and the two orders differ.
     """
 
     def __init__(self, source: Source, outputs: Outputs, training: bool, used: bool) -> None:

@@ -106,7 +106,7 @@ class LabelSets(Labelling):
         source.class_names, source.stated_classes = None, tuple(chosen)
 
     def _flag_columns(self, columns: dict[str, list[str]], one_cell: str | None) -> list[str]:
-        """The labels' columns, told by their cells. Empty if there are none, or `one_cell` has them."""
+        """The labels' columns, told by their cells. Empty if none is, or `one_cell` has them."""
         source, count = self.source, self.outputs.count
         flags = [name for name, cells in columns.items() if _are_labels(name, cells)]
         unfed = [name for name in flags if plain_name(name) not in (source.columns or ())]
@@ -205,7 +205,7 @@ class LabelSets(Labelling):
     def _sorted_names(
         self, found: list[str], sets: list[list[str]], cells: Sequence[str]
     ) -> tuple[str, ...]:
-        """The outputs' names, in the order of scikit-learn's binariser, if the data leaves no doubt."""
+        """The outputs' names, sorted as by scikit-learn's binariser, if there is no doubt."""
         where, count = self.source.name, self.outputs.count
         if len(found) != count:
             raise InputError(

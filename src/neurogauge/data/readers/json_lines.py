@@ -41,7 +41,8 @@ def open_json_lines(path: Path) -> Source:
     label = next(filter(None, (find_key(record, LABELS) for record in records.values())), None)
     own = [find_key(first, names) or names[0] for names in inputs]
     taken = set(map(plain_name, [*own, label or ""]))
-    others = [key for key in keys if plain_name(key) not in taken]
+    # The label keeps its place, since it may be just one of several columns of 0 and 1.
+    others = [key for key in keys if key == label or plain_name(key) not in taken]
 
     rows = []
     for number, record in records.items():
@@ -51,9 +52,9 @@ def open_json_lines(path: Path) -> Source:
         if not all(isinstance(cell, str if has_text else str | int) for cell in found):
             wanted = " and ".join(f'"{key}"' for key in own) if has_text else '"text" or "path"'
             raise InputError(f"Line {number} of {path} has no {wanted}. It has: {listing(record)}.")
-        rest = [*map(record.get, others), record.get(find_key(record, LABELS))]
+        rest = [record.get(find_key(record, LABELS) if key == label else key) for key in others]
         rows.append(Row(number, [*(str(cell).strip() for cell in found), *map(label_text, rest)]))
-    header = Row(0, [*own, *others, label or ""])
+    header = Row(0, [*own, *others])
     source: Listed
     if has_text:
         source = Texts(path, header, rows, range(len(own)))

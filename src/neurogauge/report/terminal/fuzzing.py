@@ -23,7 +23,8 @@ _SHOWN = 10
 
 def show_fuzzing(console: Console, found: Fuzzing) -> None:
     spent = f"{found.settings['strategy']}, {found.passes:,} passes"
-    spent += f", and {found.shrink_passes:,} more to shrink" * bool(found.shrink_passes)
+    if found.shrink_passes:
+        spent += f", and {found.shrink_passes:,} more to shrink"
     facts = [("Data", describe(found.tally)), ("Space", space_in_words(found.settings))]
     print_facts(console, [*setup_facts(found.setup), *facts, ("Search", spent)])
     broken = f"{found.failing_seeds:,} of {plural(found.seeds, 'original')}"
@@ -37,7 +38,8 @@ def show_fuzzing(console: Console, found: Fuzzing) -> None:
     console.print(f"{robust} of all {plural(found.tally.inputs, 'input')} are right and survive.")
     print_note(
         console,
-        f"An original is an input that the model gets right{partly}. Each wrong answer counts once.",
+        f"An original is an input that the model gets right{partly}. "
+        "Each wrong answer counts once.",
     )
     natural = found.settings["space"] == "natural"
     for title, groups in (

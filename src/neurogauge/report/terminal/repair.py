@@ -23,15 +23,20 @@ def show_repair(console: Console, repair: Repair) -> None:
         left_out = name not in ("clean", "mutated", *repair.trained_on)
         figures = [paired.before, paired.after, *([control[name]] if control else [])]
         counts = f"{paired.fixed:,}", f"{paired.broken:,}"
+        title = f"{name} *" if left_out else name
         rows.append(
-            [name + " *" * left_out, *(f"{n:.2%}" for n in figures), _change(paired), *counts]
+            [
+                f"{name} *" if left_out else name,
+                *(f"{n:.2%}" for n in figures),
+                _change(paired),
+                *counts,
+            ]
         )
-    headings = ["Inputs", ">Before", ">After", *[">Control"] * bool(control)]
+    headings = ["Inputs", ">Before", ">After", *([">Control"] if control else [])]
     headings += [">Change (95% interval)", ">Fixed", ">Broken"]
     print_table(console, f"Accuracy on {repair.test_data}", headings, rows)
-    print_note(
-        console, "* Not trained on." + " The control is plain further training." * bool(control)
-    )
+    of_control = " The control is plain further training." if control else ""
+    print_note(console, f"* Not trained on.{of_control}")
     console.print()
     facts = []
     if over := repair.over_control:
