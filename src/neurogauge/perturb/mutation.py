@@ -85,11 +85,10 @@ class Mutation:
     def __post_init__(self) -> None:
         least, most = self.limits
         if not (least <= self.low <= self.high <= most and math.isfinite(self.low + self.high)):
+            sign = " Its sign is drawn at random." if self.signed else ""
             raise InputError(
                 f"The range of {self.name} must rise, and lie between {least:g} and {most:g}, "
-                f"but it is {self.low:g}:{self.high:g}."
-                + " Its sign is drawn at random."
-                * self.signed
+                f"but it is {self.low:g}:{self.high:g}.{sign}"
             )
 
     def __str__(self) -> str:

@@ -24,14 +24,7 @@ def show_repair(console: Console, repair: Repair) -> None:
         figures = [paired.before, paired.after, *([control[name]] if control else [])]
         counts = f"{paired.fixed:,}", f"{paired.broken:,}"
         title = f"{name} *" if left_out else name
-        rows.append(
-            [
-                f"{name} *" if left_out else name,
-                *(f"{n:.2%}" for n in figures),
-                _change(paired),
-                *counts,
-            ]
-        )
+        rows.append([title, *(f"{n:.2%}" for n in figures), _change(paired), *counts])
     headings = ["Inputs", ">Before", ">After", *([">Control"] if control else [])]
     headings += [">Change (95% interval)", ">Fixed", ">Broken"]
     print_table(console, f"Accuracy on {repair.test_data}", headings, rows)
