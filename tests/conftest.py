@@ -31,6 +31,17 @@ def pytest_runtest_makereport():
     return report
 
 
+# These files take most of the time: they train, download, or start programs.
+SLOW = """architectures demo docs exported gates hosts hubs kernels page plugin publishers
+real_models repair support_table teams"""
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.path.stem.removeprefix("test_") in SLOW.split():
+            item.add_marker(pytest.mark.slow)
+
+
 @pytest.fixture(autouse=True)
 def _seeded():
     torch.manual_seed(0)

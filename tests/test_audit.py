@@ -12,11 +12,11 @@ from support import quadrant_net, quadrants
 
 import neurogauge as ng
 from neurogauge.auditing import context
-from neurogauge.auditing.pictures import from_windows, on_grid
 from neurogauge.auditing.steps.base import Step
 from neurogauge.auditing.steps.registry import STEPS
 from neurogauge.auditing.steps.tolerance import ToleranceStep
 from neurogauge.auditing.summarising import findings
+from neurogauge.data.pictures import from_windows, on_grid
 from neurogauge.results.summary import FAULT, Finding, Measure
 
 DATA = "--train train.npz --test test.npz --fuzz-inputs 12 --mutations shift,rotate,blur"

@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from neurogauge.auditing.diagnosing import diagnose
     from neurogauge.auditing.driver import audit
     from neurogauge.auditing.reporting import Report, write_report
     from neurogauge.coverage.combining import combine, load
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
     from neurogauge.results.cases import Case
     from neurogauge.results.comparison import Comparison
     from neurogauge.results.coverage import Coverage
+    from neurogauge.results.diagnosis import Diagnosis
     from neurogauge.results.fuzzing import Fuzzing, Replay
     from neurogauge.results.layout import Layout
     from neurogauge.results.maps import FeatureMap, MapRanking
@@ -66,6 +68,7 @@ __all__ = [
     "Context",
     "Coverage",
     "Criterion",
+    "Diagnosis",
     "Draw",
     "FeatureMap",
     "Fuzzing",
@@ -98,6 +101,7 @@ __all__ = [
     "combine",
     "compare",
     "cover",
+    "diagnose",
     "fuzz",
     "layers",
     "load",
@@ -133,6 +137,8 @@ _MODULES = {
     "perturb.attacks.driver": ("attack",),
     "perturb.mutating": ("mutate",),
     "perturb.mutation": ("Draw", "Mutation"),
+    "auditing.diagnosing": ("diagnose",),
+    "results.diagnosis": ("Diagnosis",),
     "auditing.driver": ("audit",),
     "selection.comparing": ("compare",),
     "auditing.reporting": ("Report", "write_report"),

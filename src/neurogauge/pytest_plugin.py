@@ -75,7 +75,7 @@ class Assertions:
         """
         from neurogauge import replay
         from neurogauge.report.terminal.fuzzing import seeds_in_words
-        from neurogauge.report.words import change_in_words
+        from neurogauge.report.words import change_as_clause
 
         __tracebackhide__ = True
         result = replay(model, corpus, baseline=baseline, max_lost=max_lost)
@@ -85,7 +85,7 @@ class Assertions:
             return f"{label} is taken for {now}" if label else now
 
         lines = [
-            f"{one.case.path}: {outcome(one)} when {change_in_words(one.case.change)}"
+            f"{one.case.path}: {outcome(one)} when the image {change_as_clause(one.case.change)}"
             for one in result.results
             if one.new
         ]

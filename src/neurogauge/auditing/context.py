@@ -13,6 +13,7 @@ import torch
 from neurogauge.coverage.criterion import Criterion
 from neurogauge.data.source import Indices
 from neurogauge.data.stream import ReadOptions
+from neurogauge.diagnosis.columns import By, Columns, columns_of
 from neurogauge.engine.loop import EvaluationLoop
 from neurogauge.models.fingerprint import describe_code
 from neurogauge.models.model import Model
@@ -46,13 +47,14 @@ class Costs:
 @dataclass
 class AuditContext:
     folder: Path
-    runs: dict[str, EvaluationLoop]  # `train` and `test`, and `val` and `pool` if they were given.
+    runs: dict[str, EvaluationLoop]  # `test`, and whichever of `train`, `val` and `pool` are given.
     reading: ReadOptions
     criteria: list[Criterion]
     mutations: Mutations | None
     mutator: Mutator
     fuzz_inputs: int
     wants_repair: bool
+    by: By = None
 
     @property
     def options(self) -> Options:
@@ -81,11 +83,20 @@ class AuditContext:
             "seed": self.reading.seed,
         }
 
+    @property
+    def first(self) -> EvaluationLoop:
+        """The run that sets the order of the classes."""
+        return self.runs.get("train", self.runs["test"])
+
+    @cached_property
+    def columns(self) -> Columns:
+        return columns_of(self.runs["test"], self.by)
+
     @cached_property
     def model(self) -> Model:
         """With the training set's order of classes, for steps that see only other data."""
-        model, names = copy.copy(self.runs["train"].runner.model), self.runs["train"].class_names
-        outputs = self.runs["train"].labelling.outputs.count
+        model, names = copy.copy(self.first.runner.model), self.first.class_names
+        outputs = self.first.labelling.outputs.count
         if names != model.published_classes and len(names or ()) == outputs:
             model.classes = names
         return model
@@ -138,11 +149,15 @@ class AuditContext:
     def sample(self, data: str, count: int) -> Indices:
         return np.sort(self.runs[data].stream.shuffled("audit")[:count])
 
-    def fresh(self, data: str, limit: int) -> EvaluationLoop:
-        reading, known = replace(self.reading, limit=limit), self.runs["train"].class_names
-        training = data == "train"
+    def fresh(self, data: str, limit: int, model: Model | None = None) -> EvaluationLoop:
+        reading, known = replace(self.reading, limit=limit), self.first.class_names
+        training = self.runs[data] is self.first
         return EvaluationLoop(
-            self.model, self.runs[data].source, reading, None if training else known, training
+            model or self.model,
+            self.runs[data].source,
+            reading,
+            None if training else known,
+            training,
         )
 
     @cached_property

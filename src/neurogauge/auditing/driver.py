@@ -6,21 +6,24 @@ import traceback
 import warnings
 from dataclasses import replace
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 import torch
 
 from neurogauge.auditing.context import AuditContext
 from neurogauge.auditing.gated_steps import gated_steps
-from neurogauge.auditing.gates import Gates, judge_audit, parse_gates
+from neurogauge.auditing.gates import Gate, Gates, judge_audit, parse_gates
 from neurogauge.auditing.reporting import write_report
 from neurogauge.auditing.reuse import carried_over, content_hashes, require_apart, step_keys
 from neurogauge.auditing.steps.base import Step
 from neurogauge.auditing.steps.registry import STEPS
+from neurogauge.auditing.suggestions import PYTHON_MODEL
 from neurogauge.auditing.summarising import measures
 from neurogauge.coverage.registry import DEFAULT_CRITERIA, Criteria, parse_criteria
 from neurogauge.data.opening import Data
 from neurogauge.data.stream import ReadOptions
+from neurogauge.diagnosis.columns import By
 from neurogauge.engine.loop import EvaluationLoop
 from neurogauge.models.model import AnyModel
 from neurogauge.perturb.families import Mutations
@@ -60,13 +63,14 @@ def audit(
     mutations: Mutations | None = None,
     severity: float = 1.0,
     fill: Fill = 0.0,
-    model_options: str = "--model MODEL",
+    model_options: str = PYTHON_MODEL,
     command: str = "neurogauge audit …",
     batch_size: int | None = None,
     limit: int | None = None,
     seed: int = 0,
     skip_unreadable: bool = False,
     progress: bool = False,
+    by: By = None,
 ) -> Audit:
     """Ask every question of a model, and write the results and `report.html` into `out`.
 
@@ -89,13 +93,16 @@ def audit(
         mutations: The families: names, groups, ranges such as `rotate=2:10`, or `Mutation`s.
         severity: Scales every mutation: 0 is no change, and 1 its full range.
         fill: For uncovered pixels: a grey level from 0 to 1, `border` or `reflect`.
-        model_options: How the commands that the report suggests name the model.
+        model_options: How the commands that the report suggests name the model. Without it, the
+            report suggests Python.
         command: How they name this audit.
         batch_size: Inputs in each forward pass. By default, chosen from their size.
         limit: Read a random sample of at most this many inputs of each data set.
         seed: The random seed.
         skip_unreadable: Go on past images that cannot be read.
         progress: Show a progress bar.
+        by: The columns to slice the test data by: their names, or a dictionary with a value for
+            each input. By default, every further column of a list.
 
     Returns:
         Each step's result. A failed step or gate raises nothing: see its `complete` and `passed`.
@@ -107,20 +114,34 @@ def audit(
     Warns:
         NeurogaugeWarning: With each step's warnings, even if the step is used again.
     """
-    deadline, gates = clock.monotonic() + (budget := parse_duration(time)), parse_gates(fail_under)
+    started, budget, gates = clock.monotonic(), parse_duration(time), parse_gates(fail_under)
     require_at_least(1, fuzz_inputs, "--fuzz-inputs")
-    if current_group().size > 1:
-        raise InputError("An audit runs in one process. Start it without torchrun.")
     if not (chosen := parse_criteria(criteria)):
         raise InputError("--criteria is empty. Leave it out for the usual ones.")
     mutator = Mutator.of("deepfeature" if mutations is None else mutations, severity, fill, seed)
     folder = Audit.begun_in(out).folder
     reading = ReadOptions(batch_size, limit, seed, skip_unreadable, progress)
-    runs = _open(model, {"train": train, "test": test, "val": val, "pool": pool}, reading)
+    runs = open_runs(model, {"train": train, "test": test, "val": val, "pool": pool}, reading)
     context = AuditContext(
-        folder, runs, reading, chosen, mutations, mutator, fuzz_inputs, wants_repair=repair
+        folder, runs, reading, chosen, mutations, mutator, fuzz_inputs, wants_repair=repair, by=by
     )
     steps = [step for step in STEPS if step.is_included(context)]
+    naming = {"model_options": model_options, "command": command}
+    return run_steps(context, steps, gates, naming, math.inf if fixed else budget, started)
+
+
+def run_steps(
+    context: AuditContext,
+    steps: list[Step[Any]],
+    gates: list[Gate],
+    naming: dict[str, Any],
+    budget: float,
+    started: float,
+) -> Audit:
+    """`naming` goes into the header. The steps share the `budget` of seconds, from `started`."""
+    folder, runs, fixed = context.folder, context.runs, math.isinf(budget)
+    deadline = started + budget
+    context.columns  # noqa: B018  A wrong --by is refused before any long work.
     obstacles = {step.name: cause for step in steps if (cause := step.obstacle(context))}
     require_apart(context, steps)
     gated = gated_steps(gates, context, steps)
@@ -129,15 +150,15 @@ def audit(
         _warn_of_skips(obstacles)
 
     with locked(folder):
-        hashes, contents = content_hashes(context, math.inf if fixed else max(1, budget / 20))
+        hashes, contents = content_hashes(context, max(1, budget / 20))
         header = {
             **runs["test"].runner.setup.to_dict(),
             "release": version("neurogauge"),
-            "model_options": model_options,
-            "command": command,
+            **naming,
             "options": context.settings,
             "data": {
-                name: {"name": run.name, "size": context.size(name)} for name, run in runs.items()
+                name: {"name": run.name, "size": context.size(name), "is_path": _is_path(run.name)}
+                for name, run in runs.items()
             },
             "hashes": hashes,
             "contents": contents,
@@ -162,14 +183,21 @@ def audit(
     return result
 
 
+def _is_path(name: str) -> bool:
+    """Whether data of this name can be opened by it: a file, a pattern or `file.py:name`."""
+    return Path(name).exists() or any(mark in name for mark in "*?:")
+
+
 def _warn_of_skips(obstacles: dict[str, str]) -> None:
     for cause in dict.fromkeys(obstacles.values()):
         warn(f"Skipped: {listing(name for name in obstacles if obstacles[name] == cause)}. {cause}")
 
 
-def _open(
+def open_runs(
     model: AnyModel, data: dict[str, Data | None], reading: ReadOptions
 ) -> dict[str, EvaluationLoop]:
+    if current_group().size > 1:
+        raise InputError("An audit runs in one process. Start it without torchrun.")
     runs: dict[str, EvaluationLoop] = {}
     for name, given in data.items():
         if given is not None:
@@ -196,7 +224,7 @@ def _perform(
             if step.after and step.after.name not in result.results:
                 raise InputError(f"It needs the {step.after.name} step, which failed.")
             most = step.most(context)
-            affordable = most if seconds is None else int(seconds / step.cost(context))
+            affordable = most if seconds is None else step.affordable(context, seconds)
             size = record.size or min(most, max(step.least, affordable))
             record = result.steps[step.name] = replace(record, size=size, steady=size == most)
             result.save()

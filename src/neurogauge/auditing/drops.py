@@ -9,7 +9,7 @@ from neurogauge.results.audit import Audit
 from neurogauge.results.changes import Change, Changes
 from neurogauge.results.gates import Verdict
 from neurogauge.results.setup import Setup
-from neurogauge.results.summary import CHECKS, RECOGNISED
+from neurogauge.results.summary import CHECKS, RECOGNISED, UNLEAKED
 from neurogauge.runtime.errors import InputError, listing, unknown, warn
 
 
@@ -115,7 +115,11 @@ def _allowances(drop: float | str, old: Audit) -> Iterator[tuple[str, float]]:
     if not 0 <= points <= 100:
         raise InputError(f"--max-drop takes points, as in 1 or recall:crack=2, not '{drop}'.")
     if not name:  # Accuracy and survival stand for robust, which is their product.
-        names = [share for share in shares if ":" not in share and share != "robust"]
-    elif not (names := [s for s in shares if name in (s, s.split(":")[0], s.split("@")[0])]):
+        names = [
+            share for share in shares if ":" not in share and share not in ("robust", UNLEAKED)
+        ]
+    elif name in shares:
+        names = [name]
+    elif not (names := [s for s in shares if s.startswith((f"{name}:", f"{name}@", f"{name}="))]):
         raise unknown("measure", name, shares)
     return ((share, points) for share in names)

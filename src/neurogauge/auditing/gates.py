@@ -9,7 +9,7 @@ from neurogauge.coverage.registry import is_built_in, parse_criterion
 from neurogauge.results.coverage import Coverage
 from neurogauge.results.gates import Verdict
 from neurogauge.results.summary import READABLE, RECOGNISED, Measure
-from neurogauge.runtime.errors import InputError, listing, warn
+from neurogauge.runtime.errors import InputError, listing, unknown, warn
 
 Gates = str | Iterable[str]
 LEAST_READABLE = 0.95  # The share of each data set that a gate needs, unless one says otherwise.
@@ -56,6 +56,10 @@ class Gate:
             return self.verdict(1, True)
         if self.measure == "recall":  # Of every class, so of the worst.
             worst = min((n for n in found if n.startswith("recall:")), key=lambda n: found[n].value)
+            return replace(self, measure=worst).judge_among(found)
+        values = [name for name in found if name.startswith(f"{self.measure}=")]
+        if self.measure not in found and values:  # A column, so its worst value.
+            worst = min(values, key=lambda name: found[name].value)
             return replace(self, measure=worst).judge_among(found)
         if self.measure not in found:
             warn(f"There are no inputs to judge {self.measure} by, so it counts as zero.")
@@ -114,6 +118,11 @@ def parse_gates(texts: Gates) -> list[Gate]:
 def require_measured(gates: Iterable[Gate], measured: Sequence[str]) -> None:
     for gate in gates:
         if gate.measure not in measured:
+            kind = gate.measure.partition(":")[0]
+            if kind == "accuracy" and (
+                slices := [n for n in measured if n.startswith("accuracy:")]
+            ):
+                raise unknown("slice", gate.measure, slices)
             raise InputError(
                 f"--fail-under names {gate.measure}, which is not measured. Add it to --criteria, "
                 f"or choose from: {listing(measured, 30)}."

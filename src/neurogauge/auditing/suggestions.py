@@ -5,7 +5,9 @@ import shlex
 
 from neurogauge.results.audit import Audit
 
+PYTHON_MODEL = "--model MODEL"  # An audit that names its model so was made from Python.
 _WEIGHTS = re.compile(r" --weights(-key)? ('[^']*'|\S+)")
+_STAND_INS = ("TRAIN", "TEST", "VAL", "POOL", "MORE")
 # The commands that take the audit's options for mutations. Fuzzing has a severity of its own.
 _TAKE_MUTATIONS, _TAKE_SEVERITY = ("fuzz", "maps", "repair"), ("maps", "repair")
 
@@ -13,11 +15,22 @@ _TAKE_MUTATIONS, _TAKE_SEVERITY = ("fuzz", "maps", "repair"), ("maps", "repair")
 class Suggestions:
     def __init__(self, audit: Audit) -> None:
         self._header, self._folder = audit.header, audit.folder
+        self._is_python = audit.header["model_options"] == PYTHON_MODEL
 
     @property
     def same_audit(self) -> str:
         """The command that made this audit."""
-        return str(self._header["command"])
+        if not self._is_python:
+            return str(self._header["command"])
+        name = "diagnose" if self._header.get("is_diagnosis") else "audit"
+        return self.command(
+            name, f"-o {self.folder}", **{data: data for data in self._header["data"]}
+        )
+
+    @property
+    def folder(self) -> str:
+        """The audit's folder, quoted for a shell."""
+        return shlex.quote(str(self._folder))
 
     @property
     def has_own_mutations(self) -> bool:
@@ -26,8 +39,13 @@ class Suggestions:
 
     def command(self, name: str, own: str = "", **data: str) -> str:
         """`own` is appended as it is. `data` maps each option to the data set that it takes."""
-        options = self._header["options"]
-        words = ["neurogauge", name, self._header["model_options"]]
+        words = self._options(name, own, data)
+        if self._is_python:
+            return _in_python(name, words)
+        return f"neurogauge {name} {self._header['model_options']} {words}"
+
+    def _options(self, name: str, own: str, data: dict[str, str]) -> str:
+        options, words = self._header["options"], list[str]()
         words += [f"--{option} {self._path_of(which)}" for option, which in data.items()]
         if name in _TAKE_MUTATIONS and options["fill"] != 0:
             words.append(f"--fill {options['fill']}")
@@ -41,7 +59,14 @@ class Suggestions:
 
     def with_weights(self, weights: str, name: str, own: str) -> str:
         """A command on other weights, which are a file in the audit's folder."""
-        return f"{_WEIGHTS.sub('', self.command(name))} --weights {self.file(weights)} {own}"
+        if self._is_python:
+            return f"{self.command(name, own)} Load {self.path(weights)} into it first."
+        model = _WEIGHTS.sub("", self._header["model_options"])
+        return f"neurogauge {name} {model} --weights {self.file(weights)} {own}"
+
+    def path(self, name: str) -> str:
+        """A file in the audit's folder, for a sentence."""
+        return str(self._folder / name)
 
     def file(self, name: str) -> str:
         """A file in the audit's folder, quoted for a shell."""
@@ -49,4 +74,25 @@ class Suggestions:
 
     def _path_of(self, data: str) -> str:
         found = self._header["data"].get(data)
-        return shlex.quote(found["name"]) if found else data.upper()
+        # The first release did not note which names are paths.
+        is_path = found and found.get("is_path", found["name"] != "the array")
+        return shlex.quote(found["name"]) if is_path else data.upper()
+
+
+def _in_python(name: str, options: str) -> str:
+    """The call that does what a command with these options does."""
+    words, stand_ins, arguments, saved = shlex.split(options), ["MODEL"], ["MODEL"], ""
+    while words:
+        keyword = words.pop(0) if words[0].startswith("-") else ""
+        keyword = "out" if keyword == "-o" else keyword.lstrip("-").replace("-", "_")
+        value = words.pop(0) if words and not words[0].startswith("-") else "True"
+        if value in _STAND_INS:
+            stand_ins.append(value)
+        elif not re.fullmatch(r"True|\d+(\.\d+)?", value) or keyword in ("", "out"):
+            value = repr(value)
+        if (name, keyword) == ("select", "out"):
+            saved = f".save({value})"
+        else:
+            arguments.append(f"{keyword}={value}" if keyword else value)
+    call = f"ng.{'rank_maps' if name == 'maps' else name}({', '.join(arguments)}){saved}"
+    return f"{call}  # Put in your own {', '.join(stand_ins)}."

@@ -7,7 +7,7 @@ from typing import Any
 from neurogauge.auditing.steps.base import Step
 from neurogauge.auditing.steps.registry import STEPS
 from neurogauge.auditing.suggestions import Suggestions
-from neurogauge.report.words import plural
+from neurogauge.report.words import plural, verdict_in_words
 from neurogauge.results.audit import DONE, SKIPPED, Audit, StepRecord
 from neurogauge.results.summary import (
     CAUTION,
@@ -21,7 +21,7 @@ from neurogauge.results.summary import (
 )
 from neurogauge.runtime.errors import listing
 
-_MOST_FINDINGS = 5
+_MOST_FINDINGS, _LEAST_GENERAL = 5, 2
 _METHOD = "method"  # The anchor of the part of the page that lists the steps.
 
 
@@ -29,9 +29,15 @@ def summarise(audit: Audit) -> AuditSummary:
     done = finished_steps(audit)
     tiles = [tile for step in done if (tile := step.tile(audit[step.name]))]
     sections = [
-        FilledSection(step.section, f"{step.name}.html", audit[step.name], audit.details(step.name))
+        FilledSection(
+            part,
+            f"{step.name if part == step.section else part.anchor}.html",
+            audit[step.name],
+            details,
+        )
         for step in done
-        if step.section
+        for details in [audit.details(step.name)]
+        for part in step.parts(audit[step.name])
     ]
     return AuditSummary(
         header=audit.header,
@@ -39,6 +45,8 @@ def summarise(audit: Audit) -> AuditSummary:
         steps=tuple(_status(name, record) for name, record in audit.steps.items()),
         measures=measures(audit),
         findings=tuple(findings(audit)),
+        quiet_checks=tuple(one for step in done for one in step.quiet_checks(audit[step.name])),
+        results=audit.results,
         tiles=tuple(sorted(tiles, key=lambda tile: tile.place)),
         sections=tuple(sorted(sections, key=lambda filled: filled.section.place)),
     )
@@ -64,18 +72,36 @@ def measures(audit: Audit) -> dict[str, Measure]:
 
 
 def findings(audit: Audit) -> list[Finding]:
-    """Faults first. What the audit could not do or read is never crowded out."""
+    """Failed gates first; then established causes, by their errors; and then general advice.
+
+    Advice never crowds out a cause, nor what the audit could not do or read.
+    """
     suggest = Suggestions(audit)
     steps = sorted(finished_steps(audit), key=lambda step: -step.priority)
     found = [one for step in steps for one in step.findings(audit[step.name], suggest)]
     found = [one for one in found if one.overriding] or found
-    found.sort(key=lambda one: one.level != FAULT and not one.urgent)
+    causes = sorted(
+        (one for one in found if one.errors is not None), key=lambda one: -(one.errors or 0)
+    )
+    explained = {name for one in causes for name in one.classes}
+    general = [one for one in found if one.errors is None and not explained & set(one.classes)]
+    general.sort(key=lambda one: one.level != FAULT and not one.urgent)
     return [
+        *_failed_gates(audit),
         *_unfinished(audit, suggest),
         *_unread(audit, suggest),
-        *found[:_MOST_FINDINGS],
+        *causes,
+        *general[: max(_LEAST_GENERAL, _MOST_FINDINGS - len(causes))],
         *_skipped(audit, suggest),
     ]
+
+
+def _failed_gates(audit: Audit) -> Iterator[Finding]:
+    if failed := [verdict for verdict in audit.verdicts if not verdict.passed]:
+        headline = (
+            f"{plural(len(failed), 'gate')} failed: {listing((v.measure for v in failed), 3)}"
+        )
+        yield Finding(FAULT, "gates", headline, " ".join(map(verdict_in_words, failed)), "")
 
 
 def _unreadable(audit: Audit) -> dict[str, tuple[int, int]]:
@@ -96,7 +122,7 @@ def _unfinished(audit: Audit, suggest: Suggestions) -> Iterator[Finding]:
     by_cause = defaultdict(list)
     for name, record in audit.steps.items():
         if record.status not in (DONE, SKIPPED):
-            by_cause[record.cause or "It was interrupted."].append(name)
+            by_cause[" ".join(record.cause.split()) or "It was interrupted."].append(name)
     for cause, names in by_cause.items():
         headline = f"The {listing(names)} {'steps' if len(names) > 1 else 'step'} did not finish"
         yield Finding(FAULT, _METHOD, headline, cause, suggest.same_audit)

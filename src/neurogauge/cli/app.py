@@ -29,6 +29,7 @@ app = typer.Typer(
 for function in (
     audit_commands.demo,
     audit_commands.audit,
+    audit_commands.diagnose,
     audit_commands.report,
     coverage_commands.layers,
     coverage_commands.profile,

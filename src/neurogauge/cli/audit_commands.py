@@ -1,4 +1,4 @@
-"""`audit`, `report` and `demo`."""
+"""`audit`, `diagnose`, `report` and `demo`."""
 
 import shlex
 from dataclasses import replace
@@ -24,8 +24,13 @@ from neurogauge.cli.options import (
 )
 from neurogauge.cli.output import Outcome
 from neurogauge.report.terminal.audit import show_audit, show_changes
-from neurogauge.report.terminal.elements import text
+from neurogauge.report.terminal.elements import print_note, text
 from neurogauge.results.audit import Audit
+
+By = Annotated[
+    list[str] | None,
+    option("COLUMN", "Slice the test data by this column. By default, by all. Repeatable."),
+]
 
 
 def audit(
@@ -49,6 +54,7 @@ def audit(
     ] = None,
     criteria: Criteria = None,
     fuzz_inputs: Annotated[int, option("N", "Test inputs to fuzz, at most.")] = 500,
+    by: By = None,
 ) -> Outcome:
     """Test a model in every way, and write one report."""
     from neurogauge.coverage.registry import DEFAULT_CRITERIA
@@ -66,12 +72,44 @@ def audit(
         fail_under=fail_under or (),
         criteria=DEFAULT_CRITERIA if criteria is None else criteria,
         fuzz_inputs=fuzz_inputs,
+        by=by or None,
         model_options=model.as_typed(),
         command=_as_typed(context),
         **vars(changes),
         **reading.arguments,
     )
     return _outcome(result)
+
+
+def diagnose(
+    context: typer.Context,
+    model: ModelOptions,
+    reading: ReadingOptions,
+    test: Annotated[str, option("DATA", f"The test data: {DATA_FORMS}")],
+    train: Annotated[
+        str | None, option("DATA", "The training data, for shortcuts, leaks and gaps.")
+    ] = None,
+    pool: Annotated[str | None, option("DATA", "Unlabelled inputs that may fill a gap.")] = None,
+    by: By = None,
+    out: Annotated[Path, out_option("DIR", "For the report and the tables.")] = Path("diagnosis"),
+    fail_under: Annotated[
+        list[str] | None, option("GATE", "Exit 1 below accuracy:camera=C=90% or unleaked=99%.")
+    ] = None,
+) -> Outcome:
+    """Find why the model fails, and what its tests miss."""
+    result = ng.diagnose(
+        model.build(reading.seed),
+        test=test,
+        train=train,
+        pool=pool,
+        by=by or None,
+        out=out,
+        fail_under=fail_under or (),
+        model_options=model.as_typed(),
+        command=_as_typed(context),
+        **reading.arguments,
+    )
+    return replace(_outcome(result.audit), result=result.to_dict())
 
 
 def report(
@@ -99,12 +137,15 @@ def demo(
     out: Annotated[Path, out_option("DIR", "For the report.")] = Path("neurogauge-demo"),
     seed: Seed = 0,
 ) -> Outcome:
-    """Train a small network on bundled Fashion-MNIST images, then audit and repair it."""
+    """Plant faults in bundled Fashion-MNIST images, train on them, and audit the model."""
+    from neurogauge.demo.planting import PLANTED
     from neurogauge.demo.running import run_demo
 
     result = run_demo(out, seed, progress=True)
 
     def show(console: Console) -> None:
+        print_note(console, PLANTED)
+        console.print()
         _show(console, result)
         console.print()
         console.print(text("Now your own model, where `build` returns a module:", "bold"))

@@ -79,6 +79,10 @@ class Source(ABC):
         """The cells of a list's columns, other than those that hold its inputs."""
         return {}
 
+    def described_by(self) -> dict[str, list[str]]:
+        """Whatever the data says of each input, such as its camera, by the column's name."""
+        return {}
+
     def unchanged(self) -> "Source":
         """The inputs before we changed them, in the same order."""
         return self

@@ -2,6 +2,7 @@
 
 import shlex
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,6 +12,7 @@ from torch.nn import functional as F
 
 from neurogauge.auditing.driver import audit
 from neurogauge.data.readers.idx import open_idx
+from neurogauge.demo.planting import spoilt_tests, with_stamps
 from neurogauge.models.loading.networks import load_network
 from neurogauge.models.model import Model
 from neurogauge.results.audit import Audit
@@ -26,17 +28,23 @@ _PARTS = {"train": slice(4000), "val": slice(4000, 4500), "pool": slice(4500, No
 
 
 def run_demo(folder: Path, seed: int = 0, progress: bool = False) -> Audit:
-    """Train a LeNet on the bundled images, and audit it. `inputs/` keeps the weights and data."""
+    """Train a LeNet on the bundled images with faults planted, and audit it.
+
+    `inputs/` keeps the weights and the data.
+    """
     begun = Audit.begun_in(folder)
     with locked(begun.folder):
         begun.save()
     inputs, (x, y) = folder / "inputs", _images("train")
-    parts = {name: (x[rows], y[rows]) for name, rows in _PARTS.items()} | {"test": _images("test")}
+    parts = {name: (x[rows], y[rows]) for name, rows in _PARTS.items()}
+    parts["train"] = with_stamps(*parts["train"]), parts["train"][1]
+    x, y, cameras = spoilt_tests(_images("test"), parts["train"])
+    parts["test"] = x, y
     for name, (images, labels) in parts.items():
-        if not (inputs / f"{name}.npz").exists():
-            with atomic(inputs / f"{name}.npz") as draft, draft.open("wb") as stream:
-                np.savez(stream, x=(255 * images).round().byte(), y=labels)
-    if not (weights := inputs / f"lenet5-{seed}.safetensors").exists():
+        columns: dict[str, Any] = {"camera": cameras} if name == "test" else {}
+        with atomic(inputs / f"{name}.npz") as draft, draft.open("wb") as stream:
+            np.savez(stream, x=(255 * images).round().byte(), y=labels, **columns)
+    if not (weights := inputs / f"stamped-lenet5-{seed}.safetensors").exists():
         net = load_network(_ARCHITECTURE, seed=seed)
         _train(net, *parts["train"], seed, progress)
         with atomic(weights) as draft:
@@ -46,7 +54,9 @@ def run_demo(folder: Path, seed: int = 0, progress: bool = False) -> Audit:
     options = ["--model", _ARCHITECTURE, "--weights", weights, "--classes", inputs / "classes.txt"]
     return audit(
         Model(
-            load_network(_ARCHITECTURE, weights), classes=CLASSES, name="LeNet-5 on Fashion-MNIST"
+            load_network(_ARCHITECTURE, weights),
+            classes=CLASSES,
+            name="LeNet-5 on Fashion-MNIST, with three planted faults",
         ),
         train=inputs / "train.npz",
         test=inputs / "test.npz",

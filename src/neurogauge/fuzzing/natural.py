@@ -1,5 +1,6 @@
 """The natural space: several mutations at once, each anywhere from no change to its far end."""
 
+from collections.abc import Iterator
 from functools import reduce
 from typing import Any
 
@@ -66,14 +67,31 @@ class Natural(Space):
         return (self.white * x).round() / self.white
 
     def describe(self, seed: Tensor, point: Tensor, image: Tensor) -> tuple[str, float]:
-        amounts, parts = self.amounts(point).tolist(), []
-        for family, part in self.columns.items():
-            for axis, amount in enumerate(amounts[part]):
+        parts = [
+            f"{name}={amount:.7g}{family.unit}"
+            for (name, family), amount in zip(
+                self._axes(), self.amounts(point).tolist(), strict=True
+            )
+            if amount != family.identity
+        ]
+        return " ".join(parts) or "rounding", round(float(point.abs().sum()), 3)
+
+    def point_of(self, change: str) -> Tensor:
+        """The point that `describe` gave this text for."""
+        given = dict(part.rpartition("=")[::2] for part in change.split())
+        amounts = [
+            float(given[name].removesuffix(family.unit)) if name in given else family.identity
+            for name, family in self._axes()
+        ]
+        moves = self._identity.new_tensor(amounts) - self._identity
+        return torch.where(moves * self._up >= 0, moves / self._up, -moves / self._down).float()
+
+    def _axes(self) -> Iterator[tuple[str, Mutation]]:
+        for family in self.columns:
+            for axis in range(family.parameters):
                 suffix = "xy"[axis] if family.parameters == 2 else axis
                 name = f"{family.name}.{suffix}" if family.parameters > 1 else family.name
-                if amount != family.identity:
-                    parts.append(f"{'_'.join(name.split())}={amount:.7g}{family.unit}")
-        return " ".join(parts) or "rounding", round(float(point.abs().sum()), 3)
+                yield "_".join(name.split()), family
 
     def settings(self) -> dict[str, Any]:
         return {

@@ -72,16 +72,25 @@ class Comparison:
     distances: Tensor  # (inputs, maps): the mean squared difference of each map.
     clean_logits: Tensor
     logits: Tensor
+    spreads: Tensor | None  # (inputs, maps): each clean map's variance over its positions.
 
 
 def compare(
-    run: EvaluationLoop, layers: Sequence[Layer], batch: Batch, changed: Tensor
+    run: EvaluationLoop,
+    layers: Sequence[Layer],
+    batch: Batch,
+    changed: Tensor,
+    spreads: bool = False,
 ) -> Comparison:
     """Run the clean and changed images as one batch, so that no map has to be kept."""
     count, parts = len(batch), []
+    variances = []
 
     def reduce(layer: Layer, grid: Tensor) -> None:
         parts.append(mean_square(grid[count:].float() - grid[:count].float()))
+        if spreads:
+            clean = grid[:count].float()
+            variances.append(mean_square(clean - clean.mean(tuple(range(2, clean.ndim)), True)))
 
     logits = run.runner.forward(
         torch.cat([batch.x, changed]), layers, reduce, side=joined_sides([batch.side] * 2)
@@ -89,4 +98,6 @@ def compare(
     distances = torch.cat(parts, 1)
     run.require_finite(distances, batch, list(map_layout(layers).slices.items()))
     run.require_finite(logits[count:], batch)
-    return Comparison(distances, logits[:count], logits[count:])
+    return Comparison(
+        distances, logits[:count], logits[count:], torch.cat(variances, 1) if spreads else None
+    )

@@ -19,13 +19,13 @@ Masks = dict[Layer, Tensor]  # Which channels to restore: (inputs or 1, channels
 
 
 class Healer:
-    """Counts the failures healed by all the maps together, by a control, and by each alone."""
+    """Counts the failures healed by all the maps together, by two controls, and by each alone."""
 
-    def __init__(self, run: EvaluationLoop, maps: Sequence[Map]) -> None:
-        self.run, self.maps = run, maps
+    def __init__(self, run: EvaluationLoop, maps: Sequence[Map], loudest: Sequence[Map]) -> None:
+        self.run, self.maps, self.loudest = run, maps, loudest
         self.per_layer = Counter(entry.layer for entry in maps)
         self._waiting: list[tuple[Batch, Tensor]] = []  # Clean inputs, and their mutations.
-        self._failures, self._healed = 0, [0] * (2 + len(maps))
+        self._failures, self._healed = 0, [0] * (3 + len(maps))
 
     def update(self, found: Mutated) -> None:
         if found.failed.any():
@@ -34,12 +34,12 @@ class Healer:
         if sum(len(row[0]) for row in self._waiting) >= self.run.batch_size:
             self._heal()
 
-    def result(self) -> tuple[Share, Share, list[Share]]:
+    def result(self) -> tuple[Share, Share, Share, list[Share]]:
         self._heal()
         shares = self.run.team.gather([self._failures, *self._healed])
         failures, *healed = map(sum, zip(*shares, strict=True))
-        together, control, *alone = (Share(count, failures) for count in healed)
-        return together, control, alone
+        together, control, loudest, *alone = (Share(count, failures) for count in healed)
+        return together, control, loudest, alone
 
     def _heal(self) -> None:
         """Failures are few in any one batch, so they wait until they fill one of their own."""
@@ -58,7 +58,13 @@ class Healer:
         def keep(layer: Layer, grid: Tensor) -> None:
             saved[layer] = grid.clone()
 
-        runner.forward_until(clean.x, list(self.per_layer), keep, side=clean.side)
+        layers, excused = list({entry.layer for entry in (*self.maps, *self.loudest)}), None
+        if runner.task.separate_ways:
+            excused = runner.task.excused(
+                runner.forward(clean.x, layers, keep, side=clean.side), labels
+            )
+        else:
+            runner.forward_until(clean.x, layers, keep, side=clean.side)
 
         def healed_by(masks: Masks) -> int:
             def restore(layer: Layer, grid: Tensor) -> None:
@@ -66,10 +72,10 @@ class Healer:
                 grid.copy_(torch.where(mask, saved[layer], grid))
 
             outputs = runner.forward(mutated, list(masks), restore, side=clean.side)
-            return int(runner.task.right(outputs, labels).sum())
+            return int(runner.task.right(outputs, labels, excused).sum())
 
         trials = [self._masks(self.maps), self._control(clean.index.to(mutated.device))]
-        trials += [self._masks([entry]) for entry in self.maps]
+        trials += [self._masks(self.loudest), *(self._masks([entry]) for entry in self.maps)]
         self._healed = [n + healed_by(masks) for n, masks in zip(self._healed, trials, strict=True)]
         self._failures += len(labels)
 

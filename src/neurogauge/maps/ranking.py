@@ -105,6 +105,9 @@ def rank_maps(
     survey = Survey(run, map_layers(run.runner), mutator)
 
     seen, held_out = run.stream.halves() if heal else (None, None)
+    survey.loudness = (
+        torch.zeros(len(maps_of(survey.layers)), dtype=torch.float64) if heal else None
+    )
     ranked, right, labels = rank_by_fvs(survey, seen, keep_right=attack)
     searched = healing = None
     if attack:
@@ -166,13 +169,17 @@ def _heal(
     survey: Survey, picks: Indices, ranked: Ranked, top: Sequence[Map]
 ) -> tuple[Healing, Ranked]:
     numbers = {entry: number for number, entry in enumerate(maps_of(survey.layers))}
-    healer, causes = Healer(survey.run, top), Causes(survey.mutator, [numbers[m] for m in top])
+    assert survey.loudness is not None
+    loudness, survey.loudness = torch.stack(survey.run.team.gather(survey.loudness)).sum(0), None
+    loudest = [maps_of(survey.layers)[n] for n in loudness.topk(len(top)).indices.tolist()]
+    healer = Healer(survey.run, top, loudest)
+    causes = Causes(survey.mutator, [numbers[m] for m in top])
     count = 0
     for found in survey.batches("Healing", picks):
         healer.update(found)
         causes.update(found)
         count += len(found.batch)
-    together, control, alone = healer.result()
+    together, control, by_loudest, alone = healer.result()
     count = sum(survey.run.team.gather(count))
     if not together.samples:
         warn("No mutation made a held-out input wrong, so there was nothing to heal.")
@@ -180,4 +187,4 @@ def _heal(
         entry: replace(ranked[entry], restored=share, cause=cause)
         for entry, share, cause in zip(top, alone, causes.result(survey.run), strict=True)
     }
-    return Healing(len(top), count, together, control), evidence
+    return Healing(len(top), count, together, control, by_loudest), evidence

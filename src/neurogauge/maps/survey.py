@@ -22,7 +22,7 @@ class Mutated:
     distances: Tensor  # (inputs, maps).
     labels: Tensor  # Without true ones, the predictions on the clean inputs.
     right: Tensor  # Correct when clean.
-    failed: Tensor  # Correct when clean, and wrong when mutated.
+    failed: Tensor  # The mutation caused a fault that the clean input does not have.
 
 
 class Survey:
@@ -32,22 +32,30 @@ class Survey:
         self.run, self.layers, self.mutator = run, layers, mutator
         self.changed = self.correct = 0
         self.moved_any = False
+        self.loudness: Tensor | None = None  # Once this is set, each map's variances add up in it.
 
     def batches(self, activity: str, picks: Indices | None) -> Iterator[Mutated]:
         run, changed, correct = self.run, 0, 0
         for batch, x in self._pairs(activity, run.divided(picks)):
-            found = compare(run, self.layers, batch, x)
+            found = compare(run, self.layers, batch, x, self.loudness is not None)
+            if self.loudness is not None and found.spreads is not None:
+                self.loudness += found.spreads.sum(0).cpu()
             run.record(batch, found.clean_logits)
             task = run.runner.task
             before = task.predictions(found.clean_logits)
             labels = before if batch.labels is None else batch.labels
             self.moved_any = self.moved_any or not torch.equal(x, batch.x.to(x.dtype))
             right = still = torch.ones(len(batch), dtype=torch.bool, device=x.device)
+            failed = ~right
             if run.runner.has_answers:
                 right, still = (task.right(o, labels) for o in (found.clean_logits, found.logits))
                 changed += int((~task.right(found.logits, before)).sum())
                 correct += int(still.sum())
-            yield Mutated(batch, x, found.distances, labels, right, right & ~still)
+                excused = task.excused(found.clean_logits, labels)
+                failed = task.can_break(found.clean_logits, labels) & ~task.right(
+                    found.logits, labels, excused
+                )
+            yield Mutated(batch, x, found.distances, labels, right, failed)
         for share in run.team.gather((changed, correct, self.moved_any)):
             self.changed, self.correct = self.changed + share[0], self.correct + share[1]
             self.moved_any |= share[2]

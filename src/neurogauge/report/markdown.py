@@ -18,7 +18,7 @@ MARK = "<!-- neurogauge summary -->"
 
 
 def as_markdown(summary: AuditSummary, changes: Changes | None) -> str:
-    blocks = [MARK, f"## Audit of {_text(summary.header['setup']['model'])}"]
+    blocks = [MARK, f"## {summary.title} of {_text(summary.header['setup']['model'])}"]
     verdicts = dict.fromkeys([*summary.verdicts, *(changes.verdicts if changes else ())])
     if verdicts:
         marks = {True: "✅ Passed", False: "❌ **Failed**"}
@@ -50,8 +50,9 @@ def as_markdown(summary: AuditSummary, changes: Changes | None) -> str:
         blocks.append(_table(("Measure", "Value", "Inputs"), figures))
     found = summary.findings
     blocks.append("\n".join(f"- **{_text(one.headline)}.** {_text(one.detail)}" for one in found))
-    if found:
-        commands = "\n".join(f"    {printable(one.command)}" for one in found)
+    if clear := [check.title.lower() for check in summary.quiet_checks if check.was_made]:
+        blocks.append(f"Looked for, and not found: {', '.join(clear)}.")
+    if commands := "\n".join(f"    {printable(one.command)}" for one in found if one.command):
         blocks.append(f"<details><summary>What to run next</summary>\n\n{commands}\n\n</details>")
     return "\n\n".join(blocks) + "\n"
 

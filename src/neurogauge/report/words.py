@@ -4,9 +4,12 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from neurogauge.results.cases import spell
 from neurogauge.results.changes import Changes
 from neurogauge.results.gates import Verdict
 from neurogauge.runtime.errors import listing
+
+ENOUGH_FOR_TOLERANCE = 60  # With fewer inputs, no loss at all cannot rule out one of 5 points.
 
 _PART = re.compile(r"(.+)=(-?[\d.]+(?:e-?\d+)?)(.*)")
 _PHRASES = {
@@ -21,10 +24,46 @@ _FACTORS = {
     "brightness": ("{}% brighter", "{}% darker"),
 }
 
+_ACTS = ("rotated", "sheared", "moved", "rounded")
+_STATES = ("larger", "smaller", "brighter", "darker", "blurred")
+_CUES = {
+    "patch": "a small mark",
+    "frame": "the image's border",
+    "tint": "a tint",
+    "tone": "the levels of black and white",
+    "grain": "noise",
+    "pattern": "a faint pattern",
+}
+
 
 def change_in_words(change: str) -> str:
     """`rotate=-7.12deg scale=1.04` is "rotated 7.1° right, 4% larger"."""
     return ", ".join(map(_part_in_words, change.split()))
+
+
+def change_as_clause(change: str) -> str:
+    """What follows "when the image", as in "is moved 2% up and has 3% more contrast"."""
+    parts = list(map(_part_in_words, change.split()))
+    had = [part for part in parts if not part.endswith(_STATES) and not part.startswith(_ACTS)]
+    clauses = (("is", [part for part in parts if part not in had]), ("has", had))
+    return " and ".join(f"{verb} {', '.join(own)}" for verb, own in clauses if own)
+
+
+def class_name(number: int, names: Sequence[str] | None) -> str:
+    return spell(number, tuple(names or ()))
+
+
+def cue_in_words(shortcut: Mapping[str, Any]) -> str:
+    return _CUES[shortcut["kind"]]
+
+
+def slice_in_words(one: Mapping[str, Any]) -> str:
+    """What follows "accuracy"."""
+    return (
+        f"in a cluster of similar inputs ({one['name']})"
+        if one["kind"] == "cluster"
+        else f"where {one['name']}"
+    )
 
 
 def _part_in_words(part: str) -> str:
@@ -72,6 +111,8 @@ def verdict_in_words(verdict: Verdict) -> str:
         value = f"just below {value}"
     if verdict.measure == "readable":
         return f"{value} of the inputs could be read; at least {least} is required."
+    if verdict.measure == "unleaked":
+        return f"{value} of the test inputs are unleaked; at least {least} is required."
     return f"{verdict.measure} is {value}; at least {least} is required."
 
 

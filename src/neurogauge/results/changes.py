@@ -31,8 +31,12 @@ class Changes:
 
     @property
     def notable(self) -> list[Change]:
-        """All but those of single classes, of which the ten that moved most."""
-        of_classes = [row for row in self.rows if row.measure.startswith(("recall:", "precision:"))]
+        """All but those of single classes and slices, of which the ten that moved most."""
+        of_classes = [
+            row
+            for row in self.rows
+            if row.measure.startswith(("recall:", "precision:", "accuracy:"))
+        ]
         moved = sorted((row for row in of_classes if row.amount), key=lambda row: -abs(row.amount))
         hidden = {row.measure for row in of_classes} | set(CHECKS)
         return [row for row in self.rows if row.measure not in hidden] + moved[:10]

@@ -93,6 +93,12 @@ class Healing:
     inputs: int  # Held out from the ranking.
     top: Share
     control: Share  # As many random maps from the same layers.
+    loudest: Share = UNMEASURED  # As many maps that vary most on clean inputs.
+
+    @property
+    def is_conclusive(self) -> bool:
+        """Whether the top maps heal clearly more than both controls do."""
+        return self.top.interval[0] > max(self.control.value or 0, self.loudest.value or 0)
 
 
 @dataclass(frozen=True)
@@ -157,5 +163,7 @@ class MapRanking(Shown):
             "healing": healing and {"maps": healing.maps, "inputs": healing.inputs},
             **(healing.top if healing else UNMEASURED).as_fields("healed"),
             **(healing.control if healing else UNMEASURED).as_fields("healed_control"),
+            **(healing.loudest if healing else UNMEASURED).as_fields("healed_loudest"),
+            "conclusive": healing and healing.is_conclusive,
             "maps": [entry.to_dict() for entry in self.maps],
         }

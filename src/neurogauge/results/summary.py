@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from neurogauge.results.gates import Verdict
 
 FAULT, CAUTION, GOOD = "fault", "caution", "good"
-READABLE, RECOGNISED = "readable", "recognised"
+READABLE, RECOGNISED, UNLEAKED = "readable", "recognised", "unleaked"
 # These measures say whether the others can be trusted, and are shown only when they cannot.
 CHECKS = ("answers", READABLE, RECOGNISED)
 
@@ -26,9 +26,21 @@ class Finding(NamedTuple):
     section: str  # The anchor of the part of the page that has the evidence.
     headline: str
     detail: str
-    command: str
+    command: str  # Empty if the next step is no command.
     urgent: bool = False  # It is listed among the faults, whatever its level.
     overriding: bool = False  # It leaves the steps' other findings without meaning.
+    errors: int | None = (
+        None  # For an established cause: the test errors that it explains or hides.
+    classes: tuple[str, ...] = ()  # That it is about. A cause silences general advice on them.
+    )
+
+
+class QuietCheck(NamedTuple):
+    """A check that has no finding."""
+
+    title: str
+    was_made: bool
+    note: str  # What was searched, or why nothing could be.
 
 
 class Tile(NamedTuple):
@@ -69,8 +81,14 @@ class AuditSummary:
     steps: tuple[StepStatus, ...]
     measures: Mapping[str, Measure]
     findings: tuple[Finding, ...]
+    quiet_checks: tuple[QuietCheck, ...]
+    results: Mapping[str, Mapping[str, Any]]  # By step, for a section that draws on another's.
     tiles: tuple[Tile, ...]
     sections: tuple[FilledSection, ...]
+
+    @property
+    def title(self) -> str:
+        return "Diagnosis" if self.header.get("is_diagnosis") else "Audit"
 
     @property
     def main_measures(self) -> dict[str, Measure]:

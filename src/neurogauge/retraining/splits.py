@@ -89,7 +89,7 @@ def _split(run: EvaluationLoop, original: Model) -> Split:
     return Split(run, run.stream.shuffled("repair"), run.name)
 
 
-def _hashes(run: EvaluationLoop, white: int, picks: Indices | None = None) -> dict[int, str]:
+def hash_images(run: EvaluationLoop, white: int, picks: Indices | None = None) -> dict[int, str]:
     return {
         position: hash_image(image, white)
         for batch in run.batches(f"Checking {run.name}", picks)
@@ -106,11 +106,11 @@ def _seed_hashes(run: EvaluationLoop) -> set[str]:
     """A case that was not fuzzed is its own original."""
     if isinstance(run.source, CorpusSource):
         return {case.seed_hash for case in run.source.cases}
-    return set(_hashes(run, _white(run)).values())
+    return set(hash_images(run, _white(run)).values())
 
 
 def _refuse_leaks(seeds: dict[str, set[str]], white: int, test: Split, train: Split) -> None:
-    tested = set(_hashes(test.run, white, np.arange(len(test.run.stream.strata()))).values())
+    tested = set(hash_images(test.run, white, np.arange(len(test.run.stream.strata()))).values())
     for name, hashes in seeds.items():
         if leaked := len(hashes & tested):
             raise InputError(
@@ -135,7 +135,9 @@ def _hold_out(train: Split) -> tuple[Split, Split]:
 
 def _without(val: Split, seeds: set[str], white: int) -> Split:
     """The originals of cases are as good as trained on, so they cannot judge."""
-    used = [n for n, found in _hashes(val.run, white, np.sort(val.picks)).items() if found in seeds]
+    used = [
+        n for n, found in hash_images(val.run, white, np.sort(val.picks)).items() if found in seeds
+    ]
     if len(used) == len(val.picks):
         raise InputError(f"Every input of {val.name} is a case's original. Give another --val.")
     return Split(val.run, val.picks[~np.isin(val.picks, used)], val.name)

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any, NotRequired, TypedDict, cast
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -109,7 +110,7 @@ class AccuracyStep(Step[AccuracyResult]):
                 predicted = task.predictions(outputs).tolist()
                 confusion.update(zip(batch.labels.tolist(), predicted, strict=True))
         tally, tested = run.tally(), counts[1].nonzero().flatten().tolist()
-        if len(answers) < 2 and len(tested) == 1:
+        if len(answers) < 2 and len(tested) == 1 and "train" in context.runs:
             # One answer is right for a suite of one class, so the training data must tell.
             for batch in context.runs["train"].batches("", context.sample("train", 256)):
                 answers.add(runner.forward(batch.x, side=batch.side))
@@ -120,7 +121,7 @@ class AccuracyStep(Step[AccuracyResult]):
             "correct": tally.correct,
             "answers": 1 if caution else len(answers),  # Then no gate can pass.
             "classes": _by_class(counts, names),
-            "untested": [name for n, name in enumerate(names) if tested and not counts[1, n]],
+            "untested": _untested(run, names, counts[1] > 0) if tested else [],
             "confusion": sorted([*pair, count] for pair, count in confusion.items()),
             "mean_error": sum(errors) / len(errors) if errors else None,
             "largest_error": max(errors, default=None),
@@ -187,8 +188,7 @@ class AccuracyStep(Step[AccuracyResult]):
                 FAULT if result["inputs"] >= 10 * len(result["classes"]) else CAUTION,
                 self.section.anchor,
                 f"{len(untested):,} of the model's classes went untested",
-                f"Nothing is known about {listing(untested, 4)}: none is among the "
-                f"{plural(result['inputs'], 'input')} that were tested.",
+                f"Nothing is known about {listing(untested, 4)}: the test data has none.",
                 suggest.command("select", "-o picks.csv", train="train", pool="pool"),
             )
         yield from self._weakest_class(result, suggest)
@@ -225,6 +225,7 @@ class AccuracyStep(Step[AccuracyResult]):
             f"{worst['recall_samples']:,} inputs, {count:,} were taken for {names[rival]}. "
             "Label more of the inputs that it gets wrong.",
             suggest.command("select", "-o picks.csv", train="train", pool="pool"),
+            classes=(worst["name"],),
         )
 
 
@@ -257,6 +258,16 @@ def _output_names(run: EvaluationLoop) -> list[str]:
     names = [spell(number, run.class_names) for number in range(count)]
     counts = Counter(names)
     return [name if counts[name] == 1 else f"{name} ({n})" for n, name in enumerate(names)]
+
+
+def _untested(run: EvaluationLoop, names: list[str], tested: Tensor) -> list[str]:
+    """The classes that the test data lacks. One that only our own sample lacks is not its fault."""
+    if (run.stream.size or 0) < (run.source.size or 0):
+        if (labels := run.source.labels) is None:
+            return []
+        known = torch.from_numpy(run.labelling(labels, np.arange(len(labels))))
+        tested = known.any(0) if known.ndim > 1 else known.bincount(minlength=len(names)) > 0
+    return [name for name, is_tested in zip(names, tested.tolist(), strict=False) if not is_tested]
 
 
 def _by_class(counts: Tensor, names: list[str]) -> list[dict[str, Any]]:

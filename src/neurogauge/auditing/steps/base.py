@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Generic, NotRequired, TypedDict, TypeVar
 from neurogauge.auditing.context import AuditContext
 from neurogauge.auditing.suggestions import Suggestions
 from neurogauge.report.words import plural
-from neurogauge.results.summary import Finding, Measure, Section, Tile
+from neurogauge.results.summary import Finding, Measure, QuietCheck, Section, Tile
 
 Result = TypeVar("Result", bound=Mapping[str, Any])
 Details = dict[str, Any]  # Pictures and other bulk, which only the page needs.
@@ -78,6 +78,10 @@ class Step(ABC, Generic[Result]):
     def cost(self, context: AuditContext) -> float:
         """Roughly the seconds for each unit of its size, from `context.costs`."""
 
+    def affordable(self, context: AuditContext, seconds: float) -> int:
+        """The size that fits in so long."""
+        return int(seconds / self.cost(context))
+
     def depends_on(self, context: AuditContext) -> list[object]:
         """The options that its result rests on. A stored result is reused only if they match.
 
@@ -118,6 +122,16 @@ class Step(ABC, Generic[Result]):
     def findings(self, result: Result, suggest: Suggestions) -> Iterator[Finding]:
         """What stands out in the result, if anything, the most important first."""
         return iter(())
+
+    def quiet_checks(self, result: Result) -> Iterator[QuietCheck]:
+        """What it looked for and did not find, or could not look for."""
+        return iter(())
+
+    def parts(self, result: Result) -> list[Section]:
+        """The parts of the page that it fills. Each is drawn by the template of its anchor's name,
+        except for `section`, which is drawn by that of the step's.
+        """
+        return [self.section] if self.section else []
 
     def tile(self, result: Result) -> Tile | None:
         """Its headline figure for the top of the page, if it has one."""

@@ -124,9 +124,8 @@ class CoverageStep(Step[CoverageResult]):
                 self.section.anchor,
                 "More tests would still reach new behaviour",
                 f"The second half of {plural(result['inputs'], 'input')} raised {name} from "
-                f"{share(half)} to {share(whole)}. See what another suite adds.",
-                suggest.command("cover", f"--profile {suggest.file(PROFILE)}", test="test")
-                + " --test MORE",
+                f"{share(half)} to {share(whole)}. See what more tests reach.",
+                suggest.command("cover", f"--profile {suggest.file(PROFILE)}", test="more"),
             )
 
 

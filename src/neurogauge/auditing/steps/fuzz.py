@@ -11,18 +11,21 @@ from typing import Any, NotRequired, TypedDict, cast
 from torch import Tensor
 
 from neurogauge.auditing.context import AuditContext, inputs_at, own_part
-from neurogauge.auditing.pictures import picture
 from neurogauge.auditing.steps.base import Counts, Details, Step
 from neurogauge.auditing.suggestions import Suggestions
+from neurogauge.data.pictures import picture
 from neurogauge.data.readers.corpora import CorpusSource
 from neurogauge.data.stream import ReadOptions
 from neurogauge.engine.loop import EvaluationLoop
 from neurogauge.fuzzing.driver import fuzz
+from neurogauge.fuzzing.natural import Natural
 from neurogauge.fuzzing.registry import USUAL_PASSES, USUAL_SEVERITY, make_space
+from neurogauge.fuzzing.triage import Triage, triage
 from neurogauge.perturb.families import without_flips
-from neurogauge.report.words import change_in_words, fill_in_words, plural, share
+from neurogauge.report.words import change_as_clause, fill_in_words, plural, share
 from neurogauge.results.cases import Case, spell
 from neurogauge.results.fuzzing import Fuzzing
+from neurogauge.results.shares import Share
 from neurogauge.results.summary import (
     CAUTION,
     FAULT,
@@ -35,6 +38,7 @@ from neurogauge.results.summary import (
 
 CORPUS = "corpus"
 _GALLERY = 120
+_ENOUGH = 30  # Originals, for their share to be worth stating.
 
 
 class StoredCase(TypedDict):
@@ -85,6 +89,10 @@ class FuzzResult(Counts):
     robust_samples: NotRequired[int]
     robust_interval: NotRequired[list[float]]
     classes: NotRequired[list[str] | None]
+    near_ties: NotRequired[int]
+    fill_dependent: NotRequired[int]
+    example: NotRequired[StoredCase | None]  # The first of the gallery.
+    example_fault: NotRequired[str | None]
 
 
 class FuzzStep(Step[FuzzResult]):
@@ -115,10 +123,22 @@ class FuzzStep(Step[FuzzResult]):
 
     def run(self, context: AuditContext, size: int) -> tuple[FuzzResult, Details]:
         found = without_seeds(context, "test", size) or fuzz_into(context, "test", size, CORPUS)
-        gallery, edge = _gallery(found, context)
+        run = context.runs["test"]
+        mutator = replace(
+            context.mutator,
+            families=tuple(without_flips(context.mutator.families)),
+            severity=USUAL_SEVERITY * context.mutator.severity,
+        )
+        worth = triage(run, Natural(mutator, run.runner.white), found.cases)
+        shown = _to_show(found, worth)
+        gallery, edge = _gallery(found, shown, worth, context)
         result = own_part(found.to_dict()) | {
             "survival": found.survivors.value or 0.0,
             "edge": edge,
+            "near_ties": sum(one.near_tie for one in worth.values()),
+            "fill_dependent": sum(one.fill_dependent for one in worth.values()),
+            "example_fault": shown[0].fault(found.classes) if shown else None,
+            "example": shown[0].to_dict() if shown else None,
             "classes": list(found.classes) if found.classes else None,
         }
         return cast(FuzzResult, result), {"gallery": gallery}
@@ -138,6 +158,7 @@ class FuzzStep(Step[FuzzResult]):
         return Tile("Robust", share(_robust(result)), note, "fuzz/robust", place=30)
 
     def findings(self, result: FuzzResult, suggest: Suggestions) -> Iterator[Finding]:
+        noun = "right prediction" if result["labelled"] else "answer"
         if not result["seeds"]:
             yield Finding(
                 FAULT,
@@ -151,17 +172,32 @@ class FuzzStep(Step[FuzzResult]):
             yield Finding(
                 GOOD,
                 self.section.anchor,
-                f"No small change broke any of {plural(result['seeds'], 'right prediction')}",
+                f"No small change broke any of {plural(result['seeds'], noun)}",
                 "That is no proof. A longer search, or larger changes, may find some.",
                 suggest.command("fuzz", "--severity 0.4 --passes 256 -o corpus", data="test"),
             )
         else:
+            broken, seeds = result["failing_seeds"], result["seeds"]
+            part = share(broken / seeds) if seeds >= _ENOUGH else f"{broken}"
+            whole = f"{noun}s" if seeds >= _ENOUGH else plural(seeds, noun)
+            caveats = [
+                f"{count:,} {words}"
+                for count, words in (
+                    (result.get("near_ties"), "began from a near tie"),
+                    (result.get("fill_dependent"), "depend on the fill"),
+                )
+                if count
+            ]
+            weak = (
+                f"Of the {result['failures']:,} failures, {' and '.join(caveats)}. "
+                if caveats
+                else ""
+            )
             yield Finding(
-                FAULT if result["survival"] < 0.9 else CAUTION,
+                FAULT if Share(broken, seeds).interval[0] > 0.1 else CAUTION,
                 self.section.anchor,
-                f"Small changes break {share(1 - result['survival'])} of right predictions",
-                f"Fuzzing broke {result['failing_seeds']:,} of {result['seeds']:,}. "
-                f"For instance, {_example(result)}. "
+                f"Small changes break {part} of {whole}",
+                f"Fuzzing broke {broken:,} of {seeds:,}. For instance, {_example(result)}. {weak}"
                 + (fill_in_words(result) or "Every failure is saved as a regression test."),
                 suggest.command("replay", suggest.file(CORPUS)),
             )
@@ -233,7 +269,7 @@ def _robust(result: FuzzResult) -> float:
 def _example(result: FuzzResult) -> str:
     """The simplest failure among those of the commonest faults, as a clause."""
     group = min(result["by_fault"][:5], key=lambda one: len(one["smallest"]["change"].split()))
-    case = group["smallest"]
+    case = result.get("example") or group["smallest"]
     label, predicted = case["label"], case["predicted"]
     if (
         isinstance(label, int)
@@ -244,23 +280,37 @@ def _example(result: FuzzResult) -> str:
         names = tuple(result["classes"] or ())
         fault = f"{spell(label, names)} is taken for {spell(predicted, names)}"
     else:  # The name may be any phrase, so it is quoted.
-        fault = f"the fault is “{group['name']}”"
-    return f"{fault} when the image is {change_in_words(case['change'])}"
+        fault = f"the fault is “{result.get('example_fault') or group['name']}”"
+    return f"{fault} when the image {change_as_clause(case['change'])}"
 
 
-def _gallery(found: Fuzzing, context: AuditContext) -> tuple[list[dict[str, Any]], float | None]:
-    """The smallest of each fault type in turn, and the mean value at their seeds' edges."""
-    by_fault = defaultdict(list)
-    for case in sorted(found.cases, key=lambda case: (len(case.mutations), case.size)):
+def _to_show(found: Fuzzing, worth: dict[str, Triage]) -> list[Case]:
+    """The simplest of each mutation and each fault type in turn, with the weak ones last."""
+    by_fault, by_mutation = defaultdict(list), defaultdict(list)
+    for case in sorted(
+        found.cases, key=lambda c: (worth[c.path].is_weak, len(c.mutations), c.size)
+    ):
         by_fault[case.fault(found.classes)].append(case)
+        for name in case.mutations:
+            by_mutation[name].append(case)
     turns = zip_longest(*(by_fault[group.name] for group in found.by_fault))
-    shown = list(islice((case for turn in turns for case in turn if case), _GALLERY))
+    ordered = [case for turn in turns for case in turn if case]
+    firsts = (case for own in by_mutation.values() for case in own[:3])
+    chosen = set(islice(dict.fromkeys(case.path for case in (*firsts, *ordered)), _GALLERY))
+    return sorted((c for c in ordered if c.path in chosen), key=lambda c: worth[c.path].is_weak)
+
+
+def _gallery(
+    found: Fuzzing, shown: list[Case], worth: dict[str, Triage], context: AuditContext
+) -> tuple[list[dict[str, Any]], float | None]:
+    """The cards, and the mean value at their originals' edges."""
     seeds = inputs_at(context.runs["test"], [case.seed for case in shown])
     changed, task = _images_of(found, shown, context), context.runs["test"].runner.task
 
     gallery = [
         {
             **case.to_dict(),
+            **worth[case.path]._asdict(),
             "fault": case.fault(found.classes),
             "is_named": case.named_fault is not None,
             "mutations": case.mutations,

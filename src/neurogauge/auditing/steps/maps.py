@@ -1,29 +1,15 @@
 """The most fragile feature maps, each pictured on the input that moves it most."""
 
 from collections.abc import Iterator
-from typing import Any, TypedDict, cast
-
-import numpy as np
-import torch
-from torch import Tensor
+from typing import Any, NotRequired, TypedDict, cast
 
 from neurogauge.auditing.context import AuditContext, own_part
-from neurogauge.auditing.pictures import (
-    CHANGE,
-    LEVEL,
-    from_windows,
-    heat,
-    on_grid,
-    picture,
-)
 from neurogauge.auditing.steps.base import Counts, Details, Step
 from neurogauge.auditing.suggestions import Suggestions
-from neurogauge.data.side_inputs import joined_sides
 from neurogauge.maps.distance import map_layers
+from neurogauge.maps.exhibits import show_map, strongest_patches
 from neurogauge.maps.ranking import rank_maps
 from neurogauge.report.words import plural, share
-from neurogauge.results.cases import as_answer
-from neurogauge.results.maps import FeatureMap
 from neurogauge.results.summary import (
     CAUTION,
     Finding,
@@ -58,6 +44,9 @@ class MapsResult(Counts):
     healed_control_interval: list[float] | None
     maps: list[dict[str, Any]]  # The most fragile, each as in the JSON of `maps`.
     ranked: int
+    # An audit of the first release has none of these.
+    healed_loudest: NotRequired[float | None]
+    conclusive: NotRequired[bool]
 
 
 class MapsStep(Step[MapsResult]):
@@ -102,13 +91,17 @@ class MapsStep(Step[MapsResult]):
         )
         result = own_part(ranking.to_dict())
         result |= {"maps": result["maps"][:50], "ranked": len(ranking.maps)}
-        shown = [_show_map(context, entry) for entry in ranking.top(_TOP_MAPS)]
+        top = ranking.top(_TOP_MAPS)
+        patches = strongest_patches(run, context.sample("test", min(size, 256)), top)
+        shown = [show_map(run, mutator, *pair) for pair in zip(top, patches, strict=True)]
         return cast(MapsResult, result), {"maps": shown}
 
     def tile(self, result: MapsResult) -> Tile | None:
         if result["mutated_accuracy"] is None:
             return None
-        value, note = share(result["mutated_accuracy"]), f"of {plural(result['inputs'], 'input')}"
+        value = share(result["mutated_accuracy"])
+        clean = share(result["accuracy"] or 0)  # Of the same inputs, which may be a sample.
+        note = f"of {plural(result['inputs'], 'input')}, against {clean} unchanged"
         return Tile("Under mutation", value, note, "maps/mutated_accuracy", place=20)
 
     def findings(self, result: MapsResult, suggest: Suggestions) -> Iterator[Finding]:
@@ -116,7 +109,9 @@ class MapsStep(Step[MapsResult]):
         interval = result["healed_interval"]
         if healed is None or control is None or interval is None:
             return
-        if interval[0] > control:
+        loudest = result.get("healed_loudest")
+        if interval[0] > max(control, loudest or 0):
+            of_loudest = "" if loudest is None else f", and the loudest {share(loudest)}"
             top = result["maps"][0]
             yield Finding(
                 CAUTION,
@@ -124,34 +119,7 @@ class MapsStep(Step[MapsResult]):
                 f"{result['healing']['maps']} of {result['ranked']:,} feature maps account for "
                 f"{share(healed)} of failures under mutation",
                 f"Restoring them undoes those failures; random maps undo "
-                f"{share(control)}. The most fragile is channel {top['channel']} "
+                f"{share(control)}{of_loudest}. The most fragile is channel {top['channel']} "
                 f"of {top['layer']}.",
                 suggest.command("maps", "--attack", data="test"),
             )
-
-
-def _show_map(context: AuditContext, entry: FeatureMap) -> dict[str, Any] | None:
-    """On the held-out input that moves it most."""
-    if entry.cause is None:
-        return None
-    run, position, found = context.runs["test"], entry.cause.inputs[0].index, list[Tensor]()
-    (batch,) = run.batches("", np.array([position]))
-    clean, side, task = batch.x.float(), joined_sides([batch.side] * 2), run.runner.task
-    both = torch.cat([clean, context.mutator(clean, torch.tensor([position]))])
-    layer = next(layer for layer in run.runner.layers if layer.name == entry.layer)
-    outputs = run.runner.forward(
-        both, [layer], lambda _, g: found.append(g[:, entry.channel].clone()), side=side
-    )
-    folded = layer.batch_axis is not None and layer.single[layer.batch_axis] > 1
-    before, after = (
-        on_grid(from_windows(m) if folded else m, both.shape) for m in found[0].float()
-    )
-    low, high = float(min(before.min(), after.min())), float(max(before.max(), after.max()))
-    answers = map(as_answer, task.answers(outputs, task.predictions(outputs[[0, 0]])).tolist())
-    return {
-        "answers": [task.spell(answer, run.class_names) for answer in answers],
-        "inputs": list(map(picture, both)),
-        "maps": [heat(grid, low, high, LEVEL) for grid in (before, after)],
-        "difference": heat((after - before).abs(), 0, high - low, CHANGE),
-        "grid": list(before.shape),
-    }

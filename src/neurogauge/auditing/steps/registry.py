@@ -5,6 +5,7 @@ from typing import Any
 from neurogauge.auditing.steps.accuracy import AccuracyStep
 from neurogauge.auditing.steps.base import Step
 from neurogauge.auditing.steps.coverage import CoverageStep
+from neurogauge.auditing.steps.diagnosis import DiagnosisStep
 from neurogauge.auditing.steps.fuzz import FuzzStep
 from neurogauge.auditing.steps.maps import MapsStep
 from neurogauge.auditing.steps.profile import ProfileStep
@@ -14,6 +15,7 @@ from neurogauge.auditing.steps.tolerance import ToleranceStep
 
 STEPS: list[Step[Any]] = [
     AccuracyStep(),
+    DiagnosisStep(),
     ProfileStep(),
     CoverageStep(),
     MapsStep(),

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path, PurePath
 from typing import Any, TypedDict, cast
 
+import numpy as np
+
 from neurogauge.auditing.context import AuditContext, own_part
 from neurogauge.auditing.steps.base import Details, Step
 from neurogauge.auditing.steps.fuzz import CORPUS, fuzz_into, without_seeds
@@ -19,7 +21,7 @@ from neurogauge.results.summary import (
 )
 from neurogauge.retraining.repairing import STEPS, repair, training_batch_size
 from neurogauge.retraining.saving import check_out
-from neurogauge.retraining.splits import NEEDS
+from neurogauge.retraining.splits import NEEDS, hash_images
 from neurogauge.runtime.errors import listing
 
 CASES, WEIGHTS = "training-cases", "repaired.safetensors"
@@ -92,10 +94,13 @@ class RepairStep(Step[RepairResult]):
         seeds = min(max(8, size // 3), max(1, context.size("train") // 20))
         has_seeds = without_seeds(context, "train", seeds) is None
         cases = fuzz_into(context, "train", seeds, CASES) if has_seeds else None
-        val, test = (
-            runs[name].in_memory(context.sample(name, judged)) if name in runs else None
-            for name in ("val", "test")
-        )
+        val = runs["val"].in_memory(context.sample("val", judged)) if "val" in runs else None
+        tested = context.sample("test", judged)
+        if cases:  # An original that has leaked into the tests would be as good as trained on.
+            originals, white = {case.seed_hash for case in cases.cases}, runs["test"].runner.white
+            hashes = hash_images(runs["test"], white, tested)
+            tested = np.array([n for n in hashes if hashes[n] not in originals] or tested)
+        test = runs["test"].in_memory(tested)
         limit = context.size("train") if val else min(context.size("train"), 10 * judged)
         done = repair(
             context.model,

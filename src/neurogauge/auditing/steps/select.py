@@ -6,9 +6,9 @@ from typing import Any, cast
 import numpy as np
 
 from neurogauge.auditing.context import AuditContext, inputs_at, own_part
-from neurogauge.auditing.pictures import picture
 from neurogauge.auditing.steps.base import Counts, Details, Step
 from neurogauge.auditing.suggestions import Suggestions
+from neurogauge.data.pictures import picture
 from neurogauge.data.source import TextPair
 from neurogauge.report.words import plural
 from neurogauge.results.cases import as_answer

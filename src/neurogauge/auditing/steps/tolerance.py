@@ -127,7 +127,8 @@ class ToleranceStep(Step[ToleranceResult]):
     def findings(self, result: ToleranceResult, suggest: Suggestions) -> Iterator[Finding]:
         curve = result["curves"][0]
         clean, worst = curve["clean"]["accuracy"], curve["worst"]
-        if clean - worst["accuracy"] > result["bearable"]:
+        # The worst of many curves is low by chance too, so its whole interval must be.
+        if result["inputs"] >= 30 and clean - worst["accuracy_interval"][1] > result["bearable"]:
             mutations = shlex.quote(f"deepfeature,gaussian-noise,{curve['name']}")
             usual = "gaussian-noise shift rotate scale shear contrast brightness blur"
             trained = curve["name"] in usual.split() or suggest.has_own_mutations
@@ -139,7 +140,7 @@ class ToleranceStep(Step[ToleranceResult]):
                 f"Of all mutations, {curve['name']} hurts most",
                 f"At {_AMOUNTS.get(curve['name'], '')}{strength(worst['amount'], curve['unit'])}, "
                 f"{measure} falls from "
-                f"{share(clean)} to {share(worst['accuracy'])}. "
+                f"{share(clean)} to {share(worst['accuracy'])}, on {result['inputs']:,} inputs. "
                 "If your inputs can vary so, train for it.",
                 suggest.command("repair", own, train="train", test="test"),
             )

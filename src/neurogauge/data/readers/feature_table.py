@@ -35,6 +35,13 @@ class Table(ArraySource):
     def other_columns(self) -> dict[str, list[str]]:
         return self._apart
 
+    def described_by(self) -> dict[str, list[str]]:
+        """Its features, unless they are too many to be read one by one, as pixels are."""
+        if not self.columns or len(self.columns) > 100:
+            return {}
+        columns = zip(self.columns, np.asarray(self.x).T, strict=True)
+        return {name: [f"{cell:.7g}" for cell in cells] for name, cells in columns}
+
     def arrange(self, columns: Sequence[str]) -> None:
         own, wanted = self.columns or (), tuple(map(plain_name, columns))
         if own != wanted and sorted(own) == sorted(wanted) and len(set(own)) == len(own):

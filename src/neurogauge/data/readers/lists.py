@@ -62,6 +62,14 @@ class Listed(Source):
             if column not in self._own and not is_unnamed(name)
         }
 
+    def described_by(self) -> dict[str, list[str]]:
+        found: dict[str, list[str]] = {}
+        for column, name in enumerate(self._header.cells):
+            if column not in self._own and not is_unnamed(name):
+                title = f"{name} ({column + 1})" if name in found else name
+                found[title] = [row.cell(column) for row in self._rows]
+        return found
+
     def read_for(self, parameters: Parameters) -> None:
         """A parameter gets the column of its name. If one is left over, it gets all the other
         columns of numbers, as a row.

@@ -3,7 +3,7 @@
 import tokenize
 import zipfile
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, cast
 
@@ -58,9 +58,14 @@ def open_npz(path: Path) -> ArraySource:
     def whole(name: str) -> NDArray[Any]:
         return cast(StoredArray, member(name)).whole()
 
+    def is_column(name: str) -> bool:
+        with suppress(InputError):  # Such as pickled objects, which nothing else needs.
+            return cast(StoredArray, member(name)).shape == x.shape[:1]
+        return False
+
     if attack.HEADER not in members:
         others = [name for name in members if name not in (x_name, y_name)]
-        return _Archive(str(path), x, labels, str(x_name), others, whole)
+        return _Archive(str(path), x, labels, str(x_name), others, whole, is_column)
     source = ArraySource(str(path), x, labels)
     source.made_with, source.normalisation = attack.read_setup(str(whole(attack.HEADER)), path)
     side = {name: whole(attack.SIDE + name) for name in source.made_with.side_inputs}
@@ -79,9 +84,15 @@ class _Archive(ArraySource):
         main: str,
         others: list[str],
         whole: Callable[[str], NDArray[Any]],
+        is_column: Callable[[str], bool],
     ) -> None:
         super().__init__(name, x, y)
         self.main_input, self._others, self._whole = main, others, whole
+        self._is_column = is_column
+
+    def described_by(self) -> dict[str, list[str]]:
+        names = filter(self._is_column, self._others)
+        return {name: self._whole(name).astype(str).tolist() for name in names}
 
     def read_for(self, parameters: Parameters) -> None:
         super().read_for(parameters)

@@ -1,7 +1,7 @@
 """Parquet files of images, texts or numbers, as the model hub's data sets store them."""
 
 import json
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from itertools import chain, islice
@@ -78,11 +78,18 @@ class Parquet(Listed):
             yield self.chunk(found, index)
 
     def other_columns(self) -> dict[str, list[str]]:
-        """Those of numbers, which every file has."""
+        return self._whole_columns(_is_numeric)
+
+    def described_by(self) -> dict[str, list[str]]:
+        return self._whole_columns(lambda field: _is_numeric(field) or _is_textual(field))
+
+    def _whole_columns(self, is_wanted: Callable[[Any], bool]) -> dict[str, list[str]]:
+        """Those of this kind that every file has, other than the inputs."""
         columns: dict[str, list[str]] = {}
         for path in self._columns:
             with _opened(path) as file:
-                names = [field.name for field in file.schema_arrow if _is_numeric(field)]
+                names = [field.name for field in file.schema_arrow if is_wanted(field)]
+                names = [name for name in names if name not in self._columns[path]]
                 for name, cells in file.read(names, use_threads=False).to_pydict().items():
                     columns.setdefault(name, []).extend(map(label_text, cells))
         whole = (name for name, cells in columns.items() if len(cells) == self.size)
@@ -167,6 +174,12 @@ def _input_names(schema: Any) -> list[str]:
 def _is_numeric(field: Any) -> bool:
     types = require_extra("pyarrow", "parquet", "Parquet").types
     return any(test(field.type) for test in (types.is_integer, types.is_floating, types.is_boolean))
+
+
+def _is_textual(field: Any) -> bool:
+    types = require_extra("pyarrow", "parquet", "Parquet").types
+    tests = types.is_string, types.is_large_string, types.is_dictionary
+    return any(test(field.type) for test in tests)
 
 
 def _no_inputs(path: Path, columns: Sequence[str]) -> InputError:

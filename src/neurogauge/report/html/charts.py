@@ -24,6 +24,7 @@ class Chart:
     band: str  # The corners of the interval around the line.
     across: list[Point]  # Ticks.
     up: list[Point]
+    guide: str = ""  # The points of a dashed line to compare with.
 
     @property
     def line(self) -> str:
@@ -86,6 +87,39 @@ def growth_chart(result: dict[str, Any], criterion: str) -> Chart:
         ],
         [Point(LEFT, _scale(n, 0, 2, BOTTOM, TOP), spell(n * top / 2)) for n in range(3)],
     )
+
+
+def calibration_chart(calibration: dict[str, Any]) -> Chart:
+    """A bin of few inputs is left out, unless all are so."""
+    bins = [one for one in calibration["bins"] if one["inputs"] >= 10] or calibration["bins"]
+    points = [
+        Point(
+            _scale(one["confidence"], 0, 1, LEFT, RIGHT),
+            _scale(one["accuracy"], 0, 1, BOTTOM, TOP),
+            f"{share(one['confidence'])} sure: {share(one['accuracy'])} of {one['inputs']:,} right",
+        )
+        for one in bins
+    ]
+    return Chart(
+        points,
+        "",
+        [Point(_scale(n, 0, 1, LEFT, RIGHT), BOTTOM, f"{n:.0%} sure") for n in (0, 0.5, 1)],
+        [Point(LEFT, _scale(n, 0, 1, BOTTOM, TOP), f"{n:.0%}") for n in (0, 0.5, 1)],
+        f"{LEFT},{BOTTOM} {RIGHT},{TOP}",
+    )
+
+
+def group_counts(groups: list[dict[str, Any]]) -> list[tuple[str, int]]:
+    return [(group["name"], group["failures"]) for group in groups]
+
+
+def taken_for(result: dict[str, Any]) -> dict[int, str]:
+    """For each class that has errors, its commonest wrong answer."""
+    names = {row["number"]: row["name"] for row in result["classes"]}
+    mistakes = sorted(
+        (cell for cell in result["confusion"] if cell[0] != cell[1]), key=lambda c: c[2]
+    )
+    return {label: f"{names[answer]} ({count:,})" for label, answer, count in mistakes}
 
 
 def _round_up(value: float) -> float:

@@ -38,7 +38,15 @@ def show_audit(console: Console, summary: AuditSummary) -> None:
         console.print(Text.assemble(("● ", _STYLES[finding.level]), text(finding.headline, "bold")))
         detail = Padding.indent(text(finding.detail), 2)
         console.print(detail, width=min(console.width, 100))
-        console.print(text(f"  {finding.command}", "cyan"), soft_wrap=True)
+        if finding.command:
+            console.print(text(f"  {finding.command}", "cyan"), soft_wrap=True)
+    if summary.quiet_checks:
+        console.print()
+    for check in summary.quiet_checks:
+        print_note(
+            console,
+            f"{check.title}: {'none found' if check.was_made else 'not checked'}. {check.note}",
+        )
 
 
 def show_changes(console: Console, changes: Changes) -> None:

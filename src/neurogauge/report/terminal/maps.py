@@ -78,9 +78,14 @@ def _show_healing(console: Console, healing: Healing, shown: list[FeatureMap]) -
     for measured, what in (
         (healing.top, f"the top {plural(healing.maps, 'map')}"),
         (healing.control, "as many random maps from the same layers"),
+        (healing.loudest, "as many of the loudest maps, which vary most on clean inputs"),
     ):
         if measured.value is not None:
             console.print(f"{share(measured.value):>6} ({_interval(measured)}) by restoring {what}")
+    if not healing.is_conclusive:
+        print_note(
+            console, "Inconclusive: the top maps do not heal clearly more than both controls."
+        )
     rows = (
         (
             *(str(rank), entry.layer, str(entry.channel)),

@@ -26,37 +26,49 @@ for (const button of document.querySelectorAll(".command button")) {
   });
 }
 
-function filterGallery(most) {
-  const [fault, mutation] = [byId("by-fault").value, byId("by-mutations").value];
-  let matching = 0;
-  for (const card of byId("gallery").children) {
-    const fits =
-      (!fault || card.dataset.fault === fault) &&
-      (!mutation || card.dataset.mutations.split(" ").includes(mutation));
-    card.hidden = !fits || ++matching > most;
+const FIRST = 12;
+
+// The page holds only some of the items, so the counts come from the menus and not from the cards.
+function countInWords(output, chosen, shown, matching) {
+  const { all, noun, rest } = output.dataset;
+  if (chosen.length > 1) {
+    return `Showing ${shown} of the ${matching} such ${noun} on this page. All are in ${rest}.`;
   }
-  const all = number(Number(byId("shown").dataset.all));
-  byId("shown").textContent = `Showing ${Math.min(matching, most)} of ${all} failures`;
-  byId("more").hidden = matching <= most;
+  const total = Number(chosen.length ? chosen[0].selectedOptions[0].dataset.count : all);
+  const elsewhere = total > matching ? ` ${number(total - matching)} are only in ${rest}.` : "";
+  return `Showing ${shown} of ${number(total)} ${noun}.${elsewhere}`;
 }
 
-if (byId("gallery")) {
-  const first = 12;
-  for (const id of ["by-fault", "by-mutations"]) {
-    byId(id).addEventListener("change", () => filterGallery(first));
-  }
-  byId("more").addEventListener("click", () => {
-    filterGallery(Infinity);
-    byId("by-fault").focus({ preventScroll: true });
-  });
-  filterGallery(first);
+for (const browser of document.querySelectorAll(".browser")) {
+  const menus = [...browser.querySelectorAll("select")];
+  const [output, more] = ["output", ".more"].map((part) => browser.querySelector(part));
+  const cards = [...browser.querySelector(".gallery").children];
+
+  const show = (most) => {
+    const chosen = menus.filter((menu) => menu.value);
+    const matching = cards.filter((card) => {
+      const tags = JSON.parse(card.dataset.tags);
+      return chosen.every((menu) => tags[menu.dataset.key].includes(menu.value));
+    });
+    const shown = matching.slice(0, most);
+    for (const card of cards) card.hidden = !shown.includes(card);
+    output.textContent = countInWords(output, chosen, shown.length, matching.length);
+    more.hidden = matching.length <= most;
+    return shown;
+  };
+
+  for (const menu of menus) menu.addEventListener("change", () => show(FIRST));
+  more.addEventListener("click", () => show(Infinity)[FIRST].focus());
+  // On Back, a browser puts the menus as they were only after the page has loaded.
+  addEventListener("pageshow", () => setTimeout(() => show(FIRST)));
+  show(FIRST);
 }
 
 function neuronRow([low, high, hit, strip, passed], index, sections) {
   const cells = element("span", "strip");
   const stops = [...strip].map((level, n) => {
     const [from, to] = [n, n + 1].map((edge) => (100 * edge) / strip.length);
-    return `color-mix(in srgb, var(--blue) ${level * 11}%, var(--track)) ${from}% ${to}%`;
+    return `color-mix(in srgb, var(--blue) ${level > 0 ? 46 + 6 * level : 0}%, var(--track)) ${from}% ${to}%`;
   });
   cells.style.background = `linear-gradient(to right, ${stops})`;
   const row = element("li", "");

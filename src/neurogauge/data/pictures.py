@@ -3,32 +3,64 @@
 import base64
 import io
 import math
+from collections.abc import Sequence
 
 import numpy as np
+import torch
 from PIL import Image
 from torch import Tensor
+from torch.nn import functional as F
 
 from neurogauge.data.images import to_image
 
-_SIDE = 176
+_SIZES = ((176, 88), (144, 80), (112, 75), (88, 70), (64, 60))  # Sides, with their JPEG quality.
+USUAL_BYTES, FEW_BYTES = 8000, 3300  # For one picture, so that a page of hundreds stays small.
 # Both rise in lightness, so they read the same to every eye, and in grey.
 LEVEL = ((14, 22, 48), (24, 74, 138), (44, 140, 190), (150, 208, 222), (250, 252, 245))
 CHANGE = ((22, 16, 20), (104, 38, 24), (204, 88, 16), (244, 176, 64), (255, 248, 214))
 
 
-def picture(image: Tensor) -> str:
+def picture(image: Tensor, most_bytes: int = USUAL_BYTES) -> str:
     """A (C, H, W) image, as a data URI. Values beyond [0, 1], or too dark to see, are stretched."""
+    return _uri(to_image(_visible(image)), most_bytes)
+
+
+def lit(image: Tensor, weights: Tensor) -> str:
+    """The image, dimmed except where a grid of `weights` is high, and there tinted orange."""
+    image, weights = _visible(image).cpu(), weights.float().cpu().clamp(min=0)
+    shares = F.interpolate(
+        weights[None, None] / (weights.max() + 1e-12), image.shape[1:], mode="bilinear"
+    )[0]
+    orange = torch.tensor([1, 0.55, 0.1]).view(3, 1, 1)
+    return picture((0.4 * image.mean(0)).lerp(0.5 * image + 0.5 * orange, shares), FEW_BYTES)
+
+
+def boxed(image: Tensor, corner: Sequence[int], size: Sequence[int]) -> Tensor:
+    """The image, at least 96 pixels wide, with an orange line around a patch."""
+    scale = -(-96 // max(image.shape[1:]))
+    shown = (
+        F.interpolate(_visible(image)[None].cpu(), scale_factor=scale)[0].expand(3, -1, -1).clone()
+    )
+    (top, left), (height, width) = ([scale * n for n in pair] for pair in (corner, size))
+    line, patch = max(1, shown.shape[2] // 64), shown[:, top : top + height, left : left + width]
+    inside = patch[:, line:-line, line:-line].clone()
+    patch[:] = torch.tensor([1, 0.55, 0.1]).view(3, 1, 1)
+    patch[:, line:-line, line:-line] = inside
+    return shown
+
+
+def _visible(image: Tensor) -> Tensor:
     image = image.float() if len(image) in (1, 3) else image[:1].float()
     if image.min() < -0.01 or not 0.05 < image.max() <= 1.01:
         image = (image - image.min()) / (image.max() - image.min() + 1e-12)
-    return _uri(to_image(image.clamp(0, 1)))
+    return image.clamp(0, 1)
 
 
 def heat(grid: Tensor, low: float, high: float, ramp: tuple[tuple[int, int, int], ...]) -> str:
     shares = ((grid.float() - low) / ((high - low) or 1)).cpu().numpy()
     stops = np.linspace(0, 1, len(ramp))
     channels = [np.interp(shares, stops, channel) for channel in zip(*ramp, strict=True)]
-    return _uri(Image.fromarray(np.stack(channels, 2).astype(np.uint8)))
+    return _uri(Image.fromarray(np.stack(channels, 2).astype(np.uint8)), FEW_BYTES)
 
 
 def on_grid(positions: Tensor, image: tuple[int, ...]) -> Tensor:
@@ -55,8 +87,14 @@ def from_windows(positions: Tensor) -> Tensor:
     return positions.reshape(across, across, side, side).transpose(1, 2).reshape(across * side, -1)
 
 
-def _uri(image: Image.Image) -> str:
-    kind = "png" if max(image.size) <= 64 else "jpeg"
-    image.thumbnail((_SIDE, _SIDE))
-    image.save(stream := io.BytesIO(), kind, quality=88)
+def _uri(image: Image.Image, most_bytes: int) -> str:
+    """Exact if that fits, and otherwise as good a JPEG as does."""
+    kind, stream = "png", io.BytesIO()
+    if max(image.size) <= 128:
+        image.save(stream, kind)
+    for side, quality in _SIZES:
+        if 0 < stream.tell() <= most_bytes:
+            break
+        image.thumbnail((side, side))
+        image.save(stream := io.BytesIO(), kind := "jpeg", quality=quality)
     return f"data:image/{kind};base64,{base64.b64encode(stream.getvalue()).decode()}"

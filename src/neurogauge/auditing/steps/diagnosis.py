@@ -1,0 +1,116 @@
+"""The diagnosis: shortcuts, slices, suspect labels, leaks, gaps, and the errors themselves."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from neurogauge.auditing.context import AuditContext
+from neurogauge.auditing.steps.base import Details, Step
+from neurogauge.auditing.steps.diagnosis_findings import TITLES, findings_of, glances
+from neurogauge.auditing.suggestions import Suggestions
+from neurogauge.diagnosis import tables
+from neurogauge.diagnosis.columns import by_value
+from neurogauge.diagnosis.examining import Examination
+from neurogauge.diagnosis.exhibits import details_of
+from neurogauge.diagnosis.shortcuts import MOST_PASSES
+from neurogauge.results.checkpoint import digest
+from neurogauge.results.diagnosis import CHECKS, FOUND, SKIPPED, DiagnosisRecord
+from neurogauge.results.summary import UNLEAKED, Finding, Measure, QuietCheck, Section
+from neurogauge.runtime.errors import UnobservableError
+
+_GRAFTS = 4  # For each unit of the step's size.
+
+
+class DiagnosisStep(Step[DiagnosisRecord]):
+    """Its size bounds the inputs of each data set, and the grafts."""
+
+    name = "diagnosis"
+    data = ("train", "test", "pool")
+    share = 40
+    least = 100
+    files = (tables.SUSPECTS,)  # The user may have reviewed it.
+    priority = 80
+    section = Section("diagnosis", "Diagnosis", place=5)
+
+    def most(self, context: AuditContext) -> int:
+        return max(*self._sizes(context), MOST_PASSES // _GRAFTS)
+
+    def cost(self, context: AuditContext) -> float:
+        return 1.3 * context.costs.one_pass + 1e-4
+
+    def affordable(self, context: AuditContext, seconds: float) -> int:
+        def needed(size: int) -> float:
+            train, test, pool = (min(size, one) for one in self._sizes(context))
+            grafts = min(_GRAFTS * size, MOST_PASSES) if context.mutable else 0
+            return (train + test + pool) * self.cost(context) + (
+                grafts + test
+            ) * context.costs.forward
+
+        size = self.most(context)
+        while size > self.least and needed(size) > seconds:
+            size = int(0.9 * size)
+        return size
+
+    def depends_on(self, context: AuditContext) -> list[object]:
+        return [digest(context.columns)]
+
+    def gates(self, context: AuditContext) -> dict[str, bool]:
+        run, offered = context.runs["test"], [UNLEAKED] if "train" in context.runs else []
+        if run.runner.has_answers and run.labelled:
+            values = by_value(context.columns)
+            names = (n for n in context.columns if any(v.startswith(f"{n}=") for v in values))
+            offered += [f"accuracy:{name}" for name in (*names, *values)]
+        return dict.fromkeys(offered, True)
+
+    def run(self, context: AuditContext, size: int) -> tuple[DiagnosisRecord, Details]:
+        try:
+            return self._examine(context, size, "")
+        except UnobservableError as error:  # Such as a path that only some inputs take.
+            return self._examine(context, size, str(error))
+
+    def measures(self, result: DiagnosisRecord) -> dict[str, Measure]:
+        found = {
+            f"accuracy:{name}": Measure(one["accuracy"], is_share=True, samples=one["inputs"])
+            for name, one in result["by_value"].items()
+        }
+        if result["checks"]["leaks"]["status"] != SKIPPED:
+            clean = (result["inputs"] - len(result["leaks"])) / result["inputs"]
+            found[UNLEAKED] = Measure(clean, is_share=True, samples=result["inputs"])
+        return found
+
+    def findings(self, result: DiagnosisRecord, suggest: Suggestions) -> Iterator[Finding]:
+        return findings_of(result, suggest)
+
+    def quiet_checks(self, result: DiagnosisRecord) -> Iterator[QuietCheck]:
+        for name in CHECKS:
+            if (check := result["checks"][name])["status"] != FOUND:
+                yield QuietCheck(TITLES[name], check["status"] != SKIPPED, check["note"])
+
+    def parts(self, result: DiagnosisRecord) -> list[Section]:
+        shown = [name for name in CHECKS if result["checks"][name]["status"] == FOUND]
+        if result["suspect_labels"] and "labels" not in shown:
+            shown.append("labels")
+        titles = {name: TITLES[name] for name in shown} | (
+            {"errors": "Errors"} if result["errors"] else {}
+        )
+        return [Section(anchor, title, place=5) for anchor, title in titles.items()]
+
+    def size_in_words(self, result: DiagnosisRecord, size: int) -> str:
+        return f"{result['inputs']:,} test and {result['train_inputs']:,} training inputs"
+
+    def _sizes(self, context: AuditContext) -> list[int]:
+        return [context.size(name) if name in context.runs else 0 for name in self.data]
+
+    def _examine(
+        self, context: AuditContext, size: int, unobservable: str
+    ) -> tuple[DiagnosisRecord, Details]:
+        model = context.model.as_black_box(unobservable) if unobservable else None
+        runs = {
+            name: context.fresh(name, min(size, context.size(name)), model)
+            for name in self.data
+            if name in context.runs
+        }
+        done = Examination(runs, context.columns, min(_GRAFTS * size, MOST_PASSES))
+        causes = tables.Causes(done)
+        tables.write_tables(done, causes, context.folder)
+        details: dict[str, Any] = details_of(done, causes)
+        return done.record, details | {"glances": glances(details)}

@@ -1,0 +1,211 @@
+"""One pass over a data set, which notes of each input all that the checks need."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from neurogauge.data.source import Indices
+from neurogauge.data.stream import Batch
+from neurogauge.diagnosis import likeness
+from neurogauge.diagnosis.traits import image_traits, text_traits
+from neurogauge.engine.loop import EvaluationLoop
+from neurogauge.engine.neurons import measure, neuron_values
+from neurogauge.maps.distance import Map
+from neurogauge.maps.grids import as_grids, grid_layers, grid_shape
+from neurogauge.models.execution.observed_model import ObservedModel
+from neurogauge.models.tracing import operations as ops
+from neurogauge.models.tracing.plan import Layer
+
+T = TypeVar("T")
+Notes = dict[str, Tensor]
+
+SAMPLE = 10_000  # Training inputs whose neurons are kept. The rest are searched for leaks alone.
+_RIVALS = 32  # Logits that are kept of each input.
+_MOST_NEURONS, _MOST_CHANNELS = 1024, 384
+_TRAIT = "trait "
+
+
+@dataclass(frozen=True)
+class Scan:
+    """Columns with a row for each input, on the CPU. Which there are depends on the model.
+
+    index: The position in the data set.
+    answers: What the model said, as its task records it.
+    labels, right, margin: Given labels; the margin is that of the likeliest way to fail.
+    logits, classes: A classifier's highest logits and their classes, with the label's among them.
+    confidence: Its probability for its own answer.
+    values: Neuron values, in the order of the layers.
+    peaks: The highest value of each of the scanner's `maps`.
+    thumbnail, spectrum, middle, row: What leaks are found by.
+    """
+
+    columns: Notes
+
+    def __len__(self) -> int:
+        return len(self.columns["index"])
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.columns
+
+    def __getitem__(self, name: str) -> Tensor:
+        return self.columns[name]
+
+    def only(self, rows: Tensor | slice) -> "Scan":
+        return Scan({name: column[rows] for name, column in self.columns.items()})
+
+    @property
+    def traits(self) -> Notes:
+        own = (name for name in self.columns if name.startswith(_TRAIT))
+        return {name.removeprefix(_TRAIT): self.columns[name] for name in own}
+
+
+def read_rows(run: EvaluationLoop, scan: Scan, rows: Tensor) -> Batch:
+    """The images of these rows of the scan, in this order."""
+    positions, order = scan["index"][rows].unique(return_inverse=True)
+    read = Batch.joined(list(run.batches("", positions.numpy())))[order]
+    return replace(read, x=read.x.float())
+
+
+def outputs_on(run: EvaluationLoop, batch: Batch, x: Tensor) -> Tensor:
+    """The model's outputs on changed copies `x` of a batch of any size."""
+    parts = in_parts(replace(batch, x=x), run.batch_size)
+    return torch.cat([run.runner.forward(part.x, side=part.side) for part in parts])
+
+
+def in_parts(batch: Batch, size: int) -> list[Batch]:
+    return [batch[start : start + size] for start in range(0, len(batch), size)]
+
+
+def spread_out(items: Sequence[T], most: int) -> list[T]:
+    """At most so many, evenly spaced, with the first and the last."""
+    places = np.linspace(0, len(items) - 1, min(most, len(items))).round().astype(int)
+    return [items[place] for place in places]
+
+
+class Scanner:
+    """Notes the same columns of every data set. The training data comes first, if there is any."""
+
+    def __init__(self, runner: ObservedModel) -> None:
+        inner = [layer for layer in runner.layers if layer.kind not in (ops.OUTPUT, ops.SOFTMAX)]
+        self.layers = [] if runner.black_box else spread_out(inner, 24)
+        grids = grid_layers(runner) if runner.images else []
+        self.shapes = {layer: grid_shape(layer, runner) for layer in grids}
+        fine = [layer for layer in grids if min(self.shapes[layer]) >= 4]
+        self.peaked = spread_out(fine, 5)
+        self.maps = [
+            Map(layer, channel)
+            for layer in self.peaked
+            for channel in range(min(layer.shape[0], _MOST_CHANNELS))
+        ]
+        # Early layers see only texture, and late ones only the class.
+        self.middle = list(dict.fromkeys(fine[len(fine) * n // 3] for n in (1, 2) if fine))
+        self.has_thumbnails = runner.images and min(runner.pair.shape[2:]) >= likeness.LEAST_SIDE
+        self._whitenings: dict[str, likeness.Whitening] = {}
+
+    def training(self, run: EvaluationLoop) -> tuple[Scan, Scan]:
+        """A sample in full; and all of the inputs, the sample first, without their neurons."""
+        order = run.stream.shuffled("diagnosis")
+        sample = self._pass(run, np.sort(order[:SAMPLE]), "Scanning the training data").columns
+        for name, most, floor in (("spectrum", 96, 0.05), ("middle", 256, 0.001)):
+            if name in sample:
+                whitening = likeness.Whitening.fitted(sample[name], most, floor)
+                self._whitenings[name], sample[name] = whitening, whitening(sample[name])
+        brief = {name: one for name, one in sample.items() if name not in ("values", "peaks")}
+        rest = np.sort(order[SAMPLE:])
+        return Scan(sample), self._pass(run, rest, "Scanning the rest of it", begun=brief)
+
+    def scan(self, run: EvaluationLoop, activity: str) -> Scan:
+        return self._pass(run, run.stream.positions(), activity)
+
+    def _pass(
+        self, run: EvaluationLoop, picks: Indices, activity: str, begun: Notes | None = None
+    ) -> Scan:
+        """Columns are made at their full length, so that joining them never doubles the memory."""
+        columns: Notes = {}
+        filled, room = 0, len(picks) + (len(begun["index"]) if begun else 0)
+
+        def add(notes: Notes) -> None:
+            nonlocal filled
+            for name in begun or notes:
+                column = notes[name].cpu()
+                if name not in columns:
+                    columns[name] = column.new_empty(room, *column.shape[1:])
+                columns[name][filled : filled + len(column)] = column
+            filled += len(notes["index"])
+
+        if begun:
+            add(begun)
+        for batch in run.batches(activity, picks) if len(picks) else ():
+            outputs, notes = self.look(run, batch)
+            run.record(batch, outputs)
+            for name, whitening in self._whitenings.items():
+                notes[name] = whitening(notes[name].cpu())
+            add(notes | _verdicts(run.runner, batch, outputs))
+        if not filled:
+            run.tally()  # Which says that nothing was readable.
+        return Scan(columns).only(slice(filled))
+
+    def look(self, run: EvaluationLoop, batch: Batch) -> tuple[Tensor, Notes]:
+        """The model's outputs, and what is noted of the inputs and of its layers."""
+        runner, x = run.runner, batch.x
+        if runner.images:
+            outputs, notes = self._through_layers(runner, batch)
+            traits = image_traits(x)
+        else:
+            seen = measure(run, batch)
+            parts = [seen.layer(layer.name) for layer in self.layers]
+            outputs, notes = seen.logits, {"values": torch.cat(parts, 1)} if parts else {}
+            traits = text_traits(x) if runner.tokens else {}
+        if "values" in notes:
+            every = -(-notes["values"].shape[1] // _MOST_NEURONS)
+            notes["values"] = notes["values"][:, ::every].float()
+            run.require_finite(notes["values"], batch, [("a hidden layer", slice(None))])
+        if self.has_thumbnails:
+            notes["thumbnail"] = likeness.thumbnails(x).cpu()
+            notes["spectrum"] = likeness.spectrum(notes["thumbnail"])
+        elif runner.tokens:
+            notes["row"] = likeness.token_pairs(x)
+        else:
+            notes["row"] = likeness.as_rows(x, runner.pair[0].numel())
+        return outputs, notes | {_TRAIT + name: column for name, column in traits.items()}
+
+    def _through_layers(self, runner: ObservedModel, batch: Batch) -> tuple[Tensor, Notes]:
+        parts: dict[str, list[Tensor]] = {"values": [], "peaks": [], "middle": []}
+
+        def note(layer: Layer, grid: Tensor) -> None:
+            if layer in self.layers:
+                parts["values"].append(neuron_values(grid, "channel").float().clone())
+            if layer in self.peaked:
+                maps = as_grids(grid[:, :_MOST_CHANNELS], self.shapes[layer])
+                parts["peaks"].append(maps.amax(2).amax(2).bfloat16())
+            if layer in self.middle and self.has_thumbnails:
+                maps = as_grids(grid[:, :: -(-grid.shape[1] // 32)], self.shapes[layer])
+                parts["middle"].append(F.adaptive_avg_pool2d(maps.float(), 4).flatten(1))
+
+        watched = list(dict.fromkeys([*self.layers, *self.peaked, *self.middle]))
+        outputs = runner.forward(batch.x, watched, note, side=batch.side)
+        return outputs, {name: torch.cat(own, 1) for name, own in parts.items() if own}
+
+
+def _verdicts(runner: ObservedModel, batch: Batch, outputs: Tensor) -> Notes:
+    task, labels, notes = runner.task, batch.labels, {"index": batch.index}
+    if not runner.has_answers or not task.uses_labels:
+        return notes
+    predicted = task.predictions(outputs)
+    notes["answers"] = task.answers(outputs, predicted if labels is None else labels)
+    if labels is not None:
+        scores, wanted = task.scores(outputs, labels), task.wanted(labels)[:, None]
+        rival = scores.scatter(1, wanted, -torch.inf).amax(1)
+        notes |= {"labels": labels, "right": task.right(outputs, labels)}
+        notes["margin"] = rival - scores.gather(1, wanted)[:, 0]
+    if runner.classes:
+        ranked = outputs if labels is None else outputs.scatter(1, labels[:, None], torch.inf)
+        classes = ranked.topk(min(_RIVALS, outputs.shape[1])).indices  # The label comes first.
+        notes |= {"logits": outputs.gather(1, classes).clamp(min=-1e4), "classes": classes.int()}
+        notes["confidence"] = outputs.softmax(1).amax(1)
+    return notes

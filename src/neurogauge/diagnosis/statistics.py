@@ -1,0 +1,38 @@
+"""The small statistical tools that the checks share."""
+
+import torch
+from torch import Tensor
+
+from neurogauge.data.random_keys import keys
+
+
+def at_least(count: int, trials: int, chance: float) -> float:
+    """The logarithm of the binomial chance of `count` successes or more."""
+    each = torch.tensor(min(max(chance, 1e-12), 1 - 1e-12), dtype=torch.float64)
+    counts = torch.arange(count, trials + 1, dtype=torch.float64)
+    return float(torch.distributions.Binomial(trials, each).log_prob(counts).logsumexp(0))
+
+
+def standardised(values: Tensor, by: Tensor | None = None, clip: bool = True) -> Tensor:
+    """Each column in deviations from its mean, by the rows of `by` or else its own."""
+    deviation, mean = torch.std_mean((values if by is None else by).float(), 0, correction=0)
+    found = (values.float() - mean) / torch.where(deviation > 1e-6 * mean.abs(), deviation, 1)
+    return found.clamp_(-6, 6) if clip else found
+
+
+def shuffled(rows: Tensor, seed: int, purpose: str) -> Tensor:
+    return rows[keys(seed, purpose, rows).argsort()]
+
+
+def where(mask: Tensor) -> Tensor:
+    return mask.nonzero().flatten()
+
+
+def clusters(points: Tensor, count: int, seed: int) -> Tensor:
+    """Each point's cluster, by k-means."""
+    centres = points[shuffled(torch.arange(len(points)), seed, "clusters")[:count]]
+    for _ in range(12):
+        members = torch.cdist(points, centres).min(1).indices
+        sizes = members.bincount(minlength=len(centres))[:, None]
+        centres = torch.zeros_like(centres).index_add(0, members, points) / sizes.clamp(min=1)
+    return members

@@ -1,0 +1,65 @@
+"""How much each failure is worth: how sure the model was, and whether the fill caused it."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from neurogauge.engine.loop import EvaluationLoop
+from neurogauge.fuzzing.natural import Natural
+from neurogauge.results.cases import Case
+
+_NEAR_TIE = math.log(1.5)  # The likeliest class is at most this much likelier than the next.
+
+
+class Triage(NamedTuple):
+    confidences: tuple[float, float] | None  # Of a classifier, before and after the change.
+    near_tie: bool
+    fill_dependent: bool  # It is clearly right again under another fill.
+
+    @property
+    def is_weak(self) -> bool:
+        return self.near_tie or self.fill_dependent
+
+
+def triage(run: EvaluationLoop, space: Natural, cases: Sequence[Case]) -> dict[str, Triage]:
+    """By each case's path. `run` is on the data that was fuzzed in this `space`."""
+    other_fill = "reflect" if space.mutator.fill == "border" else "border"
+    other = Natural(replace(space.mutator, fill=other_fill), space.white)
+    runner, task, found = run.runner, run.runner.task, {}
+    cases = sorted(cases, key=lambda case: case.seed)
+    for start in range(0, len(cases), run.batch_size):
+        part = cases[start : start + run.batch_size]
+        positions, rows = np.unique([case.seed for case in part], return_inverse=True)
+        (read,) = run.batches("", positions, len(positions))
+        batch = read[torch.from_numpy(rows)]
+        x, index = batch.x.float(), batch.index.to(batch.x.device)
+        points = torch.stack([space.point_of(case.change) for case in part]).to(x.device)
+        before, after, refilled = (
+            runner.forward(images, side=batch.side)
+            for images in (x, space.render(x, index, points), other.render(x, index, points))
+        )
+        labels = task.predictions(before) if batch.labels is None else batch.labels
+        mended = task.right(refilled, labels, task.excused(before, labels)).tolist()
+        for row, case in enumerate(part):
+            confidences, is_tie = None, False
+            if runner.classes:
+                confidences = _confidence(before[row]), _confidence(after[row])
+                is_tie = _is_near_tie(before[row])
+                # A shrunk case lies on the boundary, where any change at all may tip it back.
+                mended[row] = mended[row] and not _is_near_tie(refilled[row])
+            found[case.path] = Triage(confidences, is_tie, mended[row])
+    return found
+
+
+def _confidence(logits: Tensor) -> float:
+    return float(logits.softmax(0).max())
+
+
+def _is_near_tie(logits: Tensor) -> bool:
+    first, second = logits.topk(2).values.tolist()
+    return bool(first - second < _NEAR_TIE)

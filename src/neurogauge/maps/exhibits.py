@@ -1,0 +1,101 @@
+"""Pictures of a feature map: what it responds to, and how a mutation changes it."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from neurogauge.data.pictures import CHANGE, FEW_BYTES, LEVEL, from_windows, heat, on_grid, picture
+from neurogauge.data.side_inputs import joined_sides
+from neurogauge.data.source import Indices
+from neurogauge.engine.loop import EvaluationLoop
+from neurogauge.maps.grids import corners_at, peak_places
+from neurogauge.models.tracing.plan import Layer
+from neurogauge.perturb.geometry import Affine
+from neurogauge.perturb.mutating import Mutator
+from neurogauge.results.cases import as_answer
+from neurogauge.results.maps import FeatureMap
+
+_PATCHES = 8
+
+
+def strongest_patches(
+    run: EvaluationLoop, picks: Indices, entries: Sequence[FeatureMap]
+) -> list[list[str]]:
+    """For each map, the parts of these images under its highest values."""
+    layers = [layer for layer in run.runner.layers if layer.name in {e.layer for e in entries}]
+    best: list[list[tuple[float, Tensor]]] = [[] for _ in entries]
+    for batch in run.batches("", picks):
+        size = max(1, batch.x.shape[2] // 3), max(1, batch.x.shape[3] // 3)
+
+        def keep(
+            layer: Layer, grid: Tensor, x: Tensor = batch.x, size: tuple[int, int] = size
+        ) -> None:
+            for entry, found in zip(entries, best, strict=True):
+                if entry.layer != layer.name:
+                    continue
+                highest, rows = (
+                    grid[:, entry.channel].flatten(1).amax(1).topk(min(_PATCHES, len(x)))
+                )
+                maps = _on_image(layer, grid[rows, entry.channel], x.shape)
+                corners = corners_at(peak_places(maps, x.shape), size, x.shape).tolist()
+                for value, row, (top, left) in zip(highest.tolist(), rows, corners, strict=True):
+                    found.append(
+                        (value, x[row, :, top : top + size[0], left : left + size[1]].clone())
+                    )
+                found[:] = sorted(found, key=lambda pair: -pair[0])[:_PATCHES]
+
+        run.runner.forward_until(batch.x, layers, keep, side=batch.side)
+    return [[picture(patch, FEW_BYTES) for _, patch in found] for found in best]
+
+
+def show_map(
+    run: EvaluationLoop, mutator: Mutator, entry: FeatureMap, patches: list[str]
+) -> dict[str, Any] | None:
+    """On the held-out input that moves it most."""
+    if entry.cause is None:
+        return None
+    position, found = entry.cause.inputs[0].index, list[Tensor]()
+    (batch,) = run.batches("", np.array([position]))
+    clean, side, task = batch.x.float(), joined_sides([batch.side] * 2), run.runner.task
+    both = torch.cat([clean, mutator(clean, batch.index)])
+    layer = next(layer for layer in run.runner.layers if layer.name == entry.layer)
+    outputs = run.runner.forward(
+        both, [layer], lambda _, g: found.append(g[:, entry.channel].clone()), side=side
+    )
+    before, after = _on_image(layer, found[0], both.shape)
+    low, high = float(min(before.min(), after.min())), float(max(before.max(), after.max()))
+    answers = map(as_answer, task.answers(outputs, task.predictions(outputs[[0, 0]])).tolist())
+    moves = isinstance(mutator.families[int(mutator.choices(batch.index))].apply, Affine)
+    difference = after - before
+    if moves:
+        difference = _aligned_difference(before, after, mutator, batch.index, both.shape[2:])
+    return {
+        "answers": [task.spell(answer, run.class_names) for answer in answers],
+        "inputs": list(map(picture, both)),
+        "maps": [heat(grid, low, high, LEVEL) for grid in (before, after)],
+        "difference": heat(difference.abs(), 0, high - low, CHANGE),
+        "is_aligned": moves,
+        "grid": list(before.shape),
+        "patches": patches,
+    }
+
+
+def _on_image(layer: Layer, maps: Tensor, image: torch.Size) -> Tensor:
+    folded = layer.batch_axis is not None and layer.single[layer.batch_axis] > 1
+    return torch.stack([on_grid(from_windows(m) if folded else m, image) for m in maps.float()])
+
+
+def _aligned_difference(
+    before: Tensor, after: Tensor, mutator: Mutator, index: Tensor, size: torch.Size
+) -> Tensor:
+    """What is left once the clean map is moved as the image was. Uncovered cells count as zero."""
+    low, span = before.min(), before.max() - before.min() + 1e-12
+    planes = torch.stack([(before - low) / span, torch.ones_like(before)])[None]
+    moved = replace(mutator, fill=0.0)(F.interpolate(planes, size), index)
+    shares, covered = F.adaptive_avg_pool2d(moved, (len(before), before.shape[1]))[0]
+    return torch.where(covered > 0.99, after - (low + span * shares), 0)

@@ -1,0 +1,60 @@
+"""Feature maps as grids that lie over the image."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from neurogauge.data.pictures import on_grid
+from neurogauge.maps.distance import map_layers
+from neurogauge.models.execution.observed_model import ObservedModel
+from neurogauge.models.tracing.plan import Layer
+from neurogauge.runtime.errors import InputError
+
+
+def grid_layers(runner: ObservedModel) -> list[Layer]:
+    """The layers of maps that have rows and columns. A black box has none."""
+    try:
+        layers = map_layers(runner)
+    except InputError:
+        return []
+    return [layer for layer in layers if min(grid_shape(layer, runner)) >= 2]
+
+
+def grid_shape(layer: Layer, runner: ObservedModel) -> tuple[int, int]:
+    """Rows and columns; or (1, 1) if the positions are not the image's, as in windows."""
+    folded = layer.batch_axis is None or layer.single[layer.batch_axis] > 1
+    if folded or len(layer.shape) > 3:
+        return 1, 1
+    rows, columns = on_grid(torch.empty(layer.shape[1:]), runner.pair.shape).shape
+    return rows, columns
+
+
+def as_grids(maps: Tensor, shape: tuple[int, int]) -> Tensor:
+    """(inputs, channels, *positions) as (inputs, channels, rows, columns), less any class token."""
+    return maps if maps.ndim == 4 else maps[:, :, -math.prod(shape) :].unflatten(2, shape)
+
+
+def peak_places(maps: Tensor, image: torch.Size) -> Tensor:
+    """For (inputs, rows, columns), the pixel under each one's highest value, as (row, column)."""
+    cells = torch.unravel_index(maps.flatten(1).max(1).indices, maps.shape[1:])
+    places = [
+        (side - 1) / 2 + (cell - (count - 1) / 2) * _stride(side, count)
+        for cell, count, side in zip(cells, maps.shape[1:], image[-2:], strict=True)
+    ]
+    return torch.stack(places, 1)
+
+
+def corners_at(centres: Tensor, size: tuple[int, int], image: torch.Size) -> Tensor:
+    """Of patches around `centres`, moved to lie within the image."""
+    extent = centres.new_tensor(size)
+    corners = (centres - (extent - 1) / 2 + 1e-3).round().clamp(min=0)
+    return corners.minimum(centres.new_tensor(image[-2:]) - extent).long()
+
+
+def _stride(side: int, cells: int) -> float:
+    """Pixels from one cell to the next. Without padding, the cells leave a margin."""
+    power = 2.0 ** math.ceil(math.log2(side / cells))
+    if math.ceil(side / power) == cells:
+        return power
+    return side / cells if side % cells == 0 else power / 2

@@ -1,0 +1,203 @@
+"""Why a model fails, and what its tests miss. Each entry has the form that it has in the JSON."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NotRequired, TypedDict
+
+from neurogauge.results.audit import Audit
+from neurogauge.results.shown import Shown
+
+FOUND, NOTHING, SKIPPED = "found", "nothing", "skipped"
+CHECKS = ("shortcuts", "slices", "labels", "leaks", "gaps")
+
+
+class CheckRecord(TypedDict):
+    status: str  # FOUND, NOTHING or SKIPPED.
+    note: str  # What was searched, or why nothing could be.
+    errors: int  # About how many test errors its findings explain or hide.
+
+
+class Donor(TypedDict):
+    index: int  # In the training data.
+    corner: list[int] | None  # The patch's top and left.
+
+
+# `class` is a keyword, so this one cannot be written as the others are.
+Shortcut = TypedDict(
+    "Shortcut",
+    {
+        "class": int,
+        "name": str,
+        "kind": str,  # patch, frame, tint, tone, grain or pattern.
+        "converted": float,  # The share of other classes' images that a graft turns into this one.
+        "control": float,
+        "grafts": int,
+        "layer": str | None,  # The map that detects it. A black box has none.
+        "channel": int | None,
+        "size": list[int] | None,  # A patch's height and width.
+        "offset": list[float] | None,  # From the map's peak to the patch's centre, if it moves.
+        "donors": list[Donor],
+        "carriers": float,  # The share of the class's training images that bear it.
+        "test_carriers": float | None,
+        "explained": int,
+        "hidden": int,
+    },
+)
+
+
+class Gap(TypedDict):
+    examples: list[int]  # In the training data, the most typical first.
+    train_share: float
+    test_share: float
+    missing: int  # Test inputs that it lacks.
+    mostly: str | None  # The class of most of the examples.
+    fillers: list[int] | None  # In the pool, the best first.
+    hidden: int
+
+
+class Slice(TypedDict):
+    name: str
+    kind: str  # column, property or cluster.
+    inputs: int
+    accuracy: float
+    others: float  # The rest's accuracy, at the slice's mix of classes.
+    explained: int
+    unusual: str  # How its inputs differ from the rest, if they plainly do.
+    examples: list[int]
+
+
+class Suspect(TypedDict):
+    index: int
+    label: int
+    suggested: int
+    likely: bool  # Whether a wrong label explains it better than a mistake of the model.
+    cause: str  # Another finding that may explain the model's answer.
+
+
+class Leak(TypedDict):
+    index: int
+    train_index: int
+    difference: float  # Near 0 for an exact copy.
+
+
+class Similar(TypedDict):
+    index: int
+    train_index: int
+    similarity: float
+
+
+class Bin(TypedDict):
+    confidence: float
+    accuracy: float
+    inputs: int
+
+
+class Calibration(TypedDict):
+    error: float  # The expected calibration error.
+    confidence: float
+    bins: list[Bin]
+
+
+class Confusion(TypedDict):
+    name: str
+    inputs: int
+    taken_for: str
+    count: int
+
+
+class Column(TypedDict):
+    inputs: int
+    accuracy: float
+
+
+class DiagnosisRecord(TypedDict):
+    inputs: int
+    labelled: int
+    accuracy: float | None
+    skipped: int
+    metrics: NotRequired[dict[str, float | None]]
+    train_inputs: int
+    classes: list[str] | None
+    checks: dict[str, CheckRecord]
+    errors: int | None
+    shortcuts: list[Shortcut]
+    slices: list[Slice]
+    by_value: dict[str, Column]  # Every value of the user's columns, as in `camera=C`.
+    suspect_labels: list[Suspect]
+    wrong_labels: float | None  # The estimated share.
+    train_suspect_labels: list[Suspect]
+    leaks: list[Leak]
+    accuracy_without_leaks: float | None
+    similar: list[Similar]
+    gaps: list[Gap]
+    calibration: Calibration | None
+    confusions: list[Confusion]
+    passes: int
+    graft_passes: int
+
+
+@dataclass(frozen=True, eq=False)
+class Diagnosis(Shown):
+    """What `diagnose` found. The lists hold dictionaries, which `docs/diagnosis.md` describes.
+
+    Attributes:
+        audit: The same result as an audit of two steps, from which its report is drawn.
+        keeper: Holds the temporary folder, if no `out` was given.
+    """
+
+    _drawn_by = "neurogauge.auditing.diagnosing"
+
+    audit: Audit
+    keeper: object = field(default=None, repr=False)
+
+    @property
+    def folder(self) -> Path:
+        """Where the report and the tables lie."""
+        return self.audit.folder
+
+    @property
+    def errors(self) -> int | None:
+        """How many test inputs the model gets wrong. None without labels."""
+        return self._record["errors"]
+
+    @property
+    def shortcuts(self) -> list[Shortcut]:
+        """The cues that turn other images into a class, the strongest first."""
+        return self._record["shortcuts"]
+
+    @property
+    def slices(self) -> list[Slice]:
+        """The groups of test inputs that do worse than the rest."""
+        return self._record["slices"]
+
+    @property
+    def suspect_labels(self) -> list[Suspect]:
+        """The test labels that the model disputes, the most doubtful first."""
+        return self._record["suspect_labels"]
+
+    @property
+    def leaks(self) -> list[Leak]:
+        """The test inputs that are copies of training inputs, the surest first."""
+        return self._record["leaks"]
+
+    @property
+    def gaps(self) -> list[Gap]:
+        """The kinds of training input that the tests lack."""
+        return self._record["gaps"]
+
+    @property
+    def passed(self) -> bool:
+        """Whether every gate in `fail_under` holds."""
+        return self.audit.passed
+
+    def to_dict(self) -> dict[str, Any]:
+        """The model's setup, all the findings and the gates, as plain JSON values."""
+        header = self.audit.header
+        setup = {key: header[key] for key in ("schema", "setup", "neuron", "neurons", "layers")}
+        gates = [verdict.to_dict() for verdict in self.audit.verdicts]
+        return {**setup, **self._record, "passed": self.passed, "gates": gates}
+
+    @property
+    def _record(self) -> DiagnosisRecord:
+        record: Any = self.audit["diagnosis"]
+        return record  # type: ignore[no-any-return]
