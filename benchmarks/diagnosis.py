@@ -159,9 +159,8 @@ def planted(options, journal):
         )
     headings = "Found alone", "Among all five", "Cues not learnt", "False alarms", "Of labels"
     print_table(("Project", *headings, "Gap's top 50"), rows)
-    print(
-        f"Leaks: {leaks[0] / leaks[1]:.1%} of {leaks[1]:.0f} found, at {leaks[0] / leaks[2]:.1%} precision\n"
-    )
+    recall, precision = leaks[0] / leaks[1:]
+    print(f"Leaks: {recall:.1%} of {leaks[1]:.0f} found, at {precision:.1%} precision\n")
 
 
 def tally(runs):

@@ -45,6 +45,10 @@ def trace(proof: Proof, scanner: Scanner, run: EvaluationLoop, train: Scan, test
     usual = features(train)
     bare, grafted = (standardised(features(one), usual) for one in (before, after))
     weights, level = _detector(bare, grafted, proof.turned.cpu())
+    # Other classes seldom bear it, so the level may rise above theirs while it keeps most grafts.
+    innocent = standardised(usual[train["labels"] != label], usual) @ weights
+    most = (grafted[proof.turned.cpu()] @ weights).quantile(0.2)
+    level = max(level, float(innocent.quantile(0.99).minimum(most)))
     trained, tested = (
         standardised(features(one), usual) @ weights > level for one in (train, test)
     )

@@ -102,7 +102,7 @@ def doubt_labels(scan: Scan, logits: Tensor, causes: list[str], count: int) -> D
     order = disputed[chances[disputed, 0].argsort(stable=True)]
     suggested = classes.gather(1, logits.argmax(1, keepdim=True))[:, 0]
     likely = plain & (share / count > (1 - share) * chances[:, 0].exp())
-    order = torch.cat([order[likely[order]], order[~likely[order]]])
+    order = torch.cat([order[plain[order]], order[~plain[order]]])
     columns = order, scan["index"][order], classes[order, 0], suggested[order], likely[order]
     suspects = [
         Suspect(index=index, label=label, suggested=other, likely=flag, cause=causes[row])

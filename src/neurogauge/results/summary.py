@@ -29,10 +29,8 @@ class Finding(NamedTuple):
     command: str  # Empty if the next step is no command.
     urgent: bool = False  # It is listed among the faults, whatever its level.
     overriding: bool = False  # It leaves the steps' other findings without meaning.
-    errors: int | None = (
-        None  # For an established cause: the test errors that it explains or hides.
+    errors: int | None = None  # Of an established cause: those that it explains or hides.
     classes: tuple[str, ...] = ()  # That it is about. A cause silences general advice on them.
-    )
 
 
 class QuietCheck(NamedTuple):
