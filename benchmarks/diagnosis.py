@@ -17,10 +17,12 @@ from planting import (
     CLASSES,
     PROJECTS,
     answers,
+    cifair,
     copy_of,
     generator,
     marked,
     sample,
+    sampled_rows,
     spoilt,
     trained_on,
     with_cue,
@@ -104,6 +106,15 @@ def project_with(project, seed, faults, cue=None):
     return model, {"train": (x, y), "test": (z, labels), "by": by}, truth
 
 
+def known_leaks(project, seed, faults):
+    """The test images that ciFAIR lists as near-duplicates of training images."""
+    if project == "fashion":
+        return set()
+    rows, kinds = sampled_rows(project, "test", seed), sample(project, "test", seed)[1]
+    rows = rows[kinds != OTHERS[seed][0]] if "gaps" in faults else rows
+    return set(np.flatnonzero(np.isin(rows, [pair[0] for pair in cifair("12")])).tolist())
+
+
 def run(project, seed, faults, cue=None):
     faults = faults.split("+")
     model, data, truth = project_with(project, seed, faults, cue)
@@ -120,7 +131,10 @@ def run(project, seed, faults, cue=None):
         first = [one["index"] for one in found.suspect_labels[:20]]
         hits["labels"] = bool(truth["wrong"][first].sum() >= 10)
     if "leaks" in faults:
-        listed = {one["index"] for one in found.leaks}
+        # CIFAR-10 has leaks of its own, which count neither way.
+        listed = {one["index"] for one in found.leaks} - (
+            known_leaks(project, seed, faults) - truth["leaks"]
+        )
         row["leaks"] = len(listed & truth["leaks"]), len(truth["leaks"]), len(listed)
         hits["leaks"] = 2 * row["leaks"][0] >= max(row["leaks"][1:])
     row["found"] = {kind: bool(hits[kind]) and kind in top for kind in KINDS if kind in faults}

@@ -1,11 +1,12 @@
 """Faults to plant in images, and small projects to plant them in. Trained models are cached."""
 
+import csv
 import io
 from functools import cache
 
 import numpy as np
 import torch
-from common import CACHE, cifar, tensors
+from common import CACHE, DATA, cifar, tensors
 from fashion import FASHION
 from PIL import Image
 from safetensors.torch import load_file, save_file
@@ -36,12 +37,29 @@ def images(name, part):
     return stored["x"], stored["y"]
 
 
+def sampled_rows(project, part, seed):
+    train, test, *_ = PROJECTS[project]
+    count = len(images("fashion" if project == "fashion" else "cifar", part)[0])
+    return torch.randperm(count, generator=generator(seed))[: train if part == "train" else test]
+
+
 def sample(project, part, seed):
-    train, test, side, *_ = PROJECTS[project]
     x, kinds = images("fashion" if project == "fashion" else "cifar", part)
-    rows = torch.randperm(len(x), generator=generator(seed))[: train if part == "train" else test]
-    x = F.interpolate(x[rows] / 255, side, mode="bilinear")
-    return x, kinds[rows]
+    rows = sampled_rows(project, part, seed)
+    return F.interpolate(x[rows] / 255, PROJECTS[project][2], mode="bilinear"), kinds[rows]
+
+
+def cifair(judgments):
+    """The positions of ciFAIR's test and training pairs: 1 is the same shot, and 2 very similar."""
+    names = sorted(folder.name for folder in cifar("test").iterdir())
+
+    def position(path, each):
+        _, name, file = path.split("/")
+        return names.index(name) * each + int(file.removesuffix(".jpg"))
+
+    with (DATA / "cifair/train-test.csv").open() as stream:
+        rows = [row for row in csv.DictReader(stream) if row["judgment"] in judgments]
+    return [(position(row["test_path"], 1000), position(row["other_path"], 5000)) for row in rows]
 
 
 def generator(seed):

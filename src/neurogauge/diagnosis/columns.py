@@ -7,6 +7,7 @@ import numpy as np
 
 from neurogauge.data.labels import label_text, parse_number, tidy_name
 from neurogauge.data.readers.column_names import IDS, LABEL_SETS, LABELS, ROW_NUMBERS, plain_name
+from neurogauge.data.source import Indices
 from neurogauge.engine.loop import EvaluationLoop
 from neurogauge.runtime.errors import InputError, unknown
 
@@ -28,7 +29,7 @@ def columns_of(run: EvaluationLoop, by: By) -> Columns:
             own |= set(map(plain_name, run.class_names or ()))
         return {name: _tidy(cells) for name, cells in known.items() if plain_name(name) not in own}
     spelt = {plain_name(name): name for name in known}
-    found: Columns = {}
+    found: dict[str, list[str]] = {}
     for given in [by] if isinstance(by, str) else by:
         for name in [given] if plain_name(given) in spelt else given.split(","):
             if not known:
@@ -42,9 +43,9 @@ def columns_of(run: EvaluationLoop, by: By) -> Columns:
     return found
 
 
-def by_value(columns: Columns) -> dict[str, np.ndarray[Any, Any]]:
+def by_value(columns: Columns) -> dict[str, Indices]:
     """The positions that have each value, under names such as `camera=C`."""
-    found = {}
+    found: dict[str, Indices] = {}
     for name, cells in columns.items():
         values, codes = np.unique(np.array(cells, object), return_inverse=True)
         if len(values) <= MOST_VALUES and not are_measurements(cells):

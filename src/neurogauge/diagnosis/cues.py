@@ -85,7 +85,9 @@ def _detail(x: Tensor) -> Tensor:
 
 def _pattern(hosts: Tensor, donors: Tensor) -> Tensor:
     """The fine detail that the donors have in common, as the mean of them all keeps it."""
-    return (hosts + _detail(donors.mean(0, keepdim=True) - hosts.mean(0, keepdim=True))).clamp(0, 1)
+    common = _detail(donors.mean(0, keepdim=True) - hosts.mean(0, keepdim=True))
+    # On black, half of it would be clipped away unless it is lifted.
+    return (hosts + common - common.flatten()[::7].quantile(0.25)).clamp(0, 1)
 
 
 def _rim(x: Tensor) -> Tensor:
@@ -95,7 +97,8 @@ def _rim(x: Tensor) -> Tensor:
 
 
 def _rim_levels(x: Tensor) -> Tensor:
-    return torch.cat(torch.std_mean(x[:, :, _rim(x)[0, 0]], 2), 1)
+    edge = torch.cat([x[:, :, [0, -1]].flatten(2), x[..., [0, -1]].flatten(2)], 2)
+    return torch.cat(torch.std_mean(edge, 2), 1)
 
 
 # Where two convert alike, the earlier is the narrower change, and so the better account.

@@ -162,7 +162,10 @@ class Examination:
         traits = test.traits
         if self.runner.images:
             traits |= file_traits(self.run.source, test["index"])
-        self.slices, tried = find_slices(test, self.columns, traits, self.seed)
+        lured = torch.zeros_like(self.leaked)
+        for carriers in self.carriers:
+            lured |= carriers.test & (test["labels"] != carriers.shortcut["class"])
+        self.slices, tried = find_slices(test, self.columns, traits, lured, self.seed)
         found = self.record["slices"] = [one for one, _ in self.slices]
         note = f"{tried:,} groups were compared with the rest."
         if not self.columns:

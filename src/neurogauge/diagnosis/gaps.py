@@ -13,11 +13,12 @@ from neurogauge.diagnosis.statistics import at_least, shuffled, standardised
 
 LEAST_TRAIN, LEAST_TEST = 500, 100
 EXAMPLES = 50
-_SECTIONS, _ROUNDS = 16, 3
+_SECTIONS, _ROUNDS = 16, 4
 _SIZES = (0.02, 0.04, 0.08, 0.16)  # Of a gap, as a share of the training inputs.
 # The model has seen the training inputs, which moves them a little. A gap is more than that: the
 # tests' share must be shown to be under the first of these, and measured under the second.
-_SHOWN, _MEASURED = 0.7, 0.4
+_SHOWN, _MEASURED = 0.75, 0.5
+_SAME_KIND = 0.2  # The least cosine between the centres of two parts of one gap.
 _ALPHA = 0.05 / (2 * len(_SIZES))
 
 
@@ -27,6 +28,11 @@ class Region:
     train_share: float
     test_share: float
     fillers: Tensor | None  # Rows of the pool's scan.
+
+    def widened(self, rim: "Region") -> "Region":
+        fillers = [one for one in (self.fillers, rim.fillers) if one is not None]
+        shares = self.train_share + rim.train_share, self.test_share + rim.test_share
+        return Region(self.examples, *shares, torch.cat(fillers) if fillers else None)
 
 
 @dataclass(frozen=True)
@@ -54,7 +60,7 @@ def find_gaps(train: Scan, test: Scan, pool: Scan | None, seed: int) -> list[Reg
         return _Inputs(sections.byte(), points, rows)[shuffled(rows, seed, "gaps")]
 
     trained, tested, others = placed(train), placed(test), pool and placed(pool)
-    found, centres = [], list[Tensor]()
+    found, centres = list[Region](), list[Tensor]()
     for _ in range(_ROUNDS):
         if len(tested) < LEAST_TEST or not (proofs := list(_proofs(trained, tested))):
             break
@@ -62,17 +68,21 @@ def find_gaps(train: Scan, test: Scan, pool: Scan | None, seed: int) -> list[Reg
         closeness = trained.points @ centre
         around = closeness.topk(max(EXAMPLES, len(trained) // 8)).indices
         examples = around[_emptiness(trained, tested, around).argsort(descending=True, stable=True)]
-        if all(float(centre @ earlier) < 0.4 for earlier in centres):  # Else it is that one's rim.
-            typical = trained[examples[:EXAMPLES]]
-            fillers = None
-            if others:
-                inside = others[others.points @ centre >= edge]
-                fillers = inside.rows[
-                    (inside.points @ typical.points.mean(0)).argsort(descending=True)
-                ]
-            shares = train_count / len(train), test_count / len(test)
-            found.append(Region(typical.rows, *shares, fillers))
-        centres.append(centre)
+        typical, shares = (
+            trained[examples[:EXAMPLES]],
+            (train_count / len(train), test_count / len(test)),
+        )
+        fillers = None
+        if others:
+            inside = others[others.points @ centre >= edge]
+            fillers = inside.rows[(inside.points @ typical.points.mean(0)).argsort(descending=True)]
+        region = Region(typical.rows, *shares, fillers)
+        near = [n for n, earlier in enumerate(centres) if float(centre @ earlier) > _SAME_KIND]
+        if near:
+            found[near[0]] = found[near[0]].widened(region)
+        else:
+            found.append(region)
+            centres.append(centre)
         trained, tested = trained[closeness < edge], tested[tested.points @ centre < edge]
     return found
 

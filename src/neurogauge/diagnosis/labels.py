@@ -19,8 +19,9 @@ from neurogauge.diagnosis.traits import fine_detail
 from neurogauge.engine.loop import EvaluationLoop
 from neurogauge.results.diagnosis import Suspect
 
-LEAST_SHARE = 0.015  # Public data sets have about this many, so fewer are no finding.
-_LEAST_EVIDENCE = 6.0  # In log-likelihood, over that share: p is about 0.0003.
+LEAST_SHARE = 0.01  # Good public data sets have about this many, so fewer are no finding.
+_LEAST_EVIDENCE = 4.0  # In log-likelihood, over that share: p is about 0.002.
+_Fit = tuple[Callable[[Tensor, Tensor], Tensor], float, float]
 
 
 def _shifted(down: int, across: int, x: Tensor) -> Tensor:
@@ -93,7 +94,12 @@ def doubt_labels(scan: Scan, logits: Tensor, causes: list[str], count: int) -> D
     plain = torch.tensor([not cause for cause in causes])
     classes = scan["classes"].long()
     fitted = where(plain if plain.sum() >= 50 else torch.ones_like(plain))[:20_000]
-    fit = partial(_fit, logits[fitted], classes[fitted], count)
+
+    def fit(share: float | None) -> _Fit:
+        """A vague model with no wrong labels is one optimum, and a sharp one with some another."""
+        tries = (_fit(logits[fitted], classes[fitted], count, share, start) for start in (1.0, 3.0))
+        return max(tries, key=lambda one: one[2])
+
     calibrate, share, likelihood = fit(None)
     established = share > LEAST_SHARE and likelihood - fit(LEAST_SHARE)[2] > _LEAST_EVIDENCE
 
@@ -112,14 +118,12 @@ def doubt_labels(scan: Scan, logits: Tensor, causes: list[str], count: int) -> D
 
 
 @torch.enable_grad()
-def _fit(
-    logits: Tensor, classes: Tensor, count: int, share: float | None
-) -> tuple[Callable[[Tensor, Tensor], Tensor], float, float]:
+def _fit(logits: Tensor, classes: Tensor, count: int, share: float | None, start: float) -> _Fit:
     """A label is drawn from the model's calibrated answer or, with chance `share`, from all the
     classes. Gives the calibration, the share if it was not given, and the log-likelihood.
     """
     scale = float((logits.amax(1) - logits.median(1).values).median().clamp(min=1e-6)) or 1
-    warmth, floor = torch.tensor(1.0, requires_grad=True), torch.tensor(-3.0, requires_grad=True)
+    warmth, floor = (torch.tensor(value, requires_grad=True) for value in (start, start - 4))
     bias = torch.zeros(count, requires_grad=True)
 
     def calibrated(logits: Tensor, classes: Tensor) -> Tensor:
@@ -131,7 +135,7 @@ def _fit(
     def loss() -> Tensor:
         own = calibrated(logits, classes)[:, 0] + (1 - mixing()).log()
         total = -torch.logaddexp(own, (mixing() / count).log()).sum()
-        return total + 2 * bias.square().sum() + (warmth - 1).square() / 2
+        return total + 2 * bias.square().sum() + (warmth - 2).square() / 8
 
     optimiser = torch.optim.LBFGS([warmth, floor, bias], max_iter=40, line_search_fn="strong_wolfe")
 

@@ -77,9 +77,9 @@ def _of_images(train: Scan, test: Scan) -> tuple[Tensor, Tensor, Tensor, tuple[T
     # The same garment in another shade is a look-alike, so a change of tone needs a closer match.
     ours, theirs = test.traits, train.only(rows).traits
     scale = torch.maximum(ours["contrast"], theirs["contrast"])
-    same_tone = (ours["brightness"] - theirs["brightness"]).abs() < 0.03 * scale
+    same_tone = (ours["brightness"] - theirs["brightness"]).abs() < 0.05 * scale
     same_tone &= (ours["contrast"] - theirs["contrast"]).abs() < 0.1 * scale
-    stands_out = least < torch.where(same_tone, 0.45, 0.25) * table[:, min(3, count - 1)]
+    stands_out = least < torch.where(same_tone, 0.5, 0.27) * table[:, min(3, count - 1)]
     stands_out |= least < 0.1 * table[:, -1]  # The training data may hold it several times.
     return rows, least, (least < _MOST_MISMATCH) & stands_out, similar
 

@@ -27,9 +27,9 @@ MOST_PASSES = 12_000
 LEAST_DONORS = 20  # Training images of a class.
 LEAST_HOSTS = 48
 # The least share that must be converted. A real part of an object converts many images too, so a
-# patch must either repeat as a stamp does, or convert most.
-_BY_A_STAMP, _BY_ANY_PATCH, _BY_THE_WHOLE = 0.15, 0.65, 0.3
-_STAMP = 0.15  # The most `repetition` that a stamp has.
+# patch must convert most, unless it repeats as a stamp does or keeps to a corner.
+_BY_A_STAMP, _BY_THE_WHOLE, _IN_A_CORNER, _BY_ANY_PATCH = 0.15, 0.3, 0.35, 0.7
+_STAMP = 0.08  # The most `repetition` that a stamp has.
 _MOST_CLASSES, _MOST_PROVED = 20, 6
 _SCREENED, _PROVED = 16, 192  # Grafts, for a first look and for a proof.
 _PROMISING = 0.1
@@ -208,11 +208,7 @@ class ShortcutSearch:
     def _prove(self, cue: Cue) -> Proof | None:
         hosts = self._hosts(cue.label, 1)[:_PROVED]
         turned = outputs_on(self.run, hosts, grafted := cue.on(hosts.x, 1)).argmax(1) == cue.label
-        share = float(turned.float().mean())
-        if share < (_BY_A_STAMP if cue.kind == PATCH else _BY_THE_WHOLE):
-            return None
-        is_weak = cue.kind == PATCH and share < _BY_ANY_PATCH
-        if is_weak and repetition(cue.donors.x, cue.corners, cue.size, hosts.x) > _STAMP:
+        if (share := float(turned.float().mean())) < _BY_A_STAMP or share < _least(cue, hosts):
             return None
         by_chance = (
             outputs_on(self.run, hosts, self._control(cue).on(hosts.x, 1)).argmax(1) == cue.label
@@ -242,6 +238,23 @@ class ShortcutSearch:
 
     def _size(self, share: float) -> Size:
         return max(1, round(share * self.sides[0])), max(1, round(share * self.sides[1]))
+
+
+def _least(cue: Cue, hosts: Batch) -> float:
+    if cue.kind != PATCH:
+        return _BY_THE_WHOLE
+    if repetition(cue.donors.x, cue.corners, cue.size, hosts.x) <= _STAMP:
+        return _BY_A_STAMP
+    stays = cue.corners.float().std(0).max() < min(cue.size) / 8
+    return _IN_A_CORNER if stays and _is_in_a_corner(cue) else _BY_ANY_PATCH
+
+
+def _is_in_a_corner(cue: Cue) -> bool:
+    """Where the object seldom is."""
+    middle = (cue.corners[0] + cue.corners.new_tensor(cue.size) / 2) / cue.corners.new_tensor(
+        cue.donors.x.shape[2:]
+    )
+    return bool(((middle - 0.5).abs() > 0.3).all())
 
 
 def _nearness(outputs: Tensor, label: int) -> float:

@@ -51,12 +51,12 @@ class _Comparison:
 
 
 def find_slices(
-    test: Scan, columns: Columns, traits: Notes, seed: int
+    test: Scan, columns: Columns, traits: Notes, lured: Tensor, seed: int
 ) -> tuple[list[tuple[Slice, Tensor]], int]:
     """Each slice with its rows, and how many candidates were tried.
 
     The user's columns come first. Each slice is then set aside, so that no later one merely
-    repeats it.
+    repeats it. So are the `lured` inputs, which bear another class's shortcut.
     """
     judge, left = _Judge(test), torch.ones(len(test), dtype=torch.bool)
     by_column = {name: list(_of_column(name, cells, test)) for name, cells in columns.items()}
@@ -68,6 +68,7 @@ def find_slices(
     }
     found = []
     for kind, families in tiers.items():
+        left = left if kind == COLUMN else left & ~lured
         limits = [(one, math.log(_ALPHA / len(family))) for family in families for one in family]
         for _ in range(_MOST_OF_A_KIND[kind]):
             chances = [
