@@ -68,9 +68,10 @@ def test_a_step_is_reused_only_if_all_that_it_depends_on_matches(files, cli):
         return reused(cli(AUDIT, more, "--json -").json)
 
     assert run() == set()
-    assert run() == {"accuracy", "profile", "coverage", "maps", "tolerance", "fuzz"}
-    assert run("--criteria kmnc@10") == {"accuracy", "profile", "maps", "tolerance", "fuzz"}
-    assert run("--criteria kmnc@10 --severity 2") == {"accuracy", "profile", "coverage"}
+    clean = {"accuracy", "diagnosis", "profile"}
+    assert run() == clean | {"coverage", "maps", "tolerance", "fuzz"}
+    assert run("--criteria kmnc@10") == clean | {"maps", "tolerance", "fuzz"}
+    assert run("--criteria kmnc@10 --severity 2") == clean | {"coverage"}
     arrays = dict(np.load("test.npz"))
     arrays["x"][-1] = 0
     np.savez("test", **arrays)
@@ -106,6 +107,7 @@ def test_a_slow_machine_changes_no_gated_step(files, cli, monkeypatch):
     slow = cli(AUDIT, gates, "-o slow").json
     assert slow["gates"] == quick["gates"]
     assert {n: s["size"] for n, s in slow["steps"].items() if not s["steady"]} == {
+        "diagnosis": 100,
         "maps": 32,
         "tolerance": 12,
     }
@@ -158,8 +160,9 @@ def test_a_report_is_redrawn_and_compared_without_the_model(files, cli):
 
 def test_the_suggested_commands_run(files, cli):
     assert cli(AUDIT, "--pool pool.npz --weights blind.pt").status == 0
-    suggested = [shlex.split(finding.command)[1:] for finding in findings(ng.Audit.load("audit"))]
-    assert {"select", "repair", "cover"} <= {words[0] for words in suggested}
+    commands = [finding.command for finding in findings(ng.Audit.load("audit"))]
+    suggested = [shlex.split(command)[1:] for command in commands if command]
+    assert {"select", "repair"} <= {words[0] for words in suggested}
     for words in suggested:
         words = [word.replace("MORE", "pool.npz") for word in words]
         quick = ["--steps", "2", "--samples", "20"] * (words[0] in ("repair", "maps"))

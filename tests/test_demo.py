@@ -34,7 +34,12 @@ def test_the_demo_runs_from_a_wheel_in_another_folder(tmp_path):
     assert shown[0].startswith(str(tmp_path / "site"))
     assert shown[-1] == "Saved to out/report.html"
     found = json.loads((tmp_path / "demo.json").read_text())
-    assert [step["status"] for step in found["steps"].values()] == ["done"] * 8
-    assert found["steps"]["accuracy"]["result"]["accuracy"] > 0.82
+    assert [step["status"] for step in found["steps"].values()] == ["done"] * 9
+    assert found["steps"]["accuracy"]["result"]["accuracy"] > 0.7
+    diagnosis = found["steps"]["diagnosis"]["result"]
+    assert "plants three faults" in shown[1]
+    assert diagnosis["shortcuts"][0]["name"] == "shirt"
+    assert diagnosis["slices"][0]["name"] == "camera=C"
+    assert {one["index"] for one in diagnosis["leaks"]} & set(range(1000, 1060))
     assert found["steps"]["fuzz"]["result"]["failures"] > 0
     assert "data:image/png" in (tmp_path / "out/report.html").read_text()

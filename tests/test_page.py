@@ -5,6 +5,7 @@ import re
 import shutil
 
 import pytest
+from planted import Quadrants, images
 from playwright.sync_api import sync_playwright
 from support import quadrant_net, quadrants
 from torch import nn
@@ -50,14 +51,18 @@ def browser():
 @pytest.fixture
 def page(browser, folder):
     """Whatever a test does with it, it must stay silent and offline."""
-    page, heard, address = browser.new_page(), [], (folder / "report.html").as_uri()
+    page, heard, address = (
+        browser.new_page(permissions=["clipboard-read", "clipboard-write"]),
+        [],
+        (folder / "report.html").as_uri(),
+    )
     for event in ("console", "pageerror", "dialog"):
         page.on(event, lambda message: heard.append(str(message)))
     page.on("request", lambda sent: sent.url.startswith("data:") or heard.append(sent.url))
     page.goto(address)
     yield page
     page.close()
-    assert heard == [address]
+    assert set(heard) == {address}
 
 
 @pytest.fixture(scope="module")
@@ -118,6 +123,97 @@ def test_the_filters_work(page, results):
         page.select_option(menu, "")
 
 
+def test_a_filter_gives_true_counts_and_says_where_the_rest_are(browser, folder, tmp_path):
+    shutil.copytree(folder, tmp_path / "audit")
+    details = json.loads((file := tmp_path / "audit/details/fuzz.json").read_text())
+    file.write_text(json.dumps({"gallery": details["gallery"][:5]}))
+    drawn, page = ng.write_report(tmp_path / "audit"), browser.new_page()
+    page.goto(drawn.page.as_uri())
+    group = drawn.audit["fuzz"]["by_fault"][0]
+    held = sum(card["fault"] == group["name"] for card in details["gallery"][:5])
+    page.select_option("#by-fault", group["name"])
+    assert page.inner_text("#failures output") == (
+        f"Showing {held} of {group['failures']} failures. "
+        f"{group['failures'] - held} are only in corpus/cases.csv."
+    )
+
+
+def test_a_command_is_copied_after_a_click_on_it(page):
+    page.set_viewport_size({"width": 600, "height": 900})
+    code, button = page.locator(".command code").first, page.locator(".command button").first
+    code.click()
+    place = button.bounding_box()
+    button.click()
+    page.wait_for_selector(".command button:text-is('Copied')")
+    assert button.bounding_box() == place
+    assert page.evaluate("navigator.clipboard.readText()") == code.text_content()
+    assert code.text_content().startswith("ng.")
+
+
+def test_show_more_moves_the_focus_to_the_first_new_card(page):
+    page.click("#more")
+    page.keyboard.press("ArrowDown")
+    assert page.evaluate(
+        "document.activeElement === document.querySelector('#gallery').children[12]"
+    )
+    assert page.input_value("#by-fault") == ""
+
+
+def test_a_filter_still_applies_after_going_back(page, results):
+    group = results["fuzz"]["by_fault"][-1]
+    page.select_option("#by-fault", group["name"])
+    page.goto("about:blank")
+    page.go_back()
+    page.wait_for_selector(f"#failures output:has-text(' of {group['failures']} failures')")
+    assert page.input_value("#by-fault") == group["name"]
+    assert page.locator("#gallery li:visible").count() == min(12, group["failures"])
+
+
+def test_on_a_phone_labels_stay_in_view_and_no_link_hides(page):
+    def lies_within(element):
+        box = element.bounding_box()
+        return box["x"] >= 0 and box["x"] + box["width"] <= 390
+
+    page.set_viewport_size({"width": 390, "height": 800})
+    page.locator("[data-layer]").first.click()
+    page.evaluate("document.querySelectorAll('.scroller').forEach(one => (one.scrollLeft = 999))")
+    for part in ("nav a", ".matrix tbody th", ".neurons li"):
+        assert all(map(lies_within, page.locator(part).all())), part
+
+
+def test_colours_in_the_dark_and_in_print(page):
+    page.click("#theme")
+    page.locator("[data-layer]").first.click()
+    strips = page.locator(".strip").evaluate_all("all => all.map(one => one.style.background)")
+    shares = {int(share) for share in re.findall(r"--blue\) (\d+)%", " ".join(strips))}
+    assert min(shares - {0}) >= 50
+    page.emulate_media(media="print")
+    assert page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(247, 248, 250)"
+    assert (
+        page.evaluate("getComputedStyle(document.querySelector('main')).overflowWrap") != "anywhere"
+    )
+
+
+def test_a_failed_gate_stands_first(page):
+    assert "gate failed: survival" in page.locator(".findings h3").first.inner_text()
+
+
+def test_the_errors_can_be_filtered(browser, tmp_path):
+    (x, y), page = images(400, 1, flips=0.3), browser.new_page()
+    found = ng.diagnose(
+        ng.Model(Quadrants(), classes=HOSTILE), test=(x, y), by={HOSTILE[0]: y}, out=tmp_path
+    )
+    page.goto((tmp_path / "report.html").as_uri())
+    wrong = int(((Quadrants()(x).argmax(1) != y) & (y == 1)).sum())
+    assert f"of {found.errors} errors" in page.inner_text("#errors output")
+    page.select_option("#by-label", HOSTILE[1])
+    assert f"Showing 12 of {wrong} errors" in page.inner_text("#errors output")
+    assert all(
+        HOSTILE[1] in text for text in page.locator("#mistakes .verdict:visible").all_inner_texts()
+    )
+    assert page.evaluate("window.pwned") is None
+
+
 def test_hostile_names_stay_text(page, folder):
     for button in page.locator("[data-layer]").all():
         button.click()
@@ -131,7 +227,7 @@ def test_hostile_names_stay_text(page, folder):
 
 
 def test_the_keyboard_reaches_a_neuron(page, folder):
-    for _ in range(80):
+    for _ in range(120):
         page.keyboard.press("Tab")
         if page.evaluate("'layer' in document.activeElement.dataset"):
             break

@@ -43,4 +43,7 @@ def test_coverage_and_replays_as_ordinary_tests(tmp_path):
     ).stdout
     assert shown.startswith("..F.F")
     assert "tknc@1 is 25%; at least 99% is required" in shown
-    assert "000001-1-shrunk.png: 0 is taken for 1 when pixels changed by up to 8/255" in shown
+    assert (
+        "000001-1-shrunk.png: 0 is taken for 1 when the image has pixels changed by up to 8/255"
+        in shown
+    )

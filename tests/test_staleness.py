@@ -75,7 +75,13 @@ def test_a_gated_step_always_runs(tmp_path):
     net, data = quadrant_net(), quadrants(24)
     options = {"train": data, "test": data, "out": tmp_path, "fail_under": "robust=1%", **QUICK}
     ng.audit(net, **options)
-    assert reused(ng.audit(net, **options)) == {"profile", "coverage", "maps", "tolerance"}
+    assert reused(ng.audit(net, **options)) == {
+        "diagnosis",
+        "profile",
+        "coverage",
+        "maps",
+        "tolerance",
+    }
 
 
 def save_alike(file, x, y):

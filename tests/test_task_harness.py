@@ -190,6 +190,8 @@ def test_a_faulty_task_is_named():
 
 # Methods that are defined only for classes, and files whose `argmax` is not of a model's outputs.
 CLASSES_ONLY = {
+    "diagnosis/labels.py",
+    "diagnosis/shortcuts.py",
     "coverage/surprises.py",
     "perturb/attacks/carlini_wagner.py",
     "perturb/attacks/jsma.py",

@@ -20,7 +20,7 @@ class Suggestions:
     @property
     def same_audit(self) -> str:
         """The command that made this audit."""
-        if not self._is_python:
+        if not self._is_python or not self._header["command"].endswith("…"):
             return str(self._header["command"])
         name = "diagnose" if self._header.get("is_diagnosis") else "audit"
         return self.command(

@@ -177,7 +177,7 @@ class Examination:
         if not classes:
             raise _CannotCheckError("It needs a classifier.")
         if (train := self.train) and "labels" in train:
-            doubts = doubt_labels(train, train["logits"], [""] * len(train), classes)
+            doubts = doubt_labels(train, train["logits"], classes, [""] * len(train))
             self.record["train_suspect_labels"] = [one for one in doubts.suspects if one["likely"]]
         if "labels" not in test:
             raise _CannotCheckError(_NEEDS_LABELS)
@@ -186,13 +186,16 @@ class Examination:
             if one["kind"] == COLUMN or one["accuracy"] < one["others"] - 0.3:
                 for row in rows.tolist():
                     causes[row] = causes[row] or f"the slice {one['name']}"
+        usable = torch.tensor([not cause for cause in causes])
         for carriers in self.carriers:
             label = carriers.shortcut["class"]
-            for row in where(carriers.misled | (test["labels"] == label)).tolist():
+            if carriers.shortcut["explained"]:  # Then the model is no judge of that class.
+                usable &= (test["labels"] != label) & (test["answers"] != label)
+            for row in where(carriers.misled).tolist() if carriers.shortcut["explained"] else ():
                 causes[row] = causes[row] or f"the shortcut to {carriers.shortcut['name']}"
         passes = min(2 * len(test), len(test) + 2 * len(self.train or ()), 4 * self.passes + 12_000)
         logits = steadier_logits(self.run, test, passes) if self.has_pixels else test["logits"]
-        doubts = doubt_labels(test, logits, causes, classes)
+        doubts = doubt_labels(test, logits, classes, causes, usable)
         self.record["suspect_labels"], self.record["wrong_labels"] = doubts.suspects, doubts.share
         note = f"The model disputes {len(doubts.suspects):,} labels."
         if not doubts.established:

@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from neurogauge.diagnosis.likeness import Whitening, nearest
 from neurogauge.diagnosis.scanning import Scan
@@ -18,8 +20,9 @@ _SIZES = (0.02, 0.04, 0.08, 0.16)  # Of a gap, as a share of the training inputs
 # The model has seen the training inputs, which moves them a little. A gap is more than that: the
 # tests' share must be shown to be under the first of these, and measured under the second.
 _SHOWN, _MEASURED = 0.75, 0.5
+_CLASS_WEIGHT = 0.8  # Beside the neurons' weight of 1.
 _SAME_KIND = 0.2  # The least cosine between the centres of two parts of one gap.
-_ALPHA = 0.05 / (2 * len(_SIZES))
+_ALPHA = 0.05 / (4 * len(_SIZES))  # There are two halves, and two views.
 
 
 @dataclass(frozen=True)
@@ -39,51 +42,73 @@ class Region:
 class _Inputs:
     sections: Tensor  # (inputs, neurons): the section that each value lies in.
     points: Tensor  # Unit vectors, by which inputs are near or far.
+    classes: Tensor
     rows: Tensor
 
     def __getitem__(self, rows: Tensor | slice) -> "_Inputs":
-        return _Inputs(self.sections[rows], self.points[rows], self.rows[rows])
+        return _Inputs(self.sections[rows], self.points[rows], self.classes[rows], self.rows[rows])
 
     def __len__(self) -> int:
         return len(self.rows)
+
+    def viewed(self, by_class: bool) -> "_Inputs":
+        """A kind may lie within one class, with look-alikes in others; or it may span them all."""
+        if not by_class:
+            return self
+        flags = _CLASS_WEIGHT * F.one_hot(self.classes % 64, 64)
+        return replace(self, points=F.normalize(torch.cat([self.points, flags], 1)))
+
+
+class _Proof(NamedTuple):
+    chance: float  # The logarithm of its p-value.
+    by_class: bool
+    centre: Tensor
+    edge: float
+
+    def holds(self, inputs: _Inputs) -> Tensor:
+        return inputs.viewed(self.by_class).points @ self.centre >= self.edge
 
 
 def find_gaps(train: Scan, test: Scan, pool: Scan | None, seed: int) -> list[Region]:
     reference = _neurons(train)
     low, high = torch.aminmax(reference, dim=0)
     whitening = Whitening.fitted(standardised(reference), 32, 1)
+    has_classes, by_labels = "confidence" in test, "labels" in train and "labels" in test
 
-    def placed(scan: Scan) -> _Inputs:
+    def placed(scan: Scan, by: str) -> _Inputs:
         values, rows = _neurons(scan), torch.arange(len(scan))
         sections = ((values - low) * (_SECTIONS / (high - low + 1e-12))).clamp(0, _SECTIONS - 1)
         points = whitening(standardised(values, reference)).float()
-        return _Inputs(sections.byte(), points, rows)[shuffled(rows, seed, "gaps")]
+        classes = scan[by] if has_classes else 0 * rows
+        return _Inputs(sections.byte(), points, classes, rows)[shuffled(rows, seed, "gaps")]
 
-    trained, tested, others = placed(train), placed(test), pool and placed(pool)
+    trained, tested = (placed(one, "labels" if by_labels else "answers") for one in (train, test))
+    others = pool and placed(pool, "answers")
     found, centres = list[Region](), list[Tensor]()
+    views = (False, True) if has_classes else (False,)
     for _ in range(_ROUNDS):
-        if len(tested) < LEAST_TEST or not (proofs := list(_proofs(trained, tested))):
+        if len(tested) < LEAST_TEST or len(trained) < LEAST_TRAIN // 2:
             break
-        _, centre, edge, train_count, test_count = min(proofs, key=lambda proof: proof[0])
-        closeness = trained.points @ centre
-        around = closeness.topk(max(EXAMPLES, len(trained) // 8)).indices
-        examples = around[_emptiness(trained, tested, around).argsort(descending=True, stable=True)]
-        typical, shares = (
-            trained[examples[:EXAMPLES]],
-            (train_count / len(train), test_count / len(test)),
-        )
-        fillers = None
+        if not (proofs := [one for view in views for one in _proofs(trained, tested, view)]):
+            break
+        proof = min(proofs, key=lambda one: one.chance)
+        ours, theirs = trained.viewed(proof.by_class), tested.viewed(proof.by_class)
+        around = (ours.points @ proof.centre).topk(max(EXAMPLES, len(ours) // 8)).indices
+        order = _emptiness(ours, theirs, around).argsort(descending=True, stable=True)
+        typical, fillers = trained[around[order[:EXAMPLES]]], None
+        centre = F.normalize(typical.points.mean(0), dim=0)
         if others:
-            inside = others[others.points @ centre >= edge]
-            fillers = inside.rows[(inside.points @ typical.points.mean(0)).argsort(descending=True)]
+            inside = others[proof.holds(others)]
+            fillers = inside.rows[(inside.points @ centre).argsort(descending=True)]
+        in_train, in_test = proof.holds(trained), proof.holds(tested)
+        shares = int(in_train.sum()) / len(train), int(in_test.sum()) / len(test)
         region = Region(typical.rows, *shares, fillers)
-        near = [n for n, earlier in enumerate(centres) if float(centre @ earlier) > _SAME_KIND]
-        if near:
+        if near := [n for n, earlier in enumerate(centres) if centre @ earlier > _SAME_KIND]:
             found[near[0]] = found[near[0]].widened(region)
         else:
             found.append(region)
             centres.append(centre)
-        trained, tested = trained[closeness < edge], tested[tested.points @ centre < edge]
+        trained, tested = trained[~in_train], tested[~in_test]
     return found
 
 
@@ -97,11 +122,9 @@ def _neurons(scan: Scan) -> Tensor:
     return torch.cat([part.float() for part in parts], 1)
 
 
-def _proofs(train: _Inputs, test: _Inputs) -> Iterator[tuple[float, Tensor, float, int, int]]:
-    """Find a region on each half of the data, and test it on the other half.
-
-    Each proof is its p-value's logarithm, its centre and edge, and all the inputs that it holds.
-    """
+def _proofs(train: _Inputs, test: _Inputs, by_class: bool) -> Iterator[_Proof]:
+    """Find a region on each half of the data, and test it on the other half."""
+    train, test = train.viewed(by_class), test.viewed(by_class)
     for half in (0, 1):
         centre = _emptiest_place(train[half::2], test[half::2])
         trained, tested = train.points @ centre, test.points @ centre
@@ -112,13 +135,7 @@ def _proofs(train: _Inputs, test: _Inputs) -> Iterator[tuple[float, Tensor, floa
             ours, theirs = int((held_train >= edge).sum()), int((held_test >= edge).sum())
             chance = at_least(ours, ours + theirs, odds / (1 + odds))
             if chance < math.log(_ALPHA) and theirs / len(held_test) < _MEASURED * size:
-                yield (
-                    chance,
-                    centre,
-                    edge,
-                    int((trained >= edge).sum()),
-                    int((tested >= edge).sum()),
-                )
+                yield _Proof(chance, by_class, centre, edge)
 
 
 def _emptiest_place(train: _Inputs, test: _Inputs) -> Tensor:
@@ -126,8 +143,7 @@ def _emptiest_place(train: _Inputs, test: _Inputs) -> Tensor:
     shortlist = _shortfall(train, test).topk(max(EXAMPLES, len(train) // 10)).indices
     points, emptiness = train.points[shortlist], _emptiness(train, test, shortlist)
     groups = nearest(points, points, max(10, len(shortlist) // 5))[1]
-    centre: Tensor = points[groups[emptiness[groups].mean(1).max(0).indices]].mean(0)
-    return centre / (centre.norm() + 1e-12)  # type: ignore[no-any-return]
+    return F.normalize(points[groups[emptiness[groups].mean(1).max(0).indices]].mean(0), dim=0)
 
 
 def _shortfall(train: _Inputs, test: _Inputs) -> Tensor:

@@ -69,7 +69,7 @@ def steadier_logits(run: EvaluationLoop, scan: Scan, passes: int) -> Tensor:
     sure = shuffled(order[len(order) // 2 :], run.reading.seed, "views")[:tried]
     seen = _through_views(run, scan, sure.sort().values, _VIEWS)
     before = logits[sure.sort().values].argmax(1)
-    steady = (seen.argmax(2) == before).float().mean(1) >= 0.96
+    steady = (seen.argmax(2) == before).float().mean(1) >= 0.92
     if views := [view for view, kept in zip(_VIEWS, steady, strict=True) if kept]:
         doubtful = order[: min(len(order) // 3, passes // each - tried)].sort().values
         seen = _through_views(run, scan, doubtful, views)
@@ -89,11 +89,17 @@ def _through_views(
     return torch.cat(found, 1)
 
 
-def doubt_labels(scan: Scan, logits: Tensor, causes: list[str], count: int) -> Doubts:
-    """`causes` names, for each input, another finding that may explain a wrong answer on it."""
+def doubt_labels(
+    scan: Scan, logits: Tensor, count: int, causes: list[str], usable: Tensor | None = None
+) -> Doubts:
+    """`causes` names, for each input, another finding that may explain a wrong answer on it.
+
+    The share is estimated from the `usable` inputs, among `count` classes.
+    """
     plain = torch.tensor([not cause for cause in causes])
     classes = scan["classes"].long()
-    fitted = where(plain if plain.sum() >= 50 else torch.ones_like(plain))[:20_000]
+    fitted = where(torch.ones_like(plain) if usable is None or usable.sum() < 50 else usable)
+    fitted = fitted[:: -(-len(fitted) // 20_000)]
 
     def fit(share: float | None) -> _Fit:
         """A vague model with no wrong labels is one optimum, and a sharp one with some another."""
