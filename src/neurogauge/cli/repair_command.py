@@ -40,6 +40,12 @@ def repair(
     max_drop: Annotated[float, option("POINTS", "The most that anything may fall.")] = 1.0,
     no_control: Annotated[bool, switch("--no-control", "Skip plain further training.")] = False,
     samples: Annotated[int, option("N", "Inputs to judge each family on, at most.")] = 10_000,
+    unlearn: Annotated[
+        Path | None, option("DIR", "A diagnosis or an audit, whose shortcuts to train away.")
+    ] = None,
+    leave_out: Annotated[
+        str, option("A,B", "That diagnosis's leaks or suspects, not to be trained on.")
+    ] = "",
 ) -> Outcome:
     """Train the model to bear mutations, and exit 1 if that harms anything else."""
     if model.weights is not None and model.weights.resolve() == out.resolve():
@@ -57,6 +63,8 @@ def repair(
         max_drop=max_drop,
         control=not no_control,
         samples=samples,
+        unlearn=unlearn,
+        leave_out=leave_out,
         **vars(changes),
         **reading.arguments,
     )

@@ -1,6 +1,6 @@
 """Run every check that the model and the data allow, on one scan of each data set."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, cast
 
 import torch
@@ -20,6 +20,7 @@ from neurogauge.engine.loop import EvaluationLoop
 from neurogauge.perturb.pixels import are_pixels
 from neurogauge.results.cases import spell
 from neurogauge.results.diagnosis import (
+    CHECKS,
     FOUND,
     NOTHING,
     SKIPPED,
@@ -40,7 +41,14 @@ class _CannotCheckError(Exception):
 class Examination:
     """`runs` has `test`, and perhaps `train` and `pool`. `passes` bounds the grafts."""
 
-    def __init__(self, runs: dict[str, EvaluationLoop], columns: Columns, passes: int) -> None:
+    def __init__(
+        self,
+        runs: dict[str, EvaluationLoop],
+        columns: Columns,
+        passes: int,
+        checks: Sequence[str] = CHECKS,
+    ) -> None:
+        self._wanted = checks
         self.runs, self.columns, self.passes = runs, columns, passes
         self.run = run = runs["test"]
         self.runner, self.seed, self.scanner = run.runner, run.reading.seed, Scanner(run.runner)
@@ -86,6 +94,8 @@ class Examination:
         return sum(run.runner.passes for run in self.runs.values())
 
     def _check(self, name: str, check: Callable[[], tuple[bool, str, float]]) -> None:
+        if name not in self._wanted:
+            return
         try:
             found, note, errors = check()
             status = FOUND if found else NOTHING

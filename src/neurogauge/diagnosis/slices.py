@@ -13,10 +13,10 @@ import torch
 from torch import Tensor
 
 from neurogauge.data.labels import parse_number
-from neurogauge.diagnosis.columns import Columns, are_measurements, by_value
+from neurogauge.diagnosis.columns import BLANK, Columns, are_measurements, by_value
 from neurogauge.diagnosis.scanning import Notes, Scan
 from neurogauge.diagnosis.statistics import at_least, clusters, standardised, where
-from neurogauge.results.diagnosis import Slice
+from neurogauge.results.diagnosis import Condition, Slice
 
 COLUMN, PROPERTY, CLUSTER = "column", "property", "cluster"
 LEAST_INPUTS = 10
@@ -39,6 +39,7 @@ _WORDS = {
 class _Candidate:
     name: str
     rows: Tensor
+    conditions: tuple[Condition, ...] = ()
     parents: tuple[Tensor, ...] = ()  # A pair must be worse than the rest of each of its halves.
 
 
@@ -147,6 +148,7 @@ def _described(one: _Candidate, kind: str, judge: _Judge, left: Tensor, traits: 
     worst = one.rows[test["margin"][one.rows].argsort(descending=True, stable=True)]
     return Slice(
         name=one.name,
+        conditions=list(one.conditions),
         kind=kind,
         inputs=len(one.rows),
         accuracy=int(test["right"][one.rows].sum()) / len(one.rows),
@@ -155,6 +157,28 @@ def _described(one: _Candidate, kind: str, judge: _Judge, left: Tensor, traits: 
         unusual=", ".join(unusual[:3]),
         examples=test["index"][worst[:50]].tolist(),
     )
+
+
+def meeting(conditions: list[Condition], columns: Columns, traits: Notes) -> Tensor | None:
+    """A mask of the inputs that meet a slice's conditions; or None if the data cannot tell."""
+    masks = []
+    for one in conditions:
+        name = one["column"]
+        if name in columns and "value" in one:
+            masks.append(torch.tensor([cell == one["value"] for cell in columns[name]]))
+        elif name in columns or name in traits:
+            cells = columns.get(name)
+            numbers = (
+                torch.tensor(list(map(parse_number, cells)), dtype=torch.float64)
+                if cells
+                else traits[name].double()
+            )
+            masks.append(
+                (numbers >= one.get("low", -math.inf)) & (numbers < one.get("high", math.inf))
+            )
+        else:
+            return None
+    return torch.stack(masks).all(0) if masks else None
 
 
 def _mask(rows: Tensor, size: int) -> Tensor:
@@ -169,19 +193,34 @@ def _of_column(name: str, cells: list[str], test: Scan) -> Iterator[_Candidate]:
         edges = _edges(numbers, (0.2, 0.4, 0.6, 0.8))
         for low, high in pairwise(edges):
             rows = where((numbers >= low) & (numbers < high))
-            yield _Candidate(f"{low:.10g}<={name}<{high:.10g}", rows)
-        yield _Candidate(f"{name}=(blank)", where(numbers.isnan()))
+            yield _Candidate(
+                f"{low:.10g}<={name}<{high:.10g}",
+                rows,
+                (Condition(column=name, low=low, high=high),),
+            )
+        yield _Candidate(
+            f"{name}={BLANK}", where(numbers.isnan()), (Condition(column=name, value=BLANK),)
+        )
         return
-    for title, rows_ in by_value({name: own}).items():
-        if len(rows_) >= LEAST_INPUTS:
-            yield _Candidate(title, torch.from_numpy(rows_))
+    for title, positions in by_value({name: own}).items():
+        if len(positions) >= LEAST_INPUTS:
+            condition = Condition(column=name, value=title.removeprefix(f"{name}="))
+            yield _Candidate(title, torch.from_numpy(positions), (condition,))
 
 
 def _tails(name: str, numbers: Tensor) -> Iterator[_Candidate]:
     for edge in _edges(numbers, (0.05, 0.1, 0.2, 0.35)):
-        yield _Candidate(f"{name}<{edge:.10g}", where(numbers.double() < edge))
+        yield _Candidate(
+            f"{name}<{edge:.10g}",
+            where(numbers.double() < edge),
+            (Condition(column=name, high=edge),),
+        )
     for edge in _edges(numbers, (0.65, 0.8, 0.9, 0.95)):
-        yield _Candidate(f"{name}>{edge:.10g}", where(numbers.double() > edge))
+        yield _Candidate(
+            f"{name}>{edge:.10g}",
+            where(numbers.double() > edge),
+            (Condition(column=name, low=math.nextafter(edge, math.inf)),),
+        )
 
 
 def _edges(numbers: Tensor, shares: tuple[float, ...]) -> list[float]:
@@ -201,7 +240,10 @@ def _pairs(columns: list[list[_Candidate]]) -> Iterator[_Candidate]:
             for second in seconds:
                 if len(rows := first.rows[torch.isin(first.rows, second.rows)]) >= LEAST_INPUTS:
                     yield _Candidate(
-                        f"{first.name} & {second.name}", rows, (first.rows, second.rows)
+                        f"{first.name} & {second.name}",
+                        rows,
+                        first.conditions + second.conditions,
+                        (first.rows, second.rows),
                     )
 
 

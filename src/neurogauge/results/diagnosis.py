@@ -55,8 +55,16 @@ class Gap(TypedDict):
     hidden: int
 
 
+class Condition(TypedDict):
+    column: str  # Or a measured property.
+    value: NotRequired[str]
+    low: NotRequired[float]
+    high: NotRequired[float]
+
+
 class Slice(TypedDict):
     name: str
+    conditions: list[Condition]  # All of which its inputs meet. A cluster has none.
     kind: str  # column, property or cluster.
     inputs: int
     accuracy: float

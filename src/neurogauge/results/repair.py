@@ -33,6 +33,19 @@ def accepts(checks: Sequence[Check]) -> bool:
 
 
 @dataclass(frozen=True)
+class Blend:
+    """Weights that are `share` of the repair and otherwise the original's, on the guard's data."""
+
+    share: float
+    clean: Paired
+    mutated: Paired
+
+    def to_dict(self) -> dict[str, Any]:
+        accuracies = {"clean": self.clean.after, "mutated": self.mutated.after}
+        return {"share": self.share, **accuracies, "broken": self.clean.broken}
+
+
+@dataclass(frozen=True)
 class Refuzzed:
     survivors: Share
     failures: int
@@ -67,6 +80,10 @@ class Repair(Shown):
         notes: What the reader of the result should know.
         metrics: The task's, of the repaired model on the clean inputs of the evidence.
         metrics_before: Those of the original.
+        blend: The repair's share of the weights. The rest is the original's.
+        blends: The trade-off from the original to the whole repair, on the guard's data.
+        unlearning: With `unlearn`: each shortcut's and slice's figures before and after, the
+            shortcuts that a new diagnosis finds `remaining`, and what was weighted and left out.
     """
 
     setup: Setup = field(repr=False)
@@ -87,6 +104,9 @@ class Repair(Shown):
     notes: tuple[str, ...] = field(repr=False)
     metrics: dict[str, float | None] = field(default_factory=dict, repr=False)
     metrics_before: dict[str, float | None] = field(default_factory=dict, repr=False)
+    blend: float = 1.0
+    blends: tuple[Blend, ...] = field(default=(), repr=False)
+    unlearning: dict[str, Any] | None = field(default=None, repr=False)
 
     @property
     def harmed(self) -> list[str]:
@@ -135,6 +155,9 @@ class Repair(Shown):
             "fuzzing": each(self.fuzzing),
             "guard": [check.to_dict() for check in self.checks],
             "notes": list(self.notes),
+            "blend": self.blend,
+            "blends": [one.to_dict() for one in self.blends],
+            "unlearning": self.unlearning,
             "metrics": self.metrics,
             "metrics_before": self.metrics_before,
         }

@@ -1,6 +1,6 @@
 """Which inputs a set of weights gets right: clean, and under each kind of mutation."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import reduce
 
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from neurogauge.coverage.criterion import State
 from neurogauge.data.source import Indices
+from neurogauge.data.stream import Batch
 from neurogauge.engine.loop import EvaluationLoop
 from neurogauge.engine.metrics import MetricTotals
 from neurogauge.perturb.families import GROUPS
@@ -32,9 +33,19 @@ class Correctness(dict[str, NDArray[np.bool_]]):
 class Evaluator:
     """The same inputs under the same mutations, for any weights."""
 
-    def __init__(self, run: EvaluationLoop, picks: Indices, mutator: Mutator, samples: int) -> None:
+    def __init__(
+        self,
+        run: EvaluationLoop,
+        picks: Indices,
+        mutator: Mutator,
+        samples: int,
+        prepare: Callable[[Batch], Batch] | None = None,
+    ) -> None:
         """`picks` are in a stratified order. Each family is tried on the first `samples`."""
-        self.run, self.picks, self.samples = run, picks, samples
+        self.run, self.picks, self.samples, self.prepare = run, picks, samples, prepare
+        # Classes that are to be named again. That takes some inputs from their neighbours, which
+        # counts against the accuracy but not against those neighbours.
+        self.restored: list[int] = []
         families = {family.name: family for family in (*GROUPS["all"], *mutator.families)}
         self.conditions = {"clean": replace(mutator, families=()), "mutated": mutator}
         self.conditions |= {name: mutator.only(family) for name, family in families.items()}
@@ -49,6 +60,7 @@ class Evaluator:
         task, totals = run.runner.task, MetricTotals()
         for batch in run.batches(activity, run.divided(np.sort(self.picks))):
             require_pixels(batch.x, run.name)
+            batch = self.prepare(batch) if self.prepare else batch
             sampled = batch[torch.isin(batch.index, sample)]
             for name in names:
                 mutator, part = self.conditions[name], batch if name in HEADLINE else sampled
@@ -62,7 +74,14 @@ class Evaluator:
                     totals.add(task, outputs, part.labels)
                     if (tables := task.by_output(outputs, part.labels)) is not None:
                         inputs, numbers = tables[1].nonzero().T
-                        found = part.index[inputs.cpu()], tables[0][inputs, numbers], numbers
+                        excused = tables[0][:, self.restored].any(1) & ~tables[1][
+                            :, self.restored
+                        ].any(1)
+                        found = (
+                            part.index[inputs.cpu()],
+                            tables[0][inputs, numbers] | excused[inputs],
+                            numbers,
+                        )
                         rows[_BY_CLASS].append(_table(*found))
         shares = run.team.gather((rows, totals.result(task)))
 

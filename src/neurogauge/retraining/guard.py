@@ -1,13 +1,12 @@
-"""Choose a checkpoint on the validation data, and say whether it did harm."""
+"""Say whether a repair did harm."""
 
 from collections.abc import Mapping
 from dataclasses import replace
 
-from neurogauge.coverage.criterion import State
 from neurogauge.results.cases import spell
 from neurogauge.results.paired import Paired
-from neurogauge.results.repair import HARMED, HELD, INCONCLUSIVE, Check, accepts
-from neurogauge.retraining.evaluator import HEADLINE, Correctness, Evaluator
+from neurogauge.results.repair import HARMED, HELD, INCONCLUSIVE, Check
+from neurogauge.retraining.evaluator import Correctness, Evaluator
 
 ALPHA = 0.05  # The chance that a harmless checkpoint is refused, over all comparisons together.
 LEAST_TO_JUDGE = 30
@@ -41,25 +40,6 @@ def guard(comparisons: Mapping[str, Paired | None], drop: float) -> tuple[Check,
     else:
         status = HELD if -clean.paired.interval[0] <= drop + UNSEEN_FALL else INCONCLUSIVE
     return replace(clean, status=status), *others
-
-
-def choose(
-    evaluator: Evaluator, original: State, candidates: Mapping[int, State], drop: float
-) -> tuple[int, tuple[Check, ...]]:
-    """The most accurate checkpoint that the guard accepts, or else the most accurate."""
-    before = evaluator.evaluate("Validating the original", original)
-
-    def accuracy(step: int) -> tuple[float, int]:
-        marks = evaluator.evaluate(f"Scoring step {step}", candidates[step], HEADLINE)
-        return sum(float(right.mean()) for right in marks.values()), step
-
-    judged = []
-    for step in sorted(candidates, key=accuracy, reverse=True):
-        after = evaluator.evaluate(f"Guarding step {step}", candidates[step])
-        judged.append((step, checks := guard(compared(evaluator, before, after), drop)))
-        if accepts(checks):
-            return judged[-1]
-    return judged[0]
 
 
 def compared(

@@ -9,13 +9,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from neurogauge.data.random_keys import keys
 from neurogauge.data.side_inputs import joined_sides
 from neurogauge.data.source import Indices
 from neurogauge.data.stream import Batch
 from neurogauge.engine.loop import EvaluationLoop
 from neurogauge.maps.distance import compare, maps_of
 from neurogauge.maps.ranking import top_maps
-from neurogauge.perturb.families import FAMILIES
+from neurogauge.perturb.broad import transformed
 from neurogauge.perturb.mutating import Mutator
 from neurogauge.perturb.mutation import Mutation
 from neurogauge.retraining.batches import TrainingBatches
@@ -101,16 +102,17 @@ class Random(Recipe):
 
 
 class Auto(Recipe):
-    """Each input, some with noise, and the worst of several fresh mutations of it.
+    """Each input, most of them broadly transformed, and the worst of several mutations of it.
 
-    Training on mutations alone costs accuracy under noise, which is why noise is there.
+    Training on the mutations alone costs accuracy under any other kind of change.
     """
 
     name = "auto"
-    tries, noisy = 4, 0.3
-
-    def prepare(self, workshop: Workshop) -> None:
-        self.extra_families = () if workshop.chosen_by_user else (FAMILIES["gaussian-noise"],)
+    tries = 4
+    broad, both = (
+        0.7,
+        0.25,
+    )  # The shares of the plain and of the mutated inputs that are transformed.
 
     def examples(self, workshop: Workshop, batch: Batch, step: int) -> Batch:
         assert batch.labels is not None
@@ -120,10 +122,26 @@ class Auto(Recipe):
         mutated, side = mutate(x, index, step + 1), joined_sides([batch.side] * self.tries)
         worst = workshop.losses(mutated, labels, side).view(self.tries, count).argmax(0)
         hardest = mutated[worst * count + torch.arange(count, device=worst.device)]
-        plain, some = batch.x.clone(), slice(round(self.noisy * count))
-        for family in self.extra_families:
-            plain[some] = mutate.only(family)(batch.x[some], batch.index[some], step + 1)
-        return Batch.joined([replace(batch, x=plain), replace(batch, x=hardest)])
+        x = torch.cat([batch.x.to(hardest.dtype), hardest])
+        if not workshop.chosen_by_user:  # Whose mutations are all that they call fair.
+            rows = torch.arange(2 * count)
+            rows = rows[(rows < self.broad * count) | (rows >= (2 - self.both) * count)]
+            index = 2 * batch.index.cpu()[rows % count] + rows // count
+            key = keys(mutate.seed, f"broad {step}", index.to(x.device))
+            x[rows] = x[rows].lerp(transformed(x[rows], key), min(1, mutate.severity))
+        return replace(Batch.joined([batch, batch]), x=x)
+
+
+class Gentle(Recipe):
+    """Mostly the batch as it is, for unlearning. Plain training alone would lose robustness."""
+
+    name = "unlearn"
+
+    def examples(self, workshop: Workshop, batch: Batch, step: int) -> Batch:
+        some, others = batch[::4], batch[len(batch) // 2 :: 2]
+        key = keys(workshop.mutate.seed, f"broad {step}", others.index.to(batch.x.device))
+        mutated = replace(some, x=workshop.mutate(some.x, some.index, step + 1))
+        return Batch.joined([batch, mutated, replace(others, x=transformed(others.x, key))])
 
 
 class DeepFeature(Recipe):

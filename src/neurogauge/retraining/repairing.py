@@ -1,8 +1,8 @@
 """Repair a model: train, guard, and gather the evidence."""
 
 import copy
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -24,12 +24,14 @@ from neurogauge.results.checkpoint import Checkpoints, beside, digest
 from neurogauge.results.paired import Paired
 from neurogauge.results.repair import HARMED, Refuzzed, Repair, accepts
 from neurogauge.retraining.batches import TrainingBatches
+from neurogauge.retraining.blending import choose
 from neurogauge.retraining.evaluator import Correctness, Evaluator
-from neurogauge.retraining.guard import choose, compared, judge
-from neurogauge.retraining.recipes import Control, Recipe, Workshop, make_recipe
+from neurogauge.retraining.guard import compared, judge
+from neurogauge.retraining.recipes import Control, Gentle, Recipe, Workshop, make_recipe
 from neurogauge.retraining.saving import check_out, name_for, under_own_keys, write_weights
 from neurogauge.retraining.splits import RepairData, Split, open_splits
 from neurogauge.retraining.trainer import Schedule, Trainer, state_of
+from neurogauge.retraining.unlearning import Diagnosed, Unlearning, parse_leave_out, read_diagnosis
 from neurogauge.runtime.errors import InputError, ModelError, listing, require_at_least, warn
 from neurogauge.runtime.files import StrPath
 
@@ -59,11 +61,14 @@ def repair(
     seed: int = 0,
     skip_unreadable: bool = False,
     progress: bool = False,
+    unlearn: Diagnosed | None = None,
+    leave_out: str | Iterable[str] = (),
 ) -> Repair:
     """Train a copy of the model to bear mutations, and check that nothing else got worse.
 
-    Without `mutations`, they are `deepfeature`, to which `auto` adds noise. `batch_size` is also
-    the training inputs in each step: by default 128, or 32 for large images.
+    Without `mutations`, they are `deepfeature`, to which `auto` adds broad random
+    transformations. `batch_size` is also the training inputs in each step: by default 128, or 32
+    for large images.
 
     Args:
         model: A `Model` or a bare network, with weights that can be trained. They are left alone.
@@ -89,6 +94,9 @@ def repair(
         seed: The random seed.
         skip_unreadable: Go on past images that cannot be read.
         progress: Show a progress bar.
+        unlearn: A diagnosis or an audit of this model and `train`, or its folder. Its shortcuts are
+            trained away, and its weak slices weighted.
+        leave_out: `leaks`, `suspects` or both: the training inputs of that diagnosis to do without.
 
     Returns:
         The weights, the guard's checks and the evidence. A rejection raises nothing: see its
@@ -107,18 +115,23 @@ def repair(
     require_at_least(0, learning_rate, "--learning-rate")
     if not 0 <= max_drop < 100:
         raise InputError(f"--max-drop is in points, from 0 to under 100, not {max_drop}.")
-    recipe, model = make_recipe(method), as_model(model)
+    only_unlearns = unlearn is not None and method == "auto" and mutations is None
+    recipe, model = Gentle() if only_unlearns else make_recipe(method), as_model(model)
     if cause := why_no_gradient(
         model.net
     ):  # Before the model is copied, which may not be possible.
         raise ModelError(f"A repair needs weights that can be trained. {cause}")
     mutator = Mutator.of("deepfeature" if mutations is None else mutations, severity, fill, seed)
+    diagnosis = None if unlearn is None else read_diagnosis(unlearn)
+    left_out = parse_leave_out(leave_out, diagnosis is not None)
     target = None if out is None else Path(out).expanduser()
     if target is not None:
         check_out(target, hash_weights(model.net))
     saved, subject = Checkpoints(target and beside(target)), _working_copy(model)
     reading = ReadOptions(batch_size, limit, seed, skip_unreadable, progress)
     data = open_splits(subject, model, train, val, test, cases, reading)
+    lessons = None if diagnosis is None else Unlearning(diagnosis, data, model, left_out)
+    whole, data = data, lessons.data if lessons else data
     run, original = data.train.run, state_of(subject.net)
     size = training_batch_size(run)
     # A short run has no time to recover from large steps.
@@ -126,11 +139,16 @@ def repair(
     rate = usual_rate if learning_rate is None else learning_rate
     experiment = _Experiment(data, mutator, mutations is not None, Schedule(steps, rate), saved)
 
-    candidates = experiment.train(recipe, size, data.cases)
-    plain = experiment.train(Control(), 2 * size, [])[steps] if control else None
-    guard = Evaluator(data.val.run, data.val.picks, mutator, samples)
-    step, checks = choose(guard, original, candidates, max_drop / 100)
-    repaired, accepted = candidates[step], accepts(checks)
+    candidates = experiment.train(recipe, size, data.cases, lessons)
+    plain = (
+        replace(experiment, data=whole).train(Control(), 2 * size, [])[steps] if control else None
+    )
+    guard = Evaluator(
+        data.val.run, data.val.picks, mutator, samples, lessons.for_the_guard if lessons else None
+    )
+    restored = guard.restored = [one.label for one in lessons.removals] if lessons else []
+    choice = choose(guard, original, candidates, max_drop / 100)
+    repaired, accepted = choice.weights, accepts(choice.checks)
     weights, file = under_own_keys(model, repaired), target and name_for(target, accepted)
     if file is not None and run.team.leads:
         subject.net.load_state_dict(repaired, strict=False)
@@ -139,13 +157,14 @@ def repair(
 
     judged = data.test or data.val
     evaluator = Evaluator(judged.run, judged.picks, mutator, samples)
+    evaluator.restored = restored
     before, after = (
         evaluator.evaluate("Testing before", original),
         evaluator.evaluate("Testing after", repaired),
     )
-    late = (
-        judge(compared(evaluator, before, after), max_drop / 100) if accepted and data.test else ()
-    )
+    flattered = lessons is not None and lessons.tests_bear_a_cue
+    is_fair = accepted and data.test and not flattered
+    late = judge(compared(evaluator, before, after), max_drop / 100) if is_fair else ()
     if missed := tuple(check.name for check in late if check.status == HARMED):
         warn(
             f"On {judged.name}, {listing(missed, 5)} fell by more than --max-drop. The guard could "
@@ -159,10 +178,10 @@ def repair(
         file=file,
         settings={"steps": steps, "batch_size": size, "learning_rate": rate, "seed": seed}
         | {"max_drop": max_drop, "severity": severity},
-        step=step,
+        step=choice.step,
         trained_on=tuple(family.name for family in (*mutator.families, *recipe.extra_families)),
         guard_data=data.val.name,
-        checks=checks,
+        checks=choice.checks,
         test_data=judged.name,
         harmed_on_test=missed,
         changes=_paired(before, after),
@@ -171,9 +190,14 @@ def repair(
         else None,
         cases=_on_cases(data.cases, mutator, original, repaired),
         fuzzing=_refuzz(subject, judged, mutator, samples // 20, before=original, after=repaired),
-        notes=_notes(data),
+        notes=_notes(data, flattered),
         metrics=after.metrics,
         metrics_before=before.metrics,
+        blend=choice.share,
+        blends=choice.curve,
+        unlearning=lessons.evidence(judged, before=original, after=repaired, control=plain)
+        if lessons
+        else None,
     )
     if run.team.leads:
         saved.clear()
@@ -200,7 +224,9 @@ class _Experiment:
     schedule: Schedule
     saved: Checkpoints
 
-    def train(self, recipe: Recipe, size: int, cases: list[Split]) -> dict[int, State]:
+    def train(
+        self, recipe: Recipe, size: int, cases: list[Split], lessons: Unlearning | None = None
+    ) -> dict[int, State]:
         run, mutator = self.data.train.run, self.mutator
         picks = self.data.train.picks[: self.schedule.steps * size]
         each_step = min(size, len(picks)) * (1 if isinstance(recipe, Control) else 2)
@@ -208,12 +234,19 @@ class _Experiment:
         shop = Workshop(run, picks, mutator, self.chosen_by_user, size, trainer.net, trainer.losses)
         recipe.prepare(shop)
         feed = TrainingBatches(run, picks, size)
-        feeds = [
-            TrainingBatches(part.run, part.picks, max(1, size // 4 // len(cases))) for part in cases
-        ]
+        feeds, weighted = (
+            [
+                TrainingBatches(part.run, part.picks, max(1, size // 4 // len(parts)))
+                for part in parts
+            ]
+            for parts in (cases, lessons.extra if lessons else [])
+        )
 
         def examples(step: int) -> Batch:
-            made = recipe.examples(shop, feed.batch(step).share(run.team), step)
+            batch = Batch.joined([one.batch(step).share(run.team) for one in (feed, *weighted)])
+            made = recipe.examples(
+                shop, lessons.for_training(batch, step) if lessons else batch, step
+            )
             return Batch.joined([made, *(more.batch(step).share(run.team) for more in feeds)])
 
         kept = self.saved.folder is not None
@@ -230,11 +263,12 @@ class _Experiment:
             ],
             [(str(family), describe_code(family.apply)) for family in mutator.families],
             [mutator.severity, mutator.fill, run.team.size],
+            lessons and [lessons.record["shortcuts"], lessons.weighted],
         )
         return trainer.train(f"Training ({recipe.name})", examples, self.saved, key)
 
 
-def _notes(data: RepairData) -> tuple[str, ...]:
+def _notes(data: RepairData, flattered: bool) -> tuple[str, ...]:
     runs = dict.fromkeys(
         part.run for part in (data.train, data.val, data.test, *data.cases) if part
     )
@@ -243,6 +277,8 @@ def _notes(data: RepairData) -> tuple[str, ...]:
         for run in runs
         if run.stream.skipped
     ]
+    if flattered:
+        notes.append("The test images bear a shortcut too, which flatters the accuracy before.")
     if data.test is None:
         notes.append("Without --test, the evidence is from the data that chose the checkpoint.")
     return tuple(notes)

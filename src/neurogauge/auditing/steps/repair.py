@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Iterator
 from pathlib import Path, PurePath
-from typing import Any, TypedDict, cast
+from typing import Any, NotRequired, TypedDict, cast
 
 import numpy as np
 
@@ -55,6 +55,9 @@ class RepairResult(TypedDict):
     fuzzing: dict[str, dict[str, Any]]
     guard: list[dict[str, Any]]
     notes: list[str]
+    # An audit of the first release has none of these.
+    blend: NotRequired[float]
+    blends: NotRequired[list[dict[str, Any]]]
 
 
 class RepairStep(Step[RepairResult]):

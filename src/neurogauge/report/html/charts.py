@@ -109,6 +109,30 @@ def calibration_chart(calibration: dict[str, Any]) -> Chart:
     )
 
 
+def blend_chart(result: dict[str, Any], key: str) -> Chart:
+    """Both charts span as many points, so that their slopes can be compared."""
+    blends = result["blends"]
+    ends = {name: [100 * one[name] for one in blends] for name in ("clean", "mutated")}
+    span = 2 * math.ceil((max(max(own) - min(own) for own in ends.values()) + 1) / 2)
+    low = min(100 - span, max(0, round((max(ends[key]) + min(ends[key]) - span) / 2)))
+    points = [
+        Point(
+            _scale(one["share"], 0, 1, LEFT, RIGHT),
+            _scale(value, low, low + span, BOTTOM, TOP),
+            f"{one['share']:.0%}: {share(one[key])}",
+        )
+        for one, value in zip(blends, ends[key], strict=True)
+    ]
+    chosen = _scale(result["blend"], 0, 1, LEFT, RIGHT)
+    return Chart(
+        points,
+        "",
+        [Point(_scale(n, 0, 1, LEFT, RIGHT), BOTTOM, f"{n:.0%}") for n in (0, 0.5, 1)],
+        [Point(LEFT, _scale(n, 0, 2, BOTTOM, TOP), f"{low + n * span // 2}%") for n in range(3)],
+        f"{chosen},{BOTTOM} {chosen},{TOP}",
+    )
+
+
 def group_counts(groups: list[dict[str, Any]]) -> list[tuple[str, int]]:
     return [(group["name"], group["failures"]) for group in groups]
 

@@ -1,5 +1,7 @@
 """A repair in the terminal."""
 
+from typing import Any
+
 from rich.console import Console
 
 from neurogauge.report.terminal.elements import (
@@ -9,7 +11,7 @@ from neurogauge.report.terminal.elements import (
     print_verdict,
     setup_facts,
 )
-from neurogauge.report.words import points
+from neurogauge.report.words import cue_in_words, points
 from neurogauge.results.paired import Paired
 from neurogauge.results.repair import HARMED, INCONCLUSIVE, Repair
 from neurogauge.runtime.errors import listing
@@ -17,7 +19,8 @@ from neurogauge.runtime.errors import listing
 
 def show_repair(console: Console, repair: Repair) -> None:
     method = f"{repair.method}, the weights after {repair.step:,} of {repair.settings['steps']:,}"
-    print_facts(console, [*setup_facts(repair.setup), ("Repair", f"{method} steps")])
+    blend = f", blended as {repair.blend:.0%} with the original" if repair.blend < 1 else ""
+    print_facts(console, [*setup_facts(repair.setup), ("Repair", f"{method} steps{blend}")])
     control, rows = repair.control, []
     for name, paired in repair.changes.items():
         left_out = name not in ("clean", "mutated", *repair.trained_on)
@@ -47,7 +50,49 @@ def show_repair(console: Console, repair: Repair) -> None:
     print_facts(console, facts)
     for note in repair.notes:
         print_note(console, note)
+    if repair.blend < 1:
+        curve = (
+            (
+                f"{b.share:.0%}",
+                f"{b.clean.after:.2%}",
+                f"{b.mutated.after:.2%}",
+                f"{b.clean.broken:,}",
+            )
+            for b in repair.blends
+        )
+        print_table(
+            console,
+            f"Blends, on {repair.guard_data}",
+            (">Repair", ">Clean", ">Mutated", ">Broken"),
+            curve,
+        )
+    if repair.unlearning:
+        _show_unlearning(console, repair.unlearning)
     _show_guard(console, repair)
+
+
+def _show_unlearning(console: Console, found: dict[str, Any]) -> None:
+    def figures(row: dict[str, Any]) -> list[str]:
+        return [
+            "" if row.get(key) is None else f"{row[key]:.1%}"
+            for key in ("before", "after", "control")
+        ]
+
+    rows = [
+        [f"Grafts of {cue_in_words(one)} taken for {one['name']}", *figures(one)]
+        for one in found["shortcuts"]
+    ]
+    rows += [[f"Accuracy where {one['name']}", *figures(one)] for one in found["slices"]]
+    if rows:
+        print_table(console, "Unlearning", ("", ">Before", ">After", ">Control"), rows)
+    for name in (name for name, count in found["weighted"].items() if not count):
+        print_note(console, f"The training data has too few inputs that are known to be in {name}.")
+    for kind, count in found["left_out"].items():
+        print_note(console, f"Left out of training: {count:,} {kind}.")
+    left = [f"{cue_in_words(one)} still means {one['name']}" for one in found["remaining"]]
+    print_note(
+        console, f"A new diagnosis finds {f'that {listing(left)}' if left else 'no shortcut'}."
+    )
 
 
 def _show_guard(console: Console, repair: Repair) -> None:

@@ -1,0 +1,81 @@
+"""Choose the weights to keep: a checkpoint, blended with the original as far as the guard needs."""
+
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from neurogauge.coverage.criterion import State
+from neurogauge.results.paired import Paired
+from neurogauge.results.repair import Blend, Check, accepts
+from neurogauge.retraining.evaluator import HEADLINE, Evaluator
+from neurogauge.retraining.guard import compared, guard
+
+SHARES = (1.0, 0.85, 0.7, 0.5, 0.3)  # Of the repair, in a blend.
+
+
+class Choice(NamedTuple):
+    weights: State
+    step: int
+    share: float
+    checks: tuple[Check, ...]
+    curve: tuple[Blend, ...]  # From the original to the whole repair.
+
+
+def blended(original: State, repaired: State, share: float) -> State:
+    if share == 1:
+        return repaired
+    return {
+        name: original[name].double().lerp(tensor.double(), share).to(tensor.dtype)
+        if tensor.is_floating_point()
+        else tensor
+        for name, tensor in repaired.items()
+    }
+
+
+def choose(
+    evaluator: Evaluator, original: State, candidates: Mapping[int, State], drop: float
+) -> Choice:
+    """The strongest blend of the best checkpoint that the guard accepts; or else another
+    checkpoint that it accepts; or else the best, with the guard's objections.
+    """
+    before = evaluator.evaluate("Validating the original", original)
+
+    def measured(step: int, share: float) -> Blend:
+        weights = blended(original, candidates[step], share)
+        after = evaluator.evaluate(f"Scoring step {step}", weights, HEADLINE)
+        return Blend(share, *(Paired.of(before[name], after[name]) for name in HEADLINE))
+
+    whole = {step: measured(step, 1.0) for step in candidates}
+    best, *others = sorted(
+        whole, key=lambda s: (whole[s].clean.after + whole[s].mutated.after, s), reverse=True
+    )
+    blends = [whole[best], *(measured(best, share) for share in SHARES[1:])]
+    nothing = Blend(0.0, *(Paired.of(before[name], before[name]) for name in HEADLINE))
+    # A harmful repair can always be weakened until it is harmless. It must still be a repair.
+    useful = [one for one in blends if one.share == 1 or _gains(one)]
+    useful.sort(key=lambda one: not _is_safe(one.clean, drop))
+    tries = [(best, one) for one in useful] + [(step, whole[step]) for step in others]
+    rejected = []
+    for step, one in tries:
+        is_last_word = (step, one.share) == (best, 1)
+        if -one.clean.change > drop + 1e-12 and not is_last_word:
+            continue
+        weights = blended(original, candidates[step], one.share)
+        after = evaluator.evaluate(f"Guarding step {step}", weights)
+        checks = guard(compared(evaluator, before, after), drop)
+        choice = Choice(weights, step, one.share, checks, (nothing, *reversed(blends)))
+        if accepts(checks):
+            return choice
+        if is_last_word:
+            rejected.append(choice)
+    return rejected[0]
+
+
+def _gains(blend: Blend) -> bool:
+    return max(blend.mutated.interval[0], blend.clean.interval[0]) > 0
+
+
+def _is_safe(clean: Paired, drop: float) -> bool:
+    """Whether its fall is within `drop` by a standard error, and so likely to be on other data."""
+    standard_error = math.sqrt(clean.fixed + clean.broken) / clean.samples
+    return standard_error - clean.change <= drop
