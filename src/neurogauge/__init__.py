@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from neurogauge.auditing.diagnosing import diagnose
+    from neurogauge.auditing.diffing import diff
     from neurogauge.auditing.driver import audit
     from neurogauge.auditing.reporting import Report, write_report
     from neurogauge.coverage.combining import combine, load
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
     from neurogauge.results.comparison import Comparison
     from neurogauge.results.coverage import Coverage
     from neurogauge.results.diagnosis import Diagnosis
+    from neurogauge.results.difference import Difference
     from neurogauge.results.fuzzing import Fuzzing, Replay
     from neurogauge.results.layout import Layout
     from neurogauge.results.maps import FeatureMap, MapRanking
@@ -69,6 +71,7 @@ __all__ = [
     "Coverage",
     "Criterion",
     "Diagnosis",
+    "Difference",
     "Draw",
     "FeatureMap",
     "Fuzzing",
@@ -102,6 +105,7 @@ __all__ = [
     "compare",
     "cover",
     "diagnose",
+    "diff",
     "fuzz",
     "layers",
     "load",
@@ -139,6 +143,8 @@ _MODULES = {
     "perturb.mutation": ("Draw", "Mutation"),
     "auditing.diagnosing": ("diagnose",),
     "results.diagnosis": ("Diagnosis",),
+    "auditing.diffing": ("diff",),
+    "results.difference": ("Difference",),
     "auditing.driver": ("audit",),
     "selection.comparing": ("compare",),
     "auditing.reporting": ("Report", "write_report"),

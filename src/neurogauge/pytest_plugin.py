@@ -7,7 +7,7 @@ import pytest
 if TYPE_CHECKING:
     from torch import nn
 
-    from neurogauge import Coverage, Model, Replay
+    from neurogauge import Coverage, Difference, Model, Replay
     from neurogauge.data.opening import Data
     from neurogauge.results.fuzzing import Replayed
     from neurogauge.runtime.files import StrPath
@@ -96,8 +96,41 @@ class Assertions:
             raise AssertionError(seeds_in_words(result))
         return result
 
+    def assert_unbroken(
+        self,
+        model: "Model | nn.Module",
+        other: "Model | nn.Module",
+        data: "Data",
+        max_broken: float | str = 0,
+        **options: Any,
+    ) -> "Difference":
+        """Compare two models, and fail if the other gets too many inputs newly wrong.
+
+        Args:
+            model: The reference: a `Model`, or a bare network or other callable.
+            other: The new one.
+            data: The inputs. Without labels, any changed answer counts as broken.
+            max_broken: The share of all inputs that may break, as in 0.01 or `1%`.
+            **options: For `diff`.
+
+        Returns:
+            The difference, if it passed.
+
+        Raises:
+            AssertionError: With the findings, among them any layer that is to blame.
+        """
+        from neurogauge import diff
+        from neurogauge.auditing.diff_findings import summary_of
+
+        __tracebackhide__ = True
+        found = diff(model, other, data, max_broken=max_broken, **options)
+        if not found.passed:
+            lines = (f"{one.headline}. {one.detail}" for one in summary_of(found).findings)
+            raise AssertionError("\n".join(lines))
+        return found
+
 
 @pytest.fixture(scope="session")
 def neurogauge() -> Assertions:
-    """Has `assert_coverage` and `assert_replay`."""
+    """Has `assert_coverage`, `assert_replay` and `assert_unbroken`."""
     return Assertions()

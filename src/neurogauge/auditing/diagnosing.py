@@ -74,7 +74,7 @@ def diagnose(
     gates = parse_gates(fail_under)
     keeper = tempfile.TemporaryDirectory(prefix="neurogauge-") if out is None else None
     earlier = Audit.begun_in(keeper.name if keeper else out or "")
-    if earlier.steps and not earlier.header.get("is_diagnosis"):
+    if earlier.steps and "title" not in earlier.header:
         raise InputError(
             f"{earlier.folder} holds a whole audit, so it is left as it is. Give another -o."
         )
@@ -82,7 +82,7 @@ def diagnose(
     runs = open_runs(model, {"train": train, "test": test, "pool": pool}, reading)
     mutator = Mutator.of("deepfeature", 1, 0, seed)  # Which these steps do not use.
     context = AuditContext(earlier.folder, runs, reading, [], None, mutator, 0, False, by)
-    naming = {"model_options": model_options, "command": command, "is_diagnosis": True}
+    naming = {"model_options": model_options, "command": command, "title": "Diagnosis"}
     done = run_steps(context, [AccuracyStep(), DiagnosisStep()], gates, naming, math.inf, 0)
     for step in done.steps.values():
         if step.status == FAILED:

@@ -18,6 +18,7 @@ from neurogauge.report.markdown import as_markdown
 from neurogauge.results.audit import Audit
 from neurogauge.results.changes import Changes
 from neurogauge.results.gates import Verdict
+from neurogauge.results.summary import AuditSummary
 from neurogauge.runtime.errors import InputError, reason
 from neurogauge.runtime.files import StrPath, atomic, check_target
 
@@ -89,18 +90,26 @@ def write_report(
     folder = new.folder if out is None else Path(out).expanduser()
     try:
         changes = None if old is None else changes_between(new, old, drops)
-        summary = summarise(new)
-        texts = {PAGE_MARK: page(summary, changes), MARKDOWN_MARK: as_markdown(summary, changes)}
+        texts = drawn(summarise(new), changes)
     except InputError:
         raise
     except (LookupError, TypeError, ValueError, TemplateError) as error:
         raise InputError(f"{new.folder} is unfinished or damaged ({reason(error)}).") from error
+    return Report(new, changes, *write_texts(folder, texts))
+
+
+def drawn(summary: AuditSummary, changes: Changes | None = None) -> tuple[str, str]:
+    return page(summary, changes), as_markdown(summary, changes)
+
+
+def write_texts(folder: Path, texts: tuple[str, str]) -> tuple[Path, Path]:
+    """The page and the Markdown summary."""
     files = folder / "report.html", folder / "summary.md"
-    for file, (mark, text) in zip(files, texts.items(), strict=True):
+    for file, mark, text in zip(files, (PAGE_MARK, MARKDOWN_MARK), texts, strict=True):
         check_target(file, "a report of ours", partial(_begins_with, mark))
         with atomic(file) as draft:
             draft.write_text(text, encoding="utf-8", errors="replace")
-    return Report(new, changes, *files)
+    return files
 
 
 def as_html(audit: Audit) -> str:

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from importlib.metadata import version
-from itertools import count
 from pathlib import Path
 from secrets import token_hex
 from typing import Any
@@ -12,6 +11,7 @@ from neurogauge.auditing.steps.base import Step
 from neurogauge.results.audit import DONE, SKIPPED, UNFINISHED, Audit, StepRecord
 from neurogauge.results.checkpoint import digest
 from neurogauge.runtime.errors import InputError
+from neurogauge.runtime.files import shelve
 
 
 def content_hashes(
@@ -79,7 +79,7 @@ def carried_over(
             records[step.name] = StepRecord(UNFINISHED, key, old.size if old and same else 0)
             # A finished corpus would be gone on with, which is no new search.
             if old is None or old.key != key or (step.name in gated and old.status == DONE):
-                _shelve(earlier.folder, step.files)
+                shelve(earlier.folder, step.files)
     return records
 
 
@@ -91,14 +91,3 @@ def require_apart(context: AuditContext, steps: list[Step[Any]]) -> None:
             if any(Path(run.source.name).resolve().is_relative_to(path) for path in paths):
                 raise InputError(f"{run.name} is among this audit's own results. Give another -o.")
         step.check_files(context)
-
-
-def _shelve(folder: Path, names: tuple[str, ...]) -> None:
-    """Another model's corpus or picks may hold the user's work, so they are kept."""
-    for name in names:
-        if (folder / name).exists():
-            shelf = next(
-                s for n in count(1) if not ((s := folder / "earlier" / str(n)) / name).exists()
-            )
-            shelf.mkdir(parents=True, exist_ok=True)
-            (folder / name).rename(shelf / name)

@@ -22,7 +22,7 @@ class Suggestions:
         """The command that made this audit."""
         if not self._is_python or not self._header["command"].endswith("…"):
             return str(self._header["command"])
-        name = "diagnose" if self._header.get("is_diagnosis") else "audit"
+        name = "diagnose" if "title" in self._header else "audit"
         return self.command(
             name, f"-o {self.folder}", **{data: data for data in self._header["data"]}
         )

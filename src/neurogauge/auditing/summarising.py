@@ -1,7 +1,7 @@
 """Gather what the steps say of a stored audit into the summary that every report draws."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from neurogauge.auditing.steps.base import Step
@@ -9,6 +9,7 @@ from neurogauge.auditing.steps.registry import STEPS
 from neurogauge.auditing.suggestions import Suggestions
 from neurogauge.report.words import plural, verdict_in_words
 from neurogauge.results.audit import DONE, SKIPPED, Audit, StepRecord
+from neurogauge.results.gates import Verdict
 from neurogauge.results.summary import (
     CAUTION,
     FAULT,
@@ -87,7 +88,7 @@ def findings(audit: Audit) -> list[Finding]:
     general = [one for one in found if one.errors is None and not explained & set(one.classes)]
     general.sort(key=lambda one: one.level != FAULT and not one.urgent)
     return [
-        *_failed_gates(audit),
+        *failed_gates(audit.verdicts),
         *_unfinished(audit, suggest),
         *_unread(audit, suggest),
         *causes,
@@ -96,8 +97,8 @@ def findings(audit: Audit) -> list[Finding]:
     ]
 
 
-def _failed_gates(audit: Audit) -> Iterator[Finding]:
-    if failed := [verdict for verdict in audit.verdicts if not verdict.passed]:
+def failed_gates(verdicts: Iterable[Verdict]) -> Iterator[Finding]:
+    if failed := [verdict for verdict in verdicts if not verdict.passed]:
         headline = (
             f"{plural(len(failed), 'gate')} failed: {listing((v.measure for v in failed), 3)}"
         )

@@ -13,6 +13,7 @@ import neurogauge as ng
 from neurogauge.cli.config import was_typed
 from neurogauge.cli.options import (
     DATA_FORMS,
+    By,
     Criteria,
     ModelOptions,
     MutationOptions,
@@ -26,11 +27,6 @@ from neurogauge.cli.output import Outcome
 from neurogauge.report.terminal.audit import show_audit, show_changes
 from neurogauge.report.terminal.elements import print_note, text
 from neurogauge.results.audit import Audit
-
-By = Annotated[
-    list[str] | None,
-    option("COLUMN", "Slice the test data by this column. By default, by all. Repeatable."),
-]
 
 
 def audit(

@@ -47,6 +47,10 @@ Criteria = Annotated[
         "or file.py:name. By default kmnc@1000, nbc@0, snac@0, tknc@1 and tknp@1.",
     ),
 ]
+By = Annotated[
+    list[str] | None,
+    option("COLUMN", "Slice the test data by this column. By default, by all. Repeatable."),
+]
 SkipUnreadable = Annotated[
     bool, switch("--skip-unreadable", "Go on past images that cannot be read.", "Data")
 ]

@@ -106,6 +106,8 @@ class Arena:
         self.budget: float = torch.inf
         self.failures: list[Failure] = []
         self.after_batch: Callable[[], None] = lambda: None
+        # From (rows, images, outputs) to the outputs that are judged, for a search of two models.
+        self.referee: Callable[[Tensor, Tensor, Tensor], Tensor] | None = None
         self._generator = torch.Generator(self.device).manual_seed(key % 2**63)
         # A failure must not hang on rounding, or another batch size would undo it.
         self._clearance = max(1e-4, 4 * torch.finfo(run.runner.dtype).eps)
@@ -137,7 +139,8 @@ class Arena:
         Returns:
             The outputs, which have a gradient if `images` require one.
         """
-        return self.run.runner.forward(images, *watching, side=side_rows(self.seeds.side, rows))
+        outputs = self.run.runner.forward(images, *watching, side=side_rows(self.seeds.side, rows))
+        return outputs if self.referee is None else self.referee(rows, images, outputs)
 
     def attempt(
         self,

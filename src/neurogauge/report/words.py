@@ -92,6 +92,10 @@ def space_in_words(settings: Mapping[str, Any]) -> str:
     return f"{names}, together, up to severity {settings['severity']:g}"
 
 
+def decibels(ratio: float) -> str:
+    return "identical" if ratio >= 200 else f"{ratio:.1f} dB"
+
+
 def points(change: float) -> str:
     return f"{100 * change:+.1f}"
 
@@ -104,6 +108,9 @@ def verdict_in_words(verdict: Verdict) -> str:
             f"The model all but never recognises {share(1 - verdict.value)} of the tested classes, "
             "and survival says nothing of those. Gate on robust, which counts every input."
         )
+    if verdict.measure == "unbroken":
+        broken, most = (f"{100 * (1 - part):.4g}%" for part in (verdict.value, verdict.least))
+        return f"{broken} of the inputs broke; at most {most} may."
     spell = "{:.4g}%".format if verdict.is_share else amount
     scale = 100 if verdict.is_share else 1
     value, least = spell(scale * verdict.value), spell(scale * verdict.least)

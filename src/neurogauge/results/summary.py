@@ -8,6 +8,7 @@ from neurogauge.results.gates import Verdict
 
 FAULT, CAUTION, GOOD = "fault", "caution", "good"
 READABLE, RECOGNISED, UNLEAKED = "readable", "recognised", "unleaked"
+UNBROKEN = "unbroken"
 # These measures say whether the others can be trusted, and are shown only when they cannot.
 CHECKS = ("answers", READABLE, RECOGNISED)
 
@@ -86,7 +87,7 @@ class AuditSummary:
 
     @property
     def title(self) -> str:
-        return "Diagnosis" if self.header.get("is_diagnosis") else "Audit"
+        return str(self.header.get("title", "Audit"))
 
     @property
     def main_measures(self) -> dict[str, Measure]:

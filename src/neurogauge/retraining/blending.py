@@ -10,7 +10,7 @@ from neurogauge.results.repair import Blend, Check, accepts
 from neurogauge.retraining.evaluator import HEADLINE, Evaluator
 from neurogauge.retraining.guard import compared, guard
 
-SHARES = (1.0, 0.85, 0.7, 0.5, 0.3)  # Of the repair, in a blend.
+SHARES = (1.0, 0.85, 0.7, 0.5, 0.3, 0.15)  # Of the repair, in a blend.
 
 
 class Choice(NamedTuple):

@@ -5,6 +5,7 @@ import os
 import secrets
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import count
 from pathlib import Path
 
 from neurogauge.runtime.errors import InputError
@@ -97,3 +98,14 @@ def atomic(path: StrPath, durable: bool = True) -> Iterator[Path]:
     finally:
         if draft.exists():
             draft.unlink()
+
+
+def shelve(folder: Path, names: tuple[str, ...]) -> None:
+    """Another model's corpus or picks may hold the user's work, so they are kept."""
+    for name in names:
+        if (folder / name).exists():
+            shelf = next(
+                s for n in count(1) if not ((s := folder / "earlier" / str(n)) / name).exists()
+            )
+            shelf.mkdir(parents=True, exist_ok=True)
+            (folder / name).rename(shelf / name)

@@ -11,23 +11,29 @@ from torch import Tensor
 from neurogauge.data.side_inputs import Parameters
 from neurogauge.models.black_boxes import BlackBox
 from neurogauge.models.loading.exported import Foreign, Shape
-from neurogauge.runtime.errors import ModelError, reason
+from neurogauge.runtime.errors import InputError, ModelError, reason
 from neurogauge.runtime.extras import require_extra
 
 _TYPES = {"float": "float32", "double": "float64"}  # NumPy spells the others as ONNX does.
+
+
+def open_session(model: Path | bytes) -> Any:
+    runtime = require_extra("onnxruntime", "onnx", "An ONNX model")
+    options = runtime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    options.log_severity_level = 4  # What goes wrong is raised, and need not be printed too.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # Torch runs next.
+    return runtime.InferenceSession(model, options, ["CPUExecutionProvider"])
 
 
 class OnnxRuntime(BlackBox, Foreign):
     """`cause` says why the file was not converted, and `one_at_a_time` keeps inputs apart."""
 
     def __init__(self, path: Path, cause: str, one_at_a_time: bool = False) -> None:
-        runtime = require_extra("onnxruntime", "onnx", "An ONNX model")
-        options = runtime.SessionOptions()
-        options.intra_op_num_threads = torch.get_num_threads()
-        options.log_severity_level = 4  # What goes wrong is raised, and need not be printed too.
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # Torch runs next.
         try:
-            session = runtime.InferenceSession(path, options, ["CPUExecutionProvider"])
+            session = open_session(path)
+        except InputError:
+            raise
         except Exception as error:  # It has types of its own, with no common base.
             raise ModelError(
                 f"{cause} Nor can ONNX Runtime open it ({reason(error)[:200]})."
@@ -38,7 +44,7 @@ class OnnxRuntime(BlackBox, Foreign):
         main = max(inputs, key=lambda one: len(one.shape))
         shape: Shape = [size if isinstance(size, int) else None for size in main.shape] or [None]
         super().__init__(torch.nn.Identity(), shape[1:], types[main.name].kind == "i")
-        self._session, self._types, self._main = session, types, main.name
+        self.path, self.session, self._types, self._main = path, session, types, main.name
         self._batch = shape[0] or (1 if one_at_a_time else None)
         self.neurogauge_parameters = Parameters(names, names)
         self.reason = f"{cause} It is run by ONNX Runtime."
@@ -62,12 +68,12 @@ class OnnxRuntime(BlackBox, Foreign):
         # A file of a fixed batch size has its last batch filled with the first inputs again.
         batches = (np.arange(start, start + size) % len(x) for start in range(0, len(x), size))
         parts = [
-            self._session.run(None, {n: a[rows] for n, a in arrays.items()}) for rows in batches
+            self.session.run(None, {n: a[rows] for n, a in arrays.items()}) for rows in batches
         ]
         outputs = {
             output.name: torch.from_numpy(np.concatenate(pieces)[: len(x)]).to(x.device)
             for output, pieces in zip(
-                self._session.get_outputs(), zip(*parts, strict=True), strict=True
+                self.session.get_outputs(), zip(*parts, strict=True), strict=True
             )
             if isinstance(pieces[0], np.ndarray) and pieces[0].shape[:1] == (size,)
         }

@@ -33,6 +33,10 @@ def show_audit(console: Console, summary: AuditSummary) -> None:
         for name, found in summary.main_measures.items()
     ]
     print_table(console, "", ("Measure", ">Value", ">Inputs"), figures)
+    show_findings(console, summary)
+
+
+def show_findings(console: Console, summary: AuditSummary) -> None:
     for finding in summary.findings:
         console.print()
         console.print(Text.assemble(("● ", _STYLES[finding.level]), text(finding.headline, "bold")))

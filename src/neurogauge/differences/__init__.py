@@ -1,0 +1,1 @@
+"""What changed between two models, input by input, and which layer is to blame."""

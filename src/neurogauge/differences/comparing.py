@@ -1,0 +1,192 @@
+"""Put a diff together: the answers, the mutations, the search and the layers."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from neurogauge.data.pictures import picture
+from neurogauge.data.stream import Batch
+from neurogauge.diagnosis.columns import Columns
+from neurogauge.diagnosis.exhibits import exhibits
+from neurogauge.differences.answers import (
+    Answers,
+    by_class,
+    by_slice,
+    compare_answers,
+    under_mutations,
+)
+from neurogauge.differences.layers import LayerComparison
+from neurogauge.differences.pair import Pair
+from neurogauge.differences.searching import rerun, search, widened
+from neurogauge.differences.taps import Taps, taps_of
+from neurogauge.fuzzing.strategy import Strategy
+from neurogauge.perturb.mutating import Mutator
+from neurogauge.perturb.pixels import are_pixels
+from neurogauge.results.paired import Paired
+from neurogauge.runtime.csv_files import write_table
+from neurogauge.runtime.errors import UnobservableError
+
+CORPUS, CHANGES = "corpus", "changes.csv"
+_SHOWN = 72
+Record = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Plan:
+    columns: Columns
+    mutator: Mutator
+    chosen_by_user: bool  # Whether those mutations were asked for.
+    samples: int | None
+    heal: bool
+    strategy: Strategy | None  # None for no search.
+    search_inputs: int
+    passes: int | None
+
+
+def compare(pair: Pair, plan: Plan, folder: Path) -> tuple[Record, Record]:
+    """The result, and its pictures."""
+    run, answers = pair.first, compare_answers(pair)
+    tally, paired = run.tally(), Paired.of(answers.before, answers.after)
+    record: Record = {
+        **run.runner.setup.to_dict(),
+        "other_setup": pair.other.runner.setup.to_dict()["setup"],
+        **tally.to_dict(),
+        "other_metrics": answers.other_metrics,
+        "changed": list(answers.changed),
+        "broken": answers.index[answers.before & ~answers.after].tolist(),
+        "fixed": answers.index[answers.after & ~answers.before].tolist(),
+        "overall": paired.to_dict() | {"worse": paired.p_value(0.001) < 0.05},
+        "by_class": by_class(answers, run.class_names),
+        "by_slice": by_slice(answers, plan.columns),
+        "by_mutation": [],
+        "search": None,
+        "notes": [],
+    }
+    if run.runner.images and are_pixels(run.runner.pair) and are_pixels(pair.other.runner.pair):
+        count = plan.samples or max(32, tally.inputs // (8 * len(plan.mutator.families)))
+        picks = np.sort(run.stream.shuffled("diff")[:count])
+        record["by_mutation"] = under_mutations(pair, picks, plan.mutator, -paired.change)
+    details: Record = {"changes": _tabled(pair, answers, record, folder), "cases": []}
+    images: list[Batch] = []
+    if plan.strategy is not None:
+        mutator = plan.mutator if plan.chosen_by_user else widened(plan.mutator, pair)
+        found, near_ties = search(
+            pair, folder / CORPUS, plan.strategy, mutator, plan.search_inputs, plan.passes
+        )
+        cases, images = rerun(pair, found, _SHOWN)
+        counts = {
+            "seeds": found.seeds,
+            "failing_seeds": found.failing_seeds,
+            "near_ties": near_ties,
+        }
+        record["search"] = counts | {
+            "passes": found.passes,
+            "mutations": found.settings["mutations"],
+            "cases": cases,
+        }
+        originals = exhibits(pair.other, (case["seed"] for case in cases[:_SHOWN]))
+        details["cases"] = [
+            [one["picture"], picture(image.x[0])]
+            for one, image in zip(originals, images, strict=True)
+        ]
+    return record | _layers(pair, plan, answers, record, images), details
+
+
+def _tabled(pair: Pair, answers: Answers, record: Record, folder: Path) -> list[Record]:
+    """Write every change to a table, and give the cards of the surest."""
+    run, broken, fixed = pair.first, set(record["broken"]), set(record["fixed"])
+    rows: list[Record] = [
+        {
+            "index": index,
+            "path": run.source.path(index),
+            "kind": "broken" if index in broken else "fixed" if index in fixed else "changed",
+            "label": None if one.label is None else pair.task.spell(one.label, run.class_names),
+            "answers": [pair.task.spell(answer, run.class_names) for answer in one.answers],
+            "confidences": one.confidences or (None, None),
+        }
+        for index, one in answers.changed.items()
+    ]
+    columns = (
+        "index",
+        "path",
+        "kind",
+        "label",
+        "first",
+        "other",
+        "first_confidence",
+        "other_confidence",
+    )
+    table = ((*list(row.values())[:4], *row["answers"], *row["confidences"]) for row in rows)
+    write_table(folder / CHANGES, columns, table)
+    rows.sort(
+        key=lambda row: (
+            row["kind"] != "broken",
+            -max(answers.changed[row["index"]].confidences or [0]),
+        )
+    )
+    shown = exhibits(run, (row["index"] for row in rows[:_SHOWN]))
+    return [row | exhibit for row, exhibit in zip(rows, shown, strict=False)]
+
+
+def _layers(pair: Pair, plan: Plan, answers: Answers, record: Record, cases: list[Batch]) -> Record:
+    nothing: Record = {
+        "divergence": [],
+        "maps": [],
+        "clipping": [],
+        "culprit": None,
+        "culprit_in_other": None,
+        "healing": None,
+    }
+    try:
+        if (taps := taps_of(pair.first.runner, pair.other.runner)) is None:
+            raise UnobservableError("One of the models is a black box.")
+        return nothing | _of_taps(pair, plan, taps, answers, record, cases)
+    except UnobservableError as error:
+        record["notes"].append(f"The layers were not compared. {error}")
+        return nothing
+
+
+def _of_taps(
+    pair: Pair,
+    plan: Plan,
+    taps: tuple[Taps, Taps],
+    answers: Answers,
+    record: Record,
+    cases: list[Batch],
+) -> Record:
+    """On some of the inputs that changed, and as many others."""
+    count = max(16, min(64, len(answers.index) // 60))
+    changed, order = list(answers.changed), pair.first.stream.shuffled("diff layers")
+    order = order[np.isin(order, answers.index)]
+    picks = list(
+        dict.fromkeys(
+            [*changed[:: max(1, 2 * len(changed) // count)][: count // 2], *order[:count].tolist()]
+        )
+    )
+    batches = list(pair.batches("", np.sort(picks[:count])))
+    compared = LayerComparison(pair, taps, batches)
+    if not compared.are_related:
+        record["notes"].append("The two models' layers have too little in common to blame one.")
+    proof = compared.culprit() if plan.heal else None
+    clipping = compared.clipping([n for ours, _ in batches for n in ours.index.tolist()])
+    if cases:
+        theirs = Batch.joined(cases[:32])
+        on_cases = LayerComparison(
+            pair, taps, [(replace(theirs, x=pair.for_first(theirs.x)), theirs)]
+        )
+        by_end = {(one["layer"], one["limit"] > 0): one for one in clipping}
+        for one in on_cases.clipping([case["path"] for case in record["search"]["cases"]]):
+            known = by_end.get(end := (one["layer"], one["limit"] > 0))
+            by_end[end] = one | {"inputs": known["inputs"] if known else []}
+        clipping = list(by_end.values())
+    culprit = proof[0]["layer"] if proof else None
+    return {
+        "divergence": compared.divergence,
+        "maps": compared.maps(culprit),
+        "clipping": clipping,
+        "culprit": culprit,
+        "culprit_in_other": proof and proof[0]["other_layer"],
+        "healing": proof and proof[1],
+    }

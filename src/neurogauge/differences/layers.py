@@ -1,0 +1,223 @@
+"""Where two models part ways inside: layer by layer, and the culprit, which healing proves."""
+
+import math
+from bisect import bisect_left
+from dataclasses import dataclass, field
+from functools import cache
+
+import torch
+from torch import Tensor
+
+from neurogauge.data.stream import Batch
+from neurogauge.diagnosis.scanning import in_parts
+from neurogauge.differences.pair import Pair
+from neurogauge.differences.taps import INPUT, OUTPUT, Taps, Tensors
+from neurogauge.results.difference import Clipping, Divergence, Healing, MapDivergence
+
+IDENTICAL = 200.0  # Decibels, for values that do not differ at all.
+_ROUNDING = 70.0  # Above this, outputs differ only as two float programs do.
+_UNRELATED = 3.0  # Below this in every layer, the weights have nothing in common.
+_MOST_NUMBERS = 2**24  # Of one model's tensors, held at a time.
+_MAPS = 5
+
+
+@dataclass
+class _Totals:
+    signal: Tensor | float = 0.0  # For each channel.
+    noise: Tensor | float = 0.0
+    # For each input and each end of the range: the other's extreme, how many values lie on it, and
+    # how far the first model's values go there.
+    ends: list[Tensor] = field(default_factory=list)
+
+
+def decibels(signal: float, noise: float) -> float:
+    if not noise:
+        return IDENTICAL
+    return round(min(IDENTICAL, 10 * math.log10(max(signal, 1e-20 * noise) / noise)), 2)
+
+
+class LayerComparison:
+    """Of both models on the same few inputs, given as each takes them."""
+
+    def __init__(
+        self, pair: Pair, taps: tuple[Taps, Taps], batches: list[tuple[Batch, Batch]]
+    ) -> None:
+        self.pair, (self.ours, self.theirs) = pair, taps
+        few = 1 if pair.first.runner.tokens else 4  # Texts of one length alone share their shapes.
+        tensors = self._read(batches[0][0][:few], batches[0][1][:few])
+        self.matched = _matched(*tensors)  # From the other's names to the first's.
+        each = sum(one[0].numel() for one in tensors[0].values())
+        size = (
+            1 if pair.first.runner.tokens else max(1, min(pair.batch_size, _MOST_NUMBERS // each))
+        )
+        self.parts = [
+            both
+            for a, b in batches
+            for both in zip(in_parts(a, size), in_parts(b, size), strict=True)
+        ]
+        self.totals = {name: _Totals() for name in self.matched}
+        for ours, theirs in self.parts:
+            first, other = self._read(ours, theirs)
+            for name, total in self.totals.items():
+                _add(total, first[self.matched[name]], other[name])
+
+    def _read(self, ours: Batch, theirs: Batch) -> tuple[Tensors, Tensors]:
+        first, other = self.ours.read(ours), self.theirs.read(theirs)
+        other[OUTPUT] = self.pair.in_first_terms(other[OUTPUT])
+        first[OUTPUT], other[OUTPUT] = map(self._centred, (first[OUTPUT], other[OUTPUT]))
+        return first, {name: one.to(first[OUTPUT].device) for name, one in other.items()}
+
+    def _centred(self, outputs: Tensor) -> Tensor:
+        """The same number added to every logit changes nothing."""
+        return (
+            outputs - outputs.mean(1, keepdim=True) if self.pair.first.runner.classes else outputs
+        )
+
+    @property
+    def divergence(self) -> list[Divergence]:
+        found = [
+            Divergence(
+                layer=self.matched[name],
+                other_layer=self.theirs.made_by(name),
+                snr_db=decibels(
+                    float(torch.as_tensor(total.signal).sum()),
+                    float(torch.as_tensor(total.noise).sum()),
+                ),
+            )
+            for name, total in self.totals.items()
+        ]
+        return [one for one in found if one["layer"] != INPUT or one["snr_db"] < IDENTICAL]
+
+    @property
+    def are_related(self) -> bool:
+        inner = [one["snr_db"] for one in self.divergence if one["layer"] not in (INPUT, OUTPUT)]
+        return bool(inner) and max(inner) >= _UNRELATED
+
+    def maps(self, culprit: str | None) -> list[MapDivergence]:
+        """The channels that differ most: in the culprit, or else in the noisiest layer."""
+        inner = {self.matched[n]: t for n, t in self.totals.items() if n not in (INPUT, OUTPUT)}
+        rows = [
+            one for one in self.divergence if one["layer"] in inner and one["snr_db"] < _ROUNDING
+        ]
+        if not rows:
+            return []
+        layer = culprit if culprit in inner else min(rows, key=lambda one: one["snr_db"])["layer"]
+        signal, noise = (torch.as_tensor(one) for one in (inner[layer].signal, inner[layer].noise))
+        return [
+            MapDivergence(
+                layer=layer,
+                channel=n,
+                snr_db=decibels(float(signal[n]), float(noise[n])),
+                share=float(noise[n] / noise.sum()),
+            )
+            for n in noise.topk(min(_MAPS, len(noise))).indices.tolist()
+            if noise[n] > 0
+        ]
+
+    def clipping(self, names: list[int] | list[str]) -> list[Clipping]:
+        """Where the other's values pile up on a limit that the first's go well past. `names` has
+        the position or the path of each input.
+        """
+        found = []
+        for name, total in self.totals.items():
+            extremes, counts, reached = torch.cat(total.ends).unbind(2)  # Each (inputs, ends).
+            limits = extremes.amax(0)
+            beyond = (extremes == limits) & (reached > limits + 0.1 * limits.sum().abs())
+            for end, sign in enumerate((1, -1)):
+                rows = beyond[:, end].nonzero().flatten().tolist()
+                piled = counts[extremes[:, end] == limits[end], end].sum() >= 3
+                if rows and piled and limits[end] and name != OUTPUT:
+                    own = [names[row] for row in rows]
+                    found.append(
+                        Clipping(
+                            layer=self.matched[name],
+                            limit=sign * float(limits[end]),
+                            reached=sign * float(reached[rows, end].max()),
+                            inputs=[one for one in own if isinstance(one, int)],
+                            cases=[one for one in own if isinstance(one, str)],
+                        )
+                    )
+        return found
+
+    def culprit(self) -> tuple[Divergence, Healing] | None:
+        """Give the other model the first's values up to each layer in turn. The culprit is where
+        that takes away over half of the difference between their outputs.
+
+        To restore one layer alone would prove nothing, since any late layer heals all before it.
+        """
+        rows = {one["layer"]: one for one in self.divergence}
+        if rows[OUTPUT]["snr_db"] > _ROUNDING or not self.are_related:
+            return None
+        names = list(self.matched)
+
+        @cache
+        def left(count: int) -> tuple[float, int]:
+            """The difference, and the changed answers, with so many layers restored."""
+            if count == len(names):
+                return 0, 0
+            noise, changed = 0.0, 0
+            for ours, theirs in self.parts:
+                first = self.ours.read(ours)
+                given = {name: first[self.matched[name]] for name in names[:count]}
+                other = self.pair.in_first_terms(self.theirs.outputs(theirs, given))
+                noise += float((self._centred(other) - self._centred(first[OUTPUT])).square().sum())
+                changed += int(self.pair.differ(first[OUTPUT], other).sum())
+            return noise, changed
+
+        whole, changed = left(0)
+        count = bisect_left(range(len(names) + 1), True, lo=1, key=lambda n: left(n)[0] < whole / 2)
+        if (
+            count > len(names)
+            or (share := min(1, (left(count - 1)[0] - left(count)[0]) / whole)) <= 0.5
+        ):
+            return None
+        inputs = sum(len(ours) for ours, _ in self.parts)
+        healing = Healing(
+            inputs=inputs, share=share, changed=changed, healed=max(0, changed - left(count)[1])
+        )
+        return rows[self.matched[names[count - 1]]], healing
+
+
+def _add(total: _Totals, first: Tensor, other: Tensor) -> None:
+    first, other = (
+        one.reshape(len(one), one.shape[1] if one.ndim > 1 else 1, -1) for one in (first, other)
+    )
+    total.signal = total.signal + first.square().sum((0, 2)).double().cpu()
+    total.noise = total.noise + (other - first).square_().sum((0, 2)).double().cpu()
+    ends = []
+    for ours, theirs in (
+        (first.flatten(1), other.flatten(1)),
+        (-first.flatten(1), -other.flatten(1)),
+    ):
+        at_limit = theirs == (extreme := theirs.amax(1))[:, None]
+        ends.append(
+            torch.stack([extreme, at_limit.sum(1), ours.where(at_limit, -torch.inf).amax(1)], 1)
+        )
+    total.ends.append(torch.stack(ends, 1).cpu())
+
+
+def _matched(first: Tensors, other: Tensors) -> dict[str, str]:
+    """By name where the two have the same layers. Otherwise each of the other's tensors goes with
+    the first's that it is most like, so that a fused or an exported layer finds its original.
+    """
+    if [(n, t.shape) for n, t in first.items()] == [(n, t.shape) for n, t in other.items()]:
+        return {name: name for name in other}
+    best: dict[str, tuple[float, str]] = {}
+    for name, theirs in other.items():
+        for candidate, ours in first.items():
+            is_end = {name, candidate} & {INPUT, OUTPUT} and name != candidate
+            if is_end or ours.shape != theirs.shape:
+                continue
+            error = float((theirs - ours).square().sum() / (ours.square().sum() + 1e-30))
+            is_like = (
+                name == candidate
+                or float(torch.cosine_similarity(ours.flatten(), theirs.flatten(), 0)) > 0.5
+            )
+            if is_like and error < best.get(name, (math.inf,))[0]:
+                best[name] = error, candidate
+    # Of several that are like one tensor, as a sum before and after its ReLU is, the best stays.
+    likest = {
+        candidate: name
+        for name, (_, candidate) in sorted(best.items(), key=lambda pair: -pair[1][0])
+    }
+    return {name: candidate for name, (_, candidate) in best.items() if likest[candidate] == name}

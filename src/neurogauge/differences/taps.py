@@ -1,0 +1,240 @@
+"""Read a model's inner tensors, and replace them: in a torch module, or in an ONNX graph."""
+
+import copy
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from neurogauge.data.stream import Batch
+from neurogauge.models.execution.observed_model import ObservedModel
+from neurogauge.models.loading.onnx_files import Converted
+from neurogauge.models.loading.onnx_runtime import OnnxRuntime, open_session
+from neurogauge.models.tracing import operations as ops
+from neurogauge.models.tracing.plan import Layer
+from neurogauge.runtime.extras import require_extra
+
+Tensors = dict[str, Tensor]
+INPUT, OUTPUT = "input", "output"
+
+
+class Taps(ABC):
+    """Tensors have a row for each input, and come in the order in which they are made."""
+
+    @abstractmethod
+    def read(self, batch: Batch) -> Tensors:
+        """All of them, from `INPUT` to `OUTPUT`."""
+
+    @abstractmethod
+    def outputs(self, batch: Batch, replaced: Tensors) -> Tensor:
+        """The model's outputs, had these tensors been as they are given."""
+
+    def made_by(self, name: str) -> str:
+        """What the user knows the maker of this tensor as."""
+        return name
+
+
+def taps_of(ours: ObservedModel, theirs: ObservedModel) -> tuple[Taps, Taps] | None:
+    """None if either hides its layers. Two ONNX files are both read as graphs."""
+    files = [_onnx_file(runner) for runner in (ours, theirs)]
+    if any(
+        runner.black_box and not file for runner, file in zip((ours, theirs), files, strict=True)
+    ):
+        return None
+    found: list[Taps] = []
+    for runner, file in zip((ours, theirs), files, strict=True):
+        as_graph = file and (runner.black_box or all(files))
+        found.append(GraphTaps(runner) if as_graph else ModuleTaps(runner))
+    return found[0], found[1]
+
+
+def _onnx_file(runner: ObservedModel) -> bool:
+    net = runner.net
+    return isinstance(net, OnnxRuntime) or (isinstance(net, Converted) and net.is_as_stored)
+
+
+class ModuleTaps(Taps):
+    def __init__(self, runner: ObservedModel) -> None:
+        self.runner = runner
+        kinds = (ops.OUTPUT, ops.SOFTMAX)
+        self.layers = {layer.name: layer for layer in runner.layers if layer.kind not in kinds}
+
+    def read(self, batch: Batch) -> Tensors:
+        found = {INPUT: self.runner.feed(batch.x).float()} if batch.x.is_floating_point() else {}
+
+        def keep(layer: Layer, grid: Tensor) -> None:
+            found[layer.name] = grid.to(torch.float32, copy=True)
+
+        found[OUTPUT] = self.runner.forward(
+            batch.x, list(self.layers.values()), keep, side=batch.side
+        )
+        return found
+
+    def outputs(self, batch: Batch, replaced: Tensors) -> Tensor:
+        def restore(layer: Layer, grid: Tensor) -> None:
+            grid.copy_(replaced[layer.name])
+
+        layers = [self.layers[name] for name in replaced if name != INPUT]
+        return self.runner.forward(batch.x, layers, restore, side=batch.side)
+
+
+# The operators whose results are read; and, for those in integers, where the result's scale is.
+_FLOAT = """Add AveragePool BatchNormalization Clip Concat Conv Gelu Gemm GlobalAveragePool
+HardSwish LayerNormalization LeakyRelu MatMul MaxPool Relu Sigmoid Softmax Tanh"""
+_SCALES = {
+    "QLinearConv": 6,
+    "QLinearMatMul": 6,
+    "QLinearAdd": 6,
+    "QGemm": 7,
+    "QLinearGlobalAveragePool": 3,
+}
+_WEIGHTED = (
+    "Conv",
+    "Gemm",
+    "MatMul",
+    "QLinearConv",
+    "QLinearMatMul",
+    "QGemm",
+    "ConvInteger",
+    "MatMulInteger",
+)
+
+
+class GraphTaps(Taps):
+    """It runs edited copies of the graph, in the place of the model's own session."""
+
+    def __init__(self, runner: ObservedModel) -> None:
+        self.onnx, self.runner = require_extra("onnx", "onnx", "An ONNX model"), runner
+        path: Any = runner.net.path
+        self.model, self.box = self.onnx.load(path), OnnxRuntime(path, "")
+        self._own = self.box.session
+        graph = self.model.graph
+        self._makers = {name: node for node in graph.node for name in node.output}
+        self._scales: dict[str, tuple[Any, Any]] = {}  # Of the tensors that are integers.
+        self.names = self._tapped()
+        self._reading = open_session(self._edited(added=self.names))
+        self._cut: tuple[list[str], Any] = [], self._own
+        self._tensors: dict[str, str] = {}  # By the name that the user is given.
+        for tensor in self.names:
+            self._tensors.setdefault(self._title(tensor), tensor)
+
+    def _tapped(self) -> list[str]:
+        graph = self.model.graph
+        constants = {one.name: one for one in graph.initializer}
+        varying = {one.name for one in graph.input} - constants.keys()
+        quantised = {node.input[0] for node in graph.node if node.op_type == "QuantizeLinear"}
+        names = []
+        for node in graph.node:
+            if not varying & set(node.input) or node.op_type == "Shape":
+                continue
+            varying |= set(node.output)
+            name, place = node.output[0], _SCALES.get(node.op_type)
+            if place is not None and set(node.input[place : place + 2]) <= constants.keys():
+                given = [
+                    self.onnx.numpy_helper.to_array(constants[n])
+                    for n in node.input[place : place + 2]
+                ]
+                if len(given) == 2:
+                    self._scales[name] = given[0], given[1]
+                    names.append(name)
+            elif node.op_type == "DequantizeLinear" or (
+                node.op_type in _FLOAT.split() and name not in quantised
+            ):
+                names.append(name)
+        return names
+
+    def _source(self, tensor: str) -> Any:
+        """The node that made a tensor, before any rounding; or None for the graph's input."""
+        node = self._makers.get(tensor)
+        while node is not None and node.op_type in ("QuantizeLinear", "DequantizeLinear"):
+            node = self._makers.get(node.input[0])
+        return node
+
+    def _title(self, tensor: str) -> str:
+        node = self._source(tensor)
+        return INPUT if node is None else str(node.name or node.output[0])
+
+    def made_by(self, name: str) -> str:
+        """For an activation, the weighted node before it, which a quantiser can be told to skip."""
+        tensor = self.model.graph.output[0].name if name == OUTPUT else self._tensors.get(name, "")
+        node = own = self._source(tensor)
+        for _ in range(4):
+            if node is not None and node.op_type not in _WEIGHTED and node.input:
+                node = self._source(node.input[0])
+        found = node if node is not None and node.op_type in _WEIGHTED else own
+        return name if found is None else str(found.name or found.output[0])
+
+    def _edited(self, added: list[str], cut: list[str] | None = None) -> bytes:
+        model, helper = copy.deepcopy(self.model), self.onnx.helper
+        known = {one.name for one in model.graph.output}
+        model.graph.output.extend(self.onnx.ValueInfoProto(name=n) for n in added if n not in known)
+        for node in model.graph.node if cut else ():
+            if (name := node.output[0]) in (cut or ()):
+                node.output[0] = f"{name} (unused)"
+                kind = self._scales[name][1].dtype if name in self._scales else np.dtype("float32")
+                model.graph.input.append(
+                    helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(kind), None)
+                )
+        return bytes(model.SerializeToString())
+
+    def read(self, batch: Batch) -> Tensors:
+        session = _Relay(self._own, self._reading, {}, self.names)
+        outputs = self._through(batch, session)
+        found = {INPUT: self.runner.feed(batch.x).float()} if batch.x.is_floating_point() else {}
+        for title, tensor in self._tensors.items():
+            parts = session.seen[tensor]
+            if all(
+                part.shape[:1] == (session.size,)
+                and (part.dtype == np.float32 or tensor in self._scales)
+                for part in parts
+            ):
+                scale, zero = self._scales.get(tensor, (1, 0))
+                values = (np.concatenate(parts)[: len(batch)].astype(np.float32) - zero) * scale
+                found[title] = torch.from_numpy(values).to(outputs.device)
+        return found | {OUTPUT: outputs}
+
+    def outputs(self, batch: Batch, replaced: Tensors) -> Tensor:
+        arrays = {}
+        for title, values in replaced.items():
+            if (tensor := self._tensors.get(title)) is not None:
+                array = values.contiguous().cpu().numpy()
+                if tensor in self._scales:
+                    scale, zero = self._scales[tensor]
+                    limits = np.iinfo(zero.dtype)
+                    array = (
+                        (array / scale + zero)
+                        .round()
+                        .clip(limits.min, limits.max)
+                        .astype(zero.dtype)
+                    )
+                arrays[tensor] = array
+        if self._cut[0] != list(arrays):
+            self._cut = list(arrays), open_session(self._edited([], list(arrays)))
+        return self._through(batch, _Relay(self._own, self._cut[1], arrays, []))
+
+    def _through(self, batch: Batch, session: "_Relay") -> Tensor:
+        runner, self.box.session = self.runner, session
+        returned = runner.inputs(batch.x, batch.side).given_to(self.box)
+        return runner.answers(runner.plan.logits(runner.plan.output.logits(returned), len(batch)))
+
+
+class _Relay:
+    """Stands in for the session `own`: it also feeds the `given` arrays, and keeps the `wanted`."""
+
+    def __init__(self, own: Any, edited: Any, given: dict[str, Any], wanted: list[str]) -> None:
+        self.get_outputs, self.edited, self.given = own.get_outputs, edited, given
+        self.seen: dict[str, list[Any]] = {name: [] for name in wanted}
+        self.size = self._done = 0
+
+    def run(self, _: None, inputs: dict[str, Any]) -> list[Any]:
+        self.size = len(next(iter(inputs.values())))
+        rows, self._done = np.arange(self._done, self._done + self.size), self._done + self.size
+        feed = inputs | {name: array[rows % len(array)] for name, array in self.given.items()}
+        own = [one.name for one in self.get_outputs()]
+        names = list(dict.fromkeys([*own, *self.seen]))
+        made = dict(zip(names, self.edited.run(names, feed), strict=True))
+        for name, parts in self.seen.items():
+            parts.append(made[name])
+        return [made[name] for name in own]
