@@ -2,9 +2,8 @@
 
 python benchmarks/breadth.py [--models lenet5] [--methods auto]
 
-Every method takes the same steps, each on a batch and as many changed images. `auto` is the whole
-repair at its defaults, with its guard. The others are judged by their last weights, and by the
-blend that the guard keeps, and get the better of the two.
+Every method takes the same steps, each on a batch and as many changed images. Each is judged by its
+last weights and by the blend that the guard keeps, and gets the better of the two.
 """
 
 import argparse
@@ -20,13 +19,16 @@ from fashion import FASHION, fashion_lenet1
 from torchvision.transforms import v2
 
 import neurogauge as ng
-from neurogauge.retraining.recipes import Control
+from neurogauge.retraining.recipes import Auto, Control
 
 CORRUPTIONS = [one.__name__ for one in (*DEVELOPMENT, *HELD_OUT)]
 
 
 class Keeping(ng.Recipe):
     """Remembers the network that it trains."""
+
+    def __init__(self):
+        self.trained = []
 
     def prepare(self, workshop):
         self.trained.append(workshop.net)
@@ -43,14 +45,17 @@ class FromTorchvision(Keeping):
 
 
 class Plain(Keeping, Control):
-    def __init__(self):
-        self.trained = []
+    pass
+
+
+class Broad(Keeping, Auto):
+    pass
 
 
 METHODS = {
     "before": None,
     "control": Plain,
-    "auto": lambda: "auto",
+    "auto": Broad,
     "AugMix": lambda: FromTorchvision(v2.AugMix()),
     "TrivialAugment": lambda: FromTorchvision(v2.TrivialAugmentWide()),
 }
@@ -98,7 +103,7 @@ def run(name, method):
     repaired = copy.deepcopy(net)
     repaired.load_state_dict(done.weights)
     tries = [errors(repaired, x, y)]
-    if method != "auto" and (done.blend < 1 or done.step < done.settings["steps"]):
+    if done.blend < 1 or done.step < done.settings["steps"]:
         tries.append(errors(recipe.trained[0], x, y))
     return min(tries, key=overall) | {
         "seconds": seconds,

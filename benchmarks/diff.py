@@ -110,7 +110,7 @@ def culprits():
 
 def clipping():
     rows = []
-    for name, count in (("lenet5", 200), ("resnet20", 40)):
+    for name, count in (("lenet5", 200), ("resnet20", 100)):
         (x, y), dim = data(name, "test", 1000), 0.3
         other = ng.load_network(str(in_int8(name, dim * data(name, "train", 200)[0])))
         for strategy in ("auto", "random"):

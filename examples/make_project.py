@@ -4,6 +4,8 @@ python examples/make_project.py FOLDER
 
 It holds `model.py`, trained `weights.pt`, and Fashion-MNIST images as `images/train/CLASS/*.png`
 and `images/test/CLASS/*.png`. `tags.csv` gives the test images the labels of `tagger.py`.
+`cameras.csv` lists them again as three cameras took them, with two faults to find: camera C is
+dark, and ten of the images are training images.
 """
 
 import shutil
@@ -43,6 +45,22 @@ def write_tags(folder):
     (folder / "tags.csv").write_text("\n".join(lines))
 
 
+def write_cameras(folder):
+    files = (
+        sorted(folder.glob("images/test/*/*.png")) + sorted(folder.glob("images/train/*/*"))[::200]
+    )
+    (folder / "cameras").mkdir()
+    lines = ["path,label,camera"]
+    for number, file in enumerate(files):
+        camera, path = "ABC"[number % 3], f"cameras/{number:03}.png"
+        with Image.open(file) as image:
+            image.point(lambda level, dark=camera == "C": level // 5 if dark else level).save(
+                folder / path
+            )
+        lines.append(f"{path},{file.parent.name},{camera}")
+    (folder / "cameras.csv").write_text("\n".join(lines))
+
+
 def main(folder):
     folder = Path(folder)
     folder.mkdir(parents=True)
@@ -51,6 +69,7 @@ def main(folder):
     x, y = write_images(folder, "train", 2000)
     write_images(folder, "test", 300)
     write_tags(folder)
+    write_cameras(folder)
     net = ng.load_network(f"{folder / 'model.py'}:build")
     optimiser = torch.optim.Adam(net.parameters(), 5e-3)
     for _ in range(8):

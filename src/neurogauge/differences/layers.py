@@ -29,6 +29,10 @@ class _Totals:
     # how far the first model's values go there.
     ends: list[Tensor] = field(default_factory=list)
 
+    @property
+    def snr_db(self) -> float:
+        return decibels(*(float(torch.as_tensor(one).sum()) for one in (self.signal, self.noise)))
+
 
 def decibels(signal: float, noise: float) -> float:
     if not noise:
@@ -79,10 +83,7 @@ class LayerComparison:
             Divergence(
                 layer=self.matched[name],
                 other_layer=self.theirs.made_by(name),
-                snr_db=decibels(
-                    float(torch.as_tensor(total.signal).sum()),
-                    float(torch.as_tensor(total.noise).sum()),
-                ),
+                snr_db=total.snr_db,
             )
             for name, total in self.totals.items()
         ]
@@ -120,6 +121,8 @@ class LayerComparison:
         """
         found = []
         for name, total in self.totals.items():
+            if total.snr_db < 1:  # It is ruined, which is more than clipped.
+                continue
             extremes, counts, reached = torch.cat(total.ends).unbind(2)  # Each (inputs, ends).
             limits = extremes.amax(0)
             beyond = (extremes == limits) & (reached > limits + 0.1 * limits.sum().abs())
@@ -210,7 +213,7 @@ def _matched(first: Tensors, other: Tensors) -> dict[str, str]:
                 continue
             error = float((theirs - ours).square().sum() / (ours.square().sum() + 1e-30))
             is_like = (
-                name == candidate
+                name in (INPUT, OUTPUT)
                 or float(torch.cosine_similarity(ours.flatten(), theirs.flatten(), 0)) > 0.5
             )
             if is_like and error < best.get(name, (math.inf,))[0]:
@@ -220,4 +223,19 @@ def _matched(first: Tensors, other: Tensors) -> dict[str, str]:
         candidate: name
         for name, (_, candidate) in sorted(best.items(), key=lambda pair: -pair[1][0])
     }
-    return {name: candidate for name, (_, candidate) in best.items() if likest[candidate] == name}
+    sure = {name: candidate for name, (_, candidate) in best.items() if likest[candidate] == name}
+    return _by_place(first, other, sure)
+
+
+def _by_place(first: Tensors, other: Tensors, sure: dict[str, str]) -> dict[str, str]:
+    """A ruined layer is like nothing, so it is matched by its shape and its neighbours."""
+    ours, theirs, found, start = list(first), list(other), {}, 0
+    for number, name in enumerate(theirs):
+        if name in sure:
+            found[name], start = sure[name], ours.index(sure[name]) + 1
+            continue
+        later = next((sure[n] for n in theirs[number:] if n in sure), OUTPUT)
+        between = (n for n in ours[start : ours.index(later)] if n not in (INPUT, *sure.values()))
+        if free := [n for n in between if first[n].shape == other[name].shape]:
+            found[name], start = free[-1], ours.index(free[-1]) + 1
+    return found

@@ -5,19 +5,23 @@ right, that the other gets wrong, and on which one of them is sure.
 """
 
 import math
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from neurogauge.data.readers.corpora import CorpusSource
 from neurogauge.data.side_inputs import side_rows
 from neurogauge.data.stream import Batch, ReadOptions
+from neurogauge.differences.boundary import walk_to_boundaries
 from neurogauge.differences.pair import Pair
 from neurogauge.engine.loop import EvaluationLoop
 from neurogauge.fuzzing.arena import Arena
+from neurogauge.fuzzing.auto import Auto
 from neurogauge.fuzzing.driver import fuzz
 from neurogauge.fuzzing.strategy import Strategy
 from neurogauge.perturb.families import without_flips
@@ -34,13 +38,24 @@ class Disagreement(Strategy):
         self.pair, self.inner, self.name = pair, inner, f"{inner.name}, against another model"
         self.needs, self.spaces = inner.needs, inner.spaces
         self.disagreeing: set[int] = set()  # Originals, whether or not either model was sure.
+        self._leads: list[Tensor] = []
 
     def prepare(self, run: EvaluationLoop) -> None:
         self.inner.prepare(run)
 
     def search(self, arena: Arena) -> None:
         arena.referee = partial(self._judged, arena)
-        self.inner.search(arena)
+
+        def attempt(rows: Tensor, points: Tensor) -> tuple[Tensor, Tensor]:
+            self._leads = []
+            arena.attempt(rows, points)
+            right, wrong = torch.cat(self._leads, 1)
+            return right, wrong
+
+        if isinstance(self.inner, Auto):
+            walk_to_boundaries(arena, attempt)
+        else:
+            self.inner.search(arena)
 
     def _judged(self, arena: Arena, rows: Tensor, images: Tensor, outputs: Tensor) -> Tensor:
         """The other's outputs, but moved back to right wherever the failure would not count."""
@@ -55,12 +70,26 @@ class Disagreement(Strategy):
             return scores.gather(1, wanted)[:, 0] - scores.scatter(1, wanted, -torch.inf).amax(1)
 
         ours, theirs = lead(task.scores(first, labels)), -lead(task.scores(outputs, labels))
+        self._leads.append(torch.stack([ours, theirs]).detach())
         self.disagreeing.update(arena.seeds.index[rows[(ours > 0) & (theirs > 0)]].tolist())
         if not arena.run.runner.classes:  # Here the first is sure if it keeps half of its lead.
             is_sure = ours > lead(arena.clean[rows]) / 2
             return torch.where((is_sure | (theirs < 0))[:, None], outputs, arena.outputs[rows])
         counted = theirs.minimum(ours).minimum(theirs.maximum(ours) - SURE)
         return outputs.scatter_add(1, wanted, (theirs - counted)[:, None])
+
+
+def widened(mutator: Mutator, pair: Pair) -> Mutator:
+    """Dim images may be brightened until they fill the range, where a copy's ranges may end."""
+    run = pair.other
+    picks = np.sort(run.stream.shuffled("diff brightness")[:64])
+    highest = torch.cat([batch.x.flatten(1).amax(1) for batch in run.batches("", picks)])
+    room = round(1 / max(0.1, float(highest.median())), 1)
+    families = (
+        replace(family, high=max(family.high, room)) if family.name == "brightness" else family
+        for family in mutator.families
+    )
+    return replace(mutator, families=tuple(families))
 
 
 def search(
