@@ -4,6 +4,7 @@ import copy
 import warnings
 
 import numpy as np
+import planted
 import pytest
 import torch
 from support import Net, quadrant_net, quadrants, write_image
@@ -20,6 +21,16 @@ TRAIN, TEST = quadrants(256), quadrants(200, 1)
 @pytest.fixture(scope="module")
 def net():
     return quadrant_net()
+
+
+def test_a_diagnosis_and_a_diff():
+    (x, y), test = planted.images(800, 0), planted.images(400, 1)
+    train, net = (planted.stamped(x, y == 2), y), planted.Quadrants("stamp")
+    found = on_both(net, lambda model: ng.diagnose(model, train=train, test=test))
+    assert [[one["class"] for one in each.shortcuts] for each in found] == [[2], [2]]
+    stamped = planted.stamped(test[0], test[1] == 1)
+    cpu, gpu = on_both(net, lambda model: ng.diff(model, planted.Quadrants(), stamped, search=True))
+    assert gpu.changed == cpu.changed != []
 
 
 def on_both(net, job, **options):

@@ -76,7 +76,8 @@ def summary_of(found: Difference) -> AuditSummary:
 def _findings(found: Difference) -> Iterator[Finding]:
     record = found.record
     yield _overall(found)
-    if culprit := record["culprit"]:
+    did_harm = record["broken"] or (record["search"] and record["search"]["cases"])
+    if (culprit := record["culprit"]) and did_harm:
         yield _culprit(record, culprit)
     if record["search"]:
         yield _search(found)
@@ -160,6 +161,9 @@ def _search(found: Difference) -> Finding:
     if not search["cases"]:
         headline = f"The search found no sure disagreement around {searched}"
         detail = f"Around {ties} they disagree in a near tie, as any two models do. It is no proof."
+        if 2 * search["seeds"] < search["inputs"]:
+            detail = f"That says little: the other model gets most of {search['inputs']:,} wrong."
+            return Finding(CAUTION, "disagreements", headline, detail, "")
         return Finding(GOOD, "disagreements", headline, detail, "")
     first, corpus = search["cases"][0], str(found.folder / CORPUS)
     in_python = f"ng.replay(OTHER, {corpus!r})  # Put in your own OTHER."

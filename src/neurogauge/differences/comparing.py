@@ -70,13 +70,16 @@ def compare(pair: Pair, plan: Plan, folder: Path) -> tuple[Record, Record]:
         record["by_mutation"] = under_mutations(pair, picks, plan.mutator, -paired.change)
     details: Record = {"changes": _tabled(pair, answers, record, folder), "cases": []}
     images: list[Batch] = []
-    if plan.strategy is not None:
+    if plan.strategy is not None and answers.after.mean() < 0.1:
+        record["notes"].append("There was no search, since the other model gets so little right.")
+    elif plan.strategy is not None:
         mutator = plan.mutator if plan.chosen_by_user else widened(plan.mutator, pair)
         found, near_ties = search(
             pair, folder / CORPUS, plan.strategy, mutator, plan.search_inputs, plan.passes
         )
         cases, images = rerun(pair, found, _SHOWN)
         counts = {
+            "inputs": found.tally.inputs,
             "seeds": found.seeds,
             "failing_seeds": found.failing_seeds,
             "near_ties": near_ties,

@@ -87,7 +87,7 @@ class LayerComparison:
             )
             for name, total in self.totals.items()
         ]
-        return [one for one in found if one["layer"] != INPUT or one["snr_db"] < IDENTICAL]
+        return [one for one in found if one["layer"] != INPUT or one["snr_db"] < _ROUNDING]
 
     @property
     def are_related(self) -> bool:

@@ -91,7 +91,7 @@ class FuzzResult(Counts):
     classes: NotRequired[list[str] | None]
     near_ties: NotRequired[int]
     fill_dependent: NotRequired[int]
-    example: NotRequired[StoredCase | None]  # The first of the gallery.
+    example: NotRequired[StoredCase | None]  # A simple one from the top of the gallery.
     example_fault: NotRequired[str | None]
 
 
@@ -131,14 +131,15 @@ class FuzzStep(Step[FuzzResult]):
         )
         worth = triage(run, Natural(mutator, run.runner.white), found.cases)
         shown = _to_show(found, worth)
+        example = min(shown[:12], key=lambda case: len(case.change.split()), default=None)
         gallery, edge = _gallery(found, shown, worth, context)
         result = own_part(found.to_dict()) | {
             "survival": found.survivors.value or 0.0,
             "edge": edge,
             "near_ties": sum(one.near_tie for one in worth.values()),
             "fill_dependent": sum(one.fill_dependent for one in worth.values()),
-            "example_fault": shown[0].fault(found.classes) if shown else None,
-            "example": shown[0].to_dict() if shown else None,
+            "example_fault": example and example.fault(found.classes),
+            "example": example and example.to_dict(),
             "classes": list(found.classes) if found.classes else None,
         }
         return cast(FuzzResult, result), {"gallery": gallery}
@@ -180,6 +181,7 @@ class FuzzStep(Step[FuzzResult]):
             broken, seeds = result["failing_seeds"], result["seeds"]
             part = share(broken / seeds) if seeds >= _ENOUGH else f"{broken}"
             whole = f"{noun}s" if seeds >= _ENOUGH else plural(seeds, noun)
+            counted = f"Fuzzing broke {broken:,} of {seeds:,}. " if seeds >= _ENOUGH else ""
             caveats = [
                 f"{count:,} {words}"
                 for count, words in (
@@ -197,7 +199,7 @@ class FuzzStep(Step[FuzzResult]):
                 FAULT if Share(broken, seeds).interval[0] > 0.1 else CAUTION,
                 self.section.anchor,
                 f"Small changes break {part} of {whole}",
-                f"Fuzzing broke {broken:,} of {seeds:,}. For instance, {_example(result)}. {weak}"
+                f"{counted}For instance, {_example(result)}. {weak}"
                 + (fill_in_words(result) or "Every failure is saved as a regression test."),
                 suggest.command("replay", suggest.file(CORPUS)),
             )
