@@ -166,8 +166,13 @@ def cost():
         "-o",
         FOLDER / "memory",
     )
-    peaks = (peak_megabytes("diff", *map(str, options), "--limit", str(n)) for n in (6000, 60_000))
-    print("Peak memory for 6,000 and 60,000 inputs, MB: {:.0f} and {:.0f}".format(*peaks))
+    peaks = (
+        peak_megabytes("diff", *map(str, options), "--limit", str(n))
+        for n in (6000, 30_000, 60_000)
+    )
+    print(
+        "Peak memory for 6,000, 30,000 and 60,000 inputs, MB: {:.0f}, {:.0f}, {:.0f}".format(*peaks)
+    )
 
 
 if __name__ == "__main__":

@@ -27,8 +27,9 @@ def healing(_):
     for name, top in (("lenet1", 3), ("lenet5", 3), ("resnet20", 10)):
         data = cifar("test") if name == "resnet20" else MNIST["test"]
         found = ng.rank_maps(trained(name), data, heal=True, top=top, progress=True).healing
-        rows.append((name, top, found.top.samples, spelled(found.top), spelled(found.control)))
-    print_table(("Model", "Top maps", "Held-out failures", "Healed", "Control"), rows)
+        healed = map(spelled, (found.top, found.control, found.loudest))
+        rows.append((name, top, found.top.samples, *healed))
+    print_table(("Model", "Top maps", "Held-out failures", "Healed", "Random", "Loudest"), rows)
 
 
 def halving(options):

@@ -144,7 +144,7 @@ def test_a_model_trained_anew_has_no_culprit():
 def with_an_outlier(net):
     """One huge weight on a dead unit changes no answer, and ruins its layer's scale in int8."""
     net = copy.deepcopy(net)
-    net.fc1.weight.data[0], net.fc1.bias.data[0] = 0, -1
+    net.fc1.weight.data[0], net.fc1.bias.data[0] = 0, 0
     net.fc2.weight.data[0, 0] = 150 * net.fc2.weight.abs().max()
     return net
 
@@ -163,11 +163,10 @@ def test_an_int8_file_is_compared_inside(lenet, tmp_path, first, form):
     assert found.to_dict()["culprit_in_other"].startswith("/fc2/Gemm")
     assert found.to_dict()["clipping"] == []
     if form == "QDQ":
-        spared = [found.to_dict()["culprit_in_other"]]
-        mended = ng.load_network(
-            str(in_int8(net, x, tmp_path, nodes_to_exclude=spared, reduce_range=True, **options))
-        )
-        assert ng.diff(model, mended, (x, y), max_broken="1%").passed
+        # ONNX Runtime may quantise a lone float node as it loads, so its neighbour is spared too.
+        spared = ["/fc1/Gemm", found.to_dict()["culprit_in_other"]]
+        file = in_int8(net, x, tmp_path, nodes_to_exclude=spared, reduce_range=True, **options)
+        assert ng.diff(model, ng.load_network(str(file)), (x, y), max_broken="1%").passed
 
 
 def test_a_quantised_module_is_matched_with_its_original():

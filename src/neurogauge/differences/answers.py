@@ -41,7 +41,9 @@ class Answers:
 
 def compare_answers(pair: Pair) -> Answers:
     task, totals, changed = pair.task, MetricTotals(), {}
-    has_classes, columns = bool(pair.first.runner.classes), []
+    has_classes, filled = bool(pair.first.runner.classes), 0
+    # Made whole at once: a small array for each batch would pin the memory around it.
+    table = torch.zeros(4, len(pair.first.stream.positions()), dtype=torch.long)
     for ours, theirs in pair.batches("Comparing"):
         first, other = pair.outputs(ours, theirs)
         pair.first.record(ours, first)
@@ -50,9 +52,9 @@ def compare_answers(pair: Pair) -> Answers:
             totals.add(task, other, labels)
         before, after = task.right(first, labels), task.right(other, labels)
         classes = labels if has_classes else before
-        columns.append(
-            torch.stack([ours.index, *(c.cpu().long() for c in (before, after, classes))]).numpy()
-        )
+        for row, column in enumerate((ours.index, before, after, classes)):
+            table[row, filled : filled + len(ours)] = column
+        filled += len(ours)
         # Two outputs within a tolerance of each other may still lie on either side of the label's.
         for row in (pair.differ(first, other) | (before != after)).nonzero().flatten().tolist():
             both, label = torch.stack([first[row], other[row]]), labels[[row, row]]
@@ -63,7 +65,7 @@ def compare_answers(pair: Pair) -> Answers:
                 _confidences(both) if has_classes else None,
             )
     pair.other.sentinel.check()
-    index, was, now, strata = np.concatenate(columns, 1) if columns else np.zeros((4, 0), np.int64)
+    index, was, now, strata = table[:, :filled].numpy()
     metrics = {name: statistic.value for name, statistic in totals.result(task).items()}
     if pair.first.labelled and len(now):
         metrics = {"accuracy": float(now.mean())} | metrics
