@@ -36,6 +36,8 @@ def test_the_demo_runs_from_a_wheel_in_another_folder(tmp_path):
     found = json.loads((tmp_path / "demo.json").read_text())
     assert [step["status"] for step in found["steps"].values()] == ["done"] * 9
     assert found["steps"]["accuracy"]["result"]["accuracy"] > 0.7
+    repair = found["steps"]["repair"]["result"]
+    assert repair["unlearning"]["shortcuts"][0]["name"] == "shirt"
     diagnosis = found["steps"]["diagnosis"]["result"]
     assert "plants three faults" in shown[1]
     assert diagnosis["shortcuts"][0]["name"] == "shirt"

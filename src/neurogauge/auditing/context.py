@@ -55,6 +55,7 @@ class AuditContext:
     fuzz_inputs: int
     wants_repair: bool
     by: By = None
+    wants_unlearning: bool = False
 
     @property
     def options(self) -> Options:

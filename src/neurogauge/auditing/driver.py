@@ -71,6 +71,7 @@ def audit(
     skip_unreadable: bool = False,
     progress: bool = False,
     by: By = None,
+    unlearn: bool = False,
 ) -> Audit:
     """Ask every question of a model, and write the results and `report.html` into `out`.
 
@@ -103,6 +104,7 @@ def audit(
         progress: Show a progress bar.
         by: The columns to slice the test data by: their names, or a dictionary with a value for
             each input. By default, every further column of a list.
+        unlearn: Repair the model, and also train away any shortcut that the diagnosis proves.
 
     Returns:
         Each step's result. A failed step or gate raises nothing: see its `complete` and `passed`.
@@ -123,7 +125,16 @@ def audit(
     reading = ReadOptions(batch_size, limit, seed, skip_unreadable, progress)
     runs = open_runs(model, {"train": train, "test": test, "val": val, "pool": pool}, reading)
     context = AuditContext(
-        folder, runs, reading, chosen, mutations, mutator, fuzz_inputs, wants_repair=repair, by=by
+        folder,
+        runs,
+        reading,
+        chosen,
+        mutations,
+        mutator,
+        fuzz_inputs,
+        repair or unlearn,
+        by,
+        unlearn,
     )
     steps = [step for step in STEPS if step.is_included(context)]
     naming = {"model_options": model_options, "command": command}

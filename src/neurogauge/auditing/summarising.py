@@ -87,12 +87,13 @@ def findings(audit: Audit) -> list[Finding]:
     explained = {name for one in causes for name in one.classes}
     general = [one for one in found if one.errors is None and not explained & set(one.classes)]
     general.sort(key=lambda one: one.level != FAULT and not one.urgent)
+    room = max(_LEAST_GENERAL, _MOST_FINDINGS - len(causes))
     return [
         *failed_gates(audit.verdicts),
         *_unfinished(audit, suggest),
         *_unread(audit, suggest),
         *causes,
-        *general[: max(_LEAST_GENERAL, _MOST_FINDINGS - len(causes))],
+        *(one for number, one in enumerate(general) if number < room or one.urgent),
         *_skipped(audit, suggest),
     ]
 

@@ -50,6 +50,9 @@ def audit(
     ] = None,
     criteria: Criteria = None,
     fuzz_inputs: Annotated[int, option("N", "Test inputs to fuzz, at most.")] = 500,
+    unlearn: Annotated[
+        bool, switch("--unlearn", "Repair it, and train its shortcuts away.")
+    ] = False,
     by: By = None,
 ) -> Outcome:
     """Test a model in every way, and write one report."""
@@ -68,6 +71,7 @@ def audit(
         fail_under=fail_under or (),
         criteria=DEFAULT_CRITERIA if criteria is None else criteria,
         fuzz_inputs=fuzz_inputs,
+        unlearn=unlearn,
         by=by or None,
         model_options=model.as_typed(),
         command=_as_typed(context),

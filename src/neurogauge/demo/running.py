@@ -63,7 +63,7 @@ def run_demo(folder: Path, seed: int = 0, progress: bool = False) -> Audit:
         val=inputs / "val.npz",
         pool=inputs / "pool.npz",
         out=folder,
-        repair=True,
+        unlearn=True,
         time="45s",
         model_options=shlex.join(map(str, options)),
         command=shlex.join(["neurogauge", "demo", "-o", str(folder), "--seed", str(seed)]),

@@ -124,6 +124,8 @@ class _Judge:
             return None
         if kind != COLUMN and not (points >= 0.25 or (ratio >= 2 and points >= 0.1)):
             return None
+        if kind != COLUMN and found.errors / found.inputs <= self.wrong.mean():
+            return None  # It is only the less easy part of an easy class.
         for parent in one.parents:
             within = self.compare(one.rows, left & _mask(parent, len(left)))
             if within is None or within.chance > math.log(0.005):

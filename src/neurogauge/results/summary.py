@@ -28,7 +28,7 @@ class Finding(NamedTuple):
     headline: str
     detail: str
     command: str  # Empty if the next step is no command.
-    urgent: bool = False  # It is listed among the faults, whatever its level.
+    urgent: bool = False  # It is always listed, and among the faults, whatever its level.
     overriding: bool = False  # It leaves the steps' other findings without meaning.
     errors: int | None = None  # Of an established cause: those that it explains or hides.
     classes: tuple[str, ...] = ()  # That it is about. A cause silences general advice on them.

@@ -12,6 +12,7 @@ from neurogauge.auditing.steps.base import Details, Step
 from neurogauge.auditing.steps.fuzz import CORPUS, fuzz_into, without_seeds
 from neurogauge.auditing.suggestions import Suggestions
 from neurogauge.report.words import share
+from neurogauge.results.audit import Audit
 from neurogauge.results.summary import (
     CAUTION,
     FAULT,
@@ -57,6 +58,7 @@ class RepairResult(TypedDict):
     notes: list[str]
     # An audit of the first release has none of these.
     blend: NotRequired[float]
+    unlearning: NotRequired[dict[str, Any] | None]
     blends: NotRequired[list[dict[str, Any]]]
 
 
@@ -86,7 +88,7 @@ class RepairStep(Step[RepairResult]):
         return (16 * batch + 500) * costs.forward + (4 * batch + 600) * costs.mutate
 
     def depends_on(self, context: AuditContext) -> list[object]:
-        return context.mutation_conditions
+        return [*context.mutation_conditions, context.wants_unlearning]
 
     def check_files(self, context: AuditContext) -> None:
         check_out((context.folder / WEIGHTS).resolve(), context.runs["test"].runner.setup.weights)
@@ -105,6 +107,8 @@ class RepairStep(Step[RepairResult]):
             tested = np.array([n for n in hashes if hashes[n] not in originals] or tested)
         test = runs["test"].in_memory(tested)
         limit = context.size("train") if val else min(context.size("train"), 10 * judged)
+        so_far = Audit.load(context.folder)
+        has_shortcuts = so_far.results.get("diagnosis", {}).get("shortcuts")
         done = repair(
             context.model,
             runs["train"].source,
@@ -112,6 +116,7 @@ class RepairStep(Step[RepairResult]):
             test=test,
             cases=cases,
             out=context.folder / WEIGHTS,
+            unlearn=so_far if context.wants_unlearning and has_shortcuts else None,
             steps=size,
             samples=max(40, judged // 2),
             mutations=context.mutations,
@@ -141,7 +146,8 @@ class RepairStep(Step[RepairResult]):
                 f"A repair takes accuracy under mutation {moved}",
                 f"Plain further training reaches {share(control['mutated'])}. Clean accuracy goes "
                 f"from {share(before['clean'])} to {share(after['clean'])}. "
-                f"The guard, on {result['guard'][0]['samples']:,} inputs, could show no harm.",
+                f"The guard, on {result['guard'][0]['samples']:,} inputs, could show no harm."
+                + "".join(map(_unlearnt, (result.get("unlearning") or {}).get("shortcuts", ()))),
                 suggest.with_weights(weights, "replay", suggest.file(CORPUS)),
                 urgent=True,
             )
@@ -157,4 +163,12 @@ class RepairStep(Step[RepairResult]):
                 "The repair did harm" if result["accepted"] else "The repair was not accepted",
                 f"It takes accuracy under mutation {moved}, but {objection}",
                 suggest.command("repair", "--learning-rate 0.005", train="train", test="test"),
+                urgent=True,
             )
+
+
+def _unlearnt(row: dict[str, Any]) -> str:
+    if row["before"] is None or row["after"] is None:
+        return ""
+    before, after = share(row["before"]), share(row["after"])
+    return f" Grafts that turn images into {row['name']} go from {before} to {after}."
