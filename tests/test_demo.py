@@ -38,6 +38,9 @@ def test_the_demo_runs_from_a_wheel_in_another_folder(tmp_path):
     assert found["steps"]["accuracy"]["result"]["accuracy"] > 0.7
     repair = found["steps"]["repair"]["result"]
     assert repair["unlearning"]["shortcuts"][0]["name"] == "shirt"
+    # The repair's length follows the clock, so the guard may refuse it. It may not pass a loss.
+    lost = 100 * (repair["before"]["clean"] - repair["after"]["clean"])
+    assert lost <= repair["max_drop"] or not repair["accepted"]
     diagnosis = found["steps"]["diagnosis"]["result"]
     assert "plants three faults" in shown[1]
     assert diagnosis["shortcuts"][0]["name"] == "shirt"
