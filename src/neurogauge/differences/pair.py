@@ -47,10 +47,6 @@ class Pair:
         )
         self.batch_size = min(first.batch_size, self.other.batch_size)
 
-    @property
-    def has_other_order(self) -> bool:
-        return self._order is not None
-
     def batches(
         self, activity: str, picks: Indices | None = None, size: int | None = None
     ) -> Iterator[tuple[Batch, Batch]]:

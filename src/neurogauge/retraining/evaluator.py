@@ -50,6 +50,14 @@ class Evaluator:
         self.conditions = {"clean": replace(mutator, families=()), "mutated": mutator}
         self.conditions |= {name: mutator.only(family) for name, family in families.items()}
 
+    def _by_class(
+        self, batch: Batch, said: torch.Tensor, present: torch.Tensor
+    ) -> NDArray[np.int64]:
+        """For each label that is present: its input, whether it counts as found, and its class."""
+        inputs, numbers = present.nonzero().T
+        excused = said[:, self.restored].any(1) & ~present[:, self.restored].any(1)
+        return _table(batch.index[inputs.cpu()], said[inputs, numbers] | excused[inputs], numbers)
+
     def evaluate(
         self, activity: str, weights: State, conditions: Sequence[str] = ()
     ) -> Correctness:
@@ -73,16 +81,7 @@ class Evaluator:
                 if name == "clean":
                     totals.add(task, outputs, part.labels)
                     if (tables := task.by_output(outputs, part.labels)) is not None:
-                        inputs, numbers = tables[1].nonzero().T
-                        excused = tables[0][:, self.restored].any(1) & ~tables[1][
-                            :, self.restored
-                        ].any(1)
-                        found = (
-                            part.index[inputs.cpu()],
-                            tables[0][inputs, numbers] | excused[inputs],
-                            numbers,
-                        )
-                        rows[_BY_CLASS].append(_table(*found))
+                        rows[_BY_CLASS].append(self._by_class(part, *tables))
         shares = run.team.gather((rows, totals.result(task)))
 
         def whole(name: str) -> NDArray[np.int64]:

@@ -109,10 +109,8 @@ class Auto(Recipe):
 
     name = "auto"
     tries = 4
-    broad, both = (
-        0.7,
-        0.25,
-    )  # The shares of the plain and of the mutated inputs that are transformed.
+    broad = 0.7  # The share of the plain inputs that are transformed.
+    both = 0.25  # And that of the mutated ones.
 
     def examples(self, workshop: Workshop, batch: Batch, step: int) -> Batch:
         assert batch.labels is not None
