@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from PIL.Image import Image
 from torch import Tensor
 
+from neurogauge.data.annotations import Annotation, Kind
 from neurogauge.data.side_inputs import Parameters, SideInputs
 from neurogauge.results.setup import Scaling, Setup
 from neurogauge.runtime.errors import InputError, warn
@@ -42,6 +43,7 @@ class Chunk:
     labels: Labels | None
     index: Indices
     side: list[SideInputs] = field(default_factory=list)  # Each item's own, or none at all.
+    annotations: list[Annotation] = field(default_factory=list)  # Likewise.
 
     @staticmethod
     def by_item(side: SideInputs) -> list[SideInputs]:
@@ -63,6 +65,9 @@ class Source(ABC):
     parameters = Parameters()  # Of the model that the data is read for.
     main_input = ""  # The name or position of the input that is mutated, where there are several.
     holds_more = False  # Whether the data has numbers that the model's parameters did not ask for.
+    annotated: Kind | None = None  # What its chunks' `annotations` are, if they have any.
+    most_objects: int | None = None  # In one image, where that is known without reading.
+    used_classes: tuple[int, ...] | None = None  # The numbers that its boxes have, likewise.
     label_fault = label_doubt = ""  # See `check_label_column`.
 
     @abstractmethod

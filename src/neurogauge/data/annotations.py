@@ -1,0 +1,23 @@
+"""Labels that have a place in their image: boxes, and masks."""
+
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+
+Kind = Literal["boxes", "masks"]
+
+
+class Boxes(NamedTuple):
+    """The objects of one image, in the pixels of the image as a viewer shows it."""
+
+    corners: NDArray[np.float32]  # (objects, 4), as x1, y1, x2, y2.
+    classes: NDArray[np.int64]  # The data's own numbers.
+    crowd: NDArray[np.bool_]  # Whether each counts neither way, as COCO's crowds do.
+    areas: NDArray[np.float32]  # In pixels. They tell small objects from large ones.
+
+
+Mask = Path | Tensor  # A file, or (height, width) of whole numbers.
+Annotation = Boxes | Mask
