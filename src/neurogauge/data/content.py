@@ -9,6 +9,7 @@ import torch
 from PIL.Image import Image
 from torch import Tensor
 
+from neurogauge.data.annotations import Annotation, Boxes
 from neurogauge.data.source import Chunk, Encoded, Item, TextPair
 
 
@@ -20,12 +21,20 @@ def hash_chunk(chunk: Chunk) -> int:
         labels = (label.tobytes() for label in chunk.labels)
     total = 0
     sides = chunk.side or [{}] * len(items)
+    if chunk.annotations:
+        labels = map(_annotation, chunk.annotations)
     for position, item, label, side in zip(chunk.index.tolist(), items, labels, sides, strict=True):
         digest = hashlib.sha256(struct.pack("<q", position) + label)
         for part in (item, *side.values()):
             digest.update(_content(part))
         total += int.from_bytes(digest.digest()[:8])
     return total
+
+
+def _annotation(annotation: Annotation) -> bytes:
+    if isinstance(annotation, Boxes):
+        return hashlib.sha256(b"".join(column.tobytes() for column in annotation)).digest()
+    return _content(annotation)
 
 
 def _content(item: Item) -> bytes:

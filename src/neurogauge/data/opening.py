@@ -11,6 +11,8 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, IterableDataset
 
 from neurogauge.data import images
+from neurogauge.data.annotations import Kind
+from neurogauge.data.readers.annotated_paths import open_annotated
 from neurogauge.data.readers.arrays import ArraySource
 from neurogauge.data.readers.corpora import TABLE, CorpusSource
 from neurogauge.data.readers.csv_lists import open_csv
@@ -54,11 +56,12 @@ _SHARDED: dict[tuple[str, ...], Callable[[str, list[Path]], Source]] = {
 }
 
 
-def open_data(data: Data) -> Source:
+def open_data(data: Data, annotated: Kind | None = None) -> Source:
+    """With `annotated`, the labels that are looked for are boxes, or masks."""
     if isinstance(data, Source):
         return data
     if isinstance(data, str | os.PathLike):
-        return _open_path(os.fspath(data))
+        return _open_path(os.fspath(data), annotated)
     return _open_object(data)
 
 
@@ -101,12 +104,14 @@ def _open_object(data: Any) -> Source:
     )
 
 
-def _open_path(text: str) -> Source:
+def _open_path(text: str, annotated: Kind | None) -> Source:
     if not text:
         raise InputError("The path of the data is empty. Name a file or a folder.")
     path = Path(text).expanduser()
     if is_corpus(folder := path.parent if path.name == TABLE else path):
         return CorpusSource(folder)
+    if annotated and path.exists() and (source := open_annotated(path, annotated)):
+        return source
     if path.is_dir():
         return _open_folder(path)
     if not path.exists() and (files := expand(str(path))):
@@ -114,7 +119,7 @@ def _open_path(text: str) -> Source:
             return shards
         raise InputError(f"{text} is a pattern, which must name Parquet files alone, or tar files.")
     if not path.exists() and is_reference(text):
-        source = open_data(build_object(text, (Dataset, DataLoader)))
+        source = open_data(build_object(text, (Dataset, DataLoader)), annotated)
         source.name = text
         return source
     path = existing_file(path)

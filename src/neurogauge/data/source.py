@@ -68,6 +68,7 @@ class Source(ABC):
     annotated: Kind | None = None  # What its chunks' `annotations` are, if they have any.
     most_objects: int | None = None  # In one image, where that is known without reading.
     used_classes: tuple[int, ...] | None = None  # The numbers that its boxes have, likewise.
+    names_only = False  # Whether we numbered its classes, so that only their names mean anything.
     label_fault = label_doubt = ""  # See `check_label_column`.
 
     @abstractmethod

@@ -38,9 +38,9 @@ class ImageFiles(Listed):
 
 def open_folder(folder: Path) -> ImageFiles:
     """Each subfolder is a class. Without subfolders of images, the images are unlabelled."""
-    entries = _entries(str(folder))
+    entries = entries_in(str(folder))
     classes = {
-        entry.name: list(_files_under(entry.path, (folder.resolve(),)))
+        entry.name: list(files_under(entry.path, (folder.resolve(),)))
         for entry in entries
         if entry.is_dir()
     }
@@ -67,7 +67,7 @@ def open_folder(folder: Path) -> ImageFiles:
     return ImageFiles(str(folder), paths, labels, tuple(classes))
 
 
-def _entries(folder: str) -> list[os.DirEntry[str]]:
+def entries_in(folder: str) -> list[os.DirEntry[str]]:
     try:
         with os.scandir(folder) as scan:
             kept = [e for e in scan if not is_litter(e.name)]
@@ -76,11 +76,11 @@ def _entries(folder: str) -> list[os.DirEntry[str]]:
     return sorted(kept, key=lambda entry: entry.name)
 
 
-def _files_under(folder: str, above: tuple[Path, ...]) -> Iterator[str]:
+def files_under(folder: str, above: tuple[Path, ...]) -> Iterator[str]:
     if (real := Path(folder).resolve()) in above:
         raise InputError(f"{folder} links to a folder that holds it. Remove the link.")
-    for entry in _entries(folder):
+    for entry in entries_in(folder):
         if entry.is_dir():
-            yield from _files_under(entry.path, (*above, real))
+            yield from files_under(entry.path, (*above, real))
         else:
             yield entry.path

@@ -1,0 +1,92 @@
+"""Image files with their boxes or masks, whichever format those were read from."""
+
+from collections.abc import Generator, Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from PIL import ExifTags, Image
+
+from neurogauge.data.annotations import Annotation, Boxes
+from neurogauge.data.images import MAX_PIXELS, open_image
+from neurogauge.data.readers.box_checks import inside
+from neurogauge.data.readers.folders import ImageFiles
+from neurogauge.data.source import Chunk, Indices
+from neurogauge.runtime.errors import InputError
+
+
+class Entry(NamedTuple):
+    """What a file says of one image."""
+
+    image: str
+    boxes: Boxes
+    file: Path | str
+    size: tuple[int, int] | None = None  # The height and width that it states.
+    in_shares: bool = False  # Whether corners are shares of the image's sides, not pixels.
+
+
+class _AnnotatedFiles(ImageFiles):
+    def _annotation(self, index: int) -> Annotation:
+        raise NotImplementedError
+
+    def read(self, picks: Indices | None, batch_size: int) -> Generator[Chunk]:
+        for chunk in super().read(picks, batch_size):
+            yield replace(chunk, annotations=list(map(self._annotation, chunk.index.tolist())))
+
+    def strata(self) -> Indices:
+        return np.zeros(len(self.paths), np.int64)
+
+
+class MaskFiles(_AnnotatedFiles):
+    annotated = "masks"
+
+    def __init__(self, name: str, masks: Mapping[str, str], names: tuple[str, ...] | None) -> None:
+        """`masks` are by their image."""
+        super().__init__(name, sorted(masks))
+        self._masks, self.stated_classes = masks, names
+
+    def _annotation(self, index: int) -> Path:
+        return Path(self._masks[self.paths[index]])
+
+
+class BoxFiles(_AnnotatedFiles):
+    """An image's size is looked at only when its turn comes."""
+
+    annotated = "boxes"
+
+    def __init__(self, name: str, entries: Iterable[Entry], names: tuple[str, ...] | None) -> None:
+        self._entries = sorted(entries, key=lambda entry: entry.image)
+        super().__init__(name, [entry.image for entry in self._entries])
+        classes = [entry.boxes.classes for entry in self._entries]
+        self.stated_classes, self.most_objects = names, max(map(len, classes))
+        self.used_classes = tuple(np.unique(np.concatenate(classes)).tolist())
+
+    def _annotation(self, index: int) -> Boxes:
+        image, boxes, file, stated, in_shares = self._entries[index]
+        if (size := _shown_size(image)) is None:
+            return Boxes._make(column[:0] for column in boxes)
+        height, width = size
+        if stated not in (None, size):
+            assert stated is not None
+            turned = " Images are turned as their EXIF orientation says, as a viewer shows them."
+            raise InputError(
+                f"{file} says that {image} is {stated[1]} wide and {stated[0]} high, but it is "
+                f"{width} wide and {height} high.{turned if stated == (width, height) else ''} "
+                "Use the image that was labelled, or label this one again."
+            )
+        if in_shares:
+            boxes = boxes._replace(corners=boxes.corners * np.array([width, height] * 2, "f4"))
+        return inside(boxes, size, f"{image} in {file}")
+
+
+def _shown_size(path: str) -> tuple[int, int] | None:
+    """(height, width), from the header alone unless the image is turned on its side."""
+    try:
+        with Image.open(path) as image:
+            small = image.width * image.height <= MAX_PIXELS
+            if small and image.getexif().get(ExifTags.Base.Orientation) not in (5, 6, 7, 8):
+                return image.height, image.width
+        return open_image(Path(path)).size[::-1]
+    except Exception:  # It is reported, or skipped, when the image is opened.
+        return None

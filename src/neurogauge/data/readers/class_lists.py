@@ -1,0 +1,71 @@
+"""The files that name the classes of boxes and masks, such as classes.txt and data.yaml."""
+
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from neurogauge.data.readers.box_checks import MOST_CLASSES
+from neurogauge.data.readers.file_names import is_litter
+from neurogauge.runtime.errors import InputError
+from neurogauge.runtime.extras import require_extra
+from neurogauge.runtime.files import read_text
+
+CLASS_LISTS = ("classes.txt", "obj.names", "classes.names", "class_names.txt")
+YAML = (".yaml", ".yml")
+
+
+def by_number(names: Mapping[Any, Any], path: Path) -> tuple[str, ...] | None:
+    """The names at their numbers, with "" in the gaps."""
+    for key in names:
+        if not str(key).isdecimal() or int(key) >= MOST_CLASSES:
+            raise InputError(
+                f"{path} gives a class the number {key}. "
+                f"Classes must be whole numbers from 0 to {MOST_CLASSES - 1:,}."
+            )
+    found = {int(key): str(name).strip() for key, name in names.items()}
+    return tuple(found.get(n, "") for n in range(max(found) + 1)) if any(found.values()) else None
+
+
+def find_class_list(folders: Iterable[Path], with_yaml: bool = False) -> Path | None:
+    """The nearest file of names."""
+    for folder in folders:
+        yamls = yamls_in(folder) if with_yaml else []
+        for file in (*yamls, *(folder / name for name in CLASS_LISTS)):
+            if file.is_file():
+                return file
+    return None
+
+
+def yamls_in(folder: Path) -> list[Path]:
+    """Those that name classes, with data.yaml first."""
+    files = [f for f in folder.glob("*.y*ml") if f.suffix in YAML and not is_litter(f.name)]
+    named = [f for f in files if re.search(r"(?m)^[\"']?names[\"']? *:", read_text(f))]
+    return sorted(named, key=lambda file: (file.stem != "data", file.name))
+
+
+def read_class_list(path: Path | None) -> tuple[str, ...] | None:
+    if path is None:
+        return None
+    if path.suffix.lower() in YAML:
+        names = read_yaml(path).get("names") or []
+        if not isinstance(names, list | dict):
+            raise InputError(f"The names in {path} must be a list, or map numbers to names.")
+        return by_number(names if isinstance(names, dict) else dict(enumerate(names)), path)
+    lines = read_text(path).strip().splitlines()
+    numbered = [re.fullmatch(r"\s*(\d+)[\s:,]+(\S.*)", line) for line in lines if line.strip()]
+    if all(numbered):
+        return by_number({found[1]: found[2] for found in numbered if found}, path)
+    return by_number(dict(enumerate(lines)), path)
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    yaml = require_extra("yaml", "detection", f"Reading {path}")
+    try:  # This loader makes only strings, so a class called "no" does not become False.
+        found = yaml.load(read_text(path), yaml.BaseLoader)
+    except yaml.YAMLError as error:
+        why = " ".join(str(error).split())
+        raise InputError(f"{path} is not valid YAML ({why}). Fix it.") from error
+    if not isinstance(found, dict):
+        raise InputError(f"{path} does not describe a data set. It needs the keys names and val.")
+    return found

@@ -1,0 +1,105 @@
+"""Where data sets keep their images, and the file of labels that goes with each."""
+
+import os
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from neurogauge.data.readers.file_names import is_image
+from neurogauge.data.readers.folders import entries_in, files_under
+from neurogauge.runtime.errors import InputError, listing
+
+IMAGE_FOLDERS = ("images", "jpegimages", "image", "imgs", "img", "img_dir")
+_SPLIT = re.compile(r"(train(ing|val)?|val(id|idation)?|test(ing)?|dev)[-_]?\d*", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A folder of images, and one of labels that mirrors it. They may be the same."""
+
+    images: Path
+    labels: Path
+    root: Path  # The folder that holds both.
+    from_labels: bool = False  # Whether the user named the folder of labels.
+
+    @cached_property
+    def image_files(self) -> list[str]:
+        return list(filter(is_image, files_under(str(self.images), ())))
+
+    @cached_property
+    def label_files(self) -> list[str]:
+        return list(files_under(str(self.labels), ()))
+
+    def images_by_stem(self) -> dict[str, str]:
+        if not self.image_files:
+            raise InputError(f"{self.images} holds no images. Put them there, beside their labels.")
+        return by_stem(self.image_files, self.images)
+
+    def labels_by_stem(self, suffix: str) -> dict[str, str]:
+        return by_stem((f for f in self.label_files if f.lower().endswith(suffix)), self.labels)
+
+    def nearby(self) -> list[Path]:
+        """Where a list of the classes may lie, nearest first."""
+        between = [folder for folder in self.labels.parents if folder.is_relative_to(self.root)]
+        in_split = is_split(self.root.absolute().name) or self.root == self.labels
+        return [self.labels, *between, *([above(self.root)] if in_split else [])]
+
+
+def layouts(folder: Path, label_folders: Sequence[str]) -> list[Layout]:
+    """The pairs of folders that the user may mean by this one, likeliest first."""
+    if held := subfolders(folder, IMAGE_FOLDERS):
+        return [Layout(held[0], found, folder) for found in subfolders(folder, label_folders)]
+    parent = above(folder)
+    name = Path(os.path.abspath(folder)).name
+    for root, side, split in ((parent, name, ""), (above(parent), parent.absolute().name, name)):
+        if side.lower() in IMAGE_FOLDERS:
+            others = [found / split for found in subfolders(root, label_folders)]
+            return [Layout(folder, other, root) for other in others if other.is_dir()]
+        if side.lower() in label_folders:
+            others = [found / split for found in subfolders(root, IMAGE_FOLDERS)]
+            return [Layout(other, folder, root, True) for other in others if other.is_dir()]
+    return []
+
+
+def above(folder: Path) -> Path:
+    return Path(os.path.normpath(folder / ".."))
+
+
+def subfolders(folder: Path, names: Sequence[str]) -> list[Path]:
+    """Those with these names in any case, in the order of `names`."""
+    found = {entry.name.lower(): entry for entry in entries_in(str(folder)) if entry.is_dir()}
+    return [folder / found[name].name for name in names if name in found]
+
+
+def is_split(name: str) -> bool:
+    return _SPLIT.fullmatch(name) is not None
+
+
+def splits_in(folder: Path) -> list[Path]:
+    """Such as train/ and val/, or images/train/ and images/val/."""
+    holder = next(iter(subfolders(folder, IMAGE_FOLDERS)), folder)
+    return [holder / e.name for e in entries_in(str(holder)) if is_split(e.name) and e.is_dir()]
+
+
+def only_split(whole: Path, splits: Sequence[Path]) -> Path:
+    if len(splits) > 1:
+        raise InputError(
+            f"{whole} holds several data sets. Name one of them as the data: {listing(splits)}."
+        )
+    return splits[0]
+
+
+def by_stem(files: Iterable[str], folder: Path) -> dict[str, str]:
+    """Files under the folder, by their path from it, less the extension."""
+    found: dict[str, str] = {}
+    start = len(os.path.join(folder, ""))
+    for file in files:
+        if (stem := file[start:].rpartition(".")[0]) in found:
+            raise InputError(
+                f"{found[stem]} and {file} differ only in their extension, so labels cannot be "
+                "matched to images. Remove or rename one."
+            )
+        found[stem] = file
+    return found
