@@ -35,6 +35,10 @@ class OtherOptions:
     other_logits: Annotated[str | None, _own("KEY", "logits")] = None
     other_output: Annotated[str | None, _own("FORM", "output")] = None
     other_precision: Annotated[str | None, _own("bf16", "precision")] = None
+    other_decode: Annotated[str | None, _own("SPEC", "decode")] = None
+    other_bgr: Annotated[bool | None, switch("--other-bgr/--other-rgb", "Its order.", _PANEL)] = (
+        None
+    )
     other_mean: Annotated[str | None, _own("A,B,C", "mean")] = None
     other_std: Annotated[str | None, _own("A,B,C", "std")] = None
     other_resize: Annotated[str | None, _own("SIZE", "resize")] = None

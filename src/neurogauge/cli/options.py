@@ -90,12 +90,26 @@ class ModelOptions:
     task: Annotated[
         str,
         option(
-            "NAME", "classification, multilabel, regression, embedding or file.py:name.", "Model"
+            "NAME",
+            "classification, multilabel, regression, embedding, segmentation, detection or "
+            "file.py:name.",
+            "Model",
         ),
     ] = "classification"
     tolerance: Annotated[
         float | None, option("T", "How far a regression or an embedding may be off.", "Model")
     ] = None
+    decode: Annotated[
+        str | None, option("SPEC", "file.py:name, from raw outputs to the task's form.", "Model")
+    ] = None
+    threshold: Annotated[
+        float | None, option("SCORE", "The least score of a detection that counts: 0.5.", "Model")
+    ] = None
+    ignore: Annotated[int | None, option("N", "The value of unlabelled pixels.", "Model")] = None
+    bgr: Annotated[bool, switch("--bgr", "Feed blue first.", "Preprocessing")] = False
+    letterbox: Annotated[
+        bool, switch("--letterbox", "Pad to the size of --resize; do not stretch.", "Preprocessing")
+    ] = False
     mean: Annotated[
         str | None, option("A,B,C", "Subtract this from pixels in 0 to 1.", "Preprocessing")
     ] = None
@@ -121,7 +135,10 @@ class ModelOptions:
         """These options on a command line, less those at their defaults."""
         given = ((f.name, getattr(self, f.name), f.default) for f in fields(self))
         pairs = ((name, value) for name, value, usual in given if value != usual)
-        return " ".join(f"--{k.replace('_', '-')} {shlex.quote(str(v))}" for k, v in pairs)
+        words = (
+            (k.replace("_", "-"), "" if v is True else f" {shlex.quote(str(v))}") for k, v in pairs
+        )
+        return " ".join(f"--{name}{value}" for name, value in words)
 
     def build(self, seed: int = 0, needs_weights: bool = True) -> "Model":
         net = ng.load_network(self.model, self.weights, weights_key=self.weights_key, seed=seed)
@@ -147,6 +164,11 @@ class ModelOptions:
             output=self.output,
             axes=self.axes,
             name=self.model,
+            decode=None if self.decode is None else load_object(self.decode),
+            bgr=self.bgr,
+            letterbox=self.letterbox,
+            ignore=self.ignore,
+            threshold=self.threshold,
         )
 
 

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 Kind = Literal["boxes", "masks"]
+UNLABELLED = -1  # In a mask, for a pixel that counts neither way.
 
 
 class Boxes(NamedTuple):
@@ -20,4 +21,12 @@ class Boxes(NamedTuple):
 
 
 Mask = Path | Tensor  # A file, or (height, width) of whole numbers.
-Annotation = Boxes | Mask
+
+
+class Ready(NamedTuple):
+    """Labels that we made, which are in the task's form and the model's terms already."""
+
+    labels: Tensor
+
+
+Annotation = Boxes | Mask | Ready

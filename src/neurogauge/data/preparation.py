@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from neurogauge.data.images import MAX_PIXELS, open_image, pixels, to_image, with_channels
+from neurogauge.data.motion import Motion
 from neurogauge.data.readers.arrays import as_tensor
 from neurogauge.data.readers.column_names import ARRAY_INPUTS, find_key
 from neurogauge.data.side_inputs import Parameters, SideInputs
@@ -19,6 +20,7 @@ from neurogauge.data.source import Encoded, Item, TextPair
 from neurogauge.runtime.errors import InputError, listing, reason
 
 Size = int | str | Sequence[int]
+_GREY = 114  # Around a letterboxed image, as in YOLO.
 
 
 @dataclass(frozen=True)
@@ -34,15 +36,27 @@ class Preparation:
     interpolation: str = "bilinear"
     turns_result: bool = True  # Put the channels first in a transform's (H, W, C) or (H, W).
     parameters: Parameters = field(default_factory=Parameters)  # Of a model that takes text.
+    letterbox: bool = False
+    any_size: bool = False  # Images of different sizes go into different batches.
 
     def batch(self, x: Tensor) -> Tensor:
         if self.axes == "plain":
             return self._transformed(x)
+        return self._images(self._arranged(x))
+
+    def _arranged(self, x: Tensor) -> Tensor:
         if x.dtype == torch.uint16:
             x = _scaled(x)
         if self.axes != "nchw":
             x = x.unsqueeze(1) if self.axes == "nhw" else x.permute(0, 3, 1, 2)
-        return self._images(x if self.channels is None else with_channels(x, self.channels))
+        return x if self.channels is None else with_channels(x, self.channels)
+
+    def _unscaled(self, item: Item) -> Tensor:
+        if isinstance(item, Tensor):
+            return self._arranged(item[None])
+        assert not isinstance(item, str | TextPair)
+        image = open_image(item) if isinstance(item, Path | Encoded) else item
+        return pixels(image, self.channels or 3)[None]
 
     def one(self, item: Item) -> Tensor:
         """A batch of one."""
@@ -50,8 +64,21 @@ class Preparation:
             return self.batch(item[None])
         if isinstance(item, str | TextPair):
             return self._tokens(item)[0]
-        image = open_image(item) if isinstance(item, Path | Encoded) else item
-        return self._images(pixels(image, self.channels or 3)[None])
+        return self._images(self._unscaled(item))
+
+    def with_placing(self, item: Item) -> tuple[Tensor, tuple[int, int], Motion]:
+        """A batch of one image, its stored size, and where that went when it was prepared."""
+        stored = self._unscaled(item)
+        size = stored.shape[2], stored.shape[3]
+        x, scaled, (top, left) = self._sized(stored)
+        if (result := self._transformed(x)).shape[2:] != x.shape[2:]:
+            raise InputError(
+                "--transform changes the size of the images, which their boxes or masks cannot "
+                "follow. Do that with --resize, --crop or --letterbox."
+            )
+        down, across = size[0] / scaled[0], size[1] / scaled[1]
+        sources = torch.tensor([[[across, 0, -left * across], [0, down, -top * down]]])
+        return result, size, Motion.none(result)._replace(sources=sources)
 
     def with_side(self, item: Item) -> tuple[Tensor, SideInputs]:
         """A batch of one, and what else a tokenizer makes of it that the model needs."""
@@ -78,11 +105,31 @@ class Preparation:
             raise InputError(f"The tokenizer failed with {reason(error)}.") from error
 
     def _images(self, x: Tensor) -> Tensor:
-        if self.resize:
-            x = _resized(x, self.resize, self.interpolation)
+        return self._transformed(self._sized(x)[0])
+
+    def _sized(self, x: Tensor) -> tuple[Tensor, torch.Size, tuple[int, int]]:
+        """The images; the size that they were scaled to; and where its top left corner now is."""
+        top = left = 0
+        if self.resize and self.letterbox:
+            box = self.resize[0], self.resize[-1]
+            factor = min(box[0] / x.shape[2], box[1] / x.shape[3])
+            x = _resized(
+                x, tuple(max(1, round(factor * n)) for n in x.shape[2:]), self.interpolation
+            )
+            scaled, rows, columns = x.shape[2:], box[0] - x.shape[2], box[1] - x.shape[3]
+            top, left, grey = (
+                rows // 2,
+                columns // 2,
+                _GREY if x.dtype == torch.uint8 else _GREY / 255,
+            )
+            x = F.pad(x, (left, columns - left, top, rows - top), value=grey)
+        else:
+            x = _resized(x, self.resize, self.interpolation) if self.resize else x
+            scaled = x.shape[2:]
         if self.crop:
-            x = _cropped(x, self.crop)
-        return self._transformed(x)
+            x, (down, across) = _cropped(x, self.crop)
+            top, left = top - down, left - across
+        return x, scaled, (top, left)
 
     def _transformed(self, x: Tensor) -> Tensor:
         if self.transform is None:
@@ -176,11 +223,11 @@ def _resized(x: Tensor, size: tuple[int, ...], mode: str) -> Tensor:
     return resized.clamp(x.amin((1, 2, 3), keepdim=True), x.amax((1, 2, 3), keepdim=True))
 
 
-def _cropped(x: Tensor, size: tuple[int, ...]) -> Tensor:
+def _cropped(x: Tensor, size: tuple[int, ...]) -> tuple[Tensor, tuple[int, int]]:
     (height, width), (rows, columns) = x.shape[2:], (size[0], size[-1])
     if rows > height or columns > width:
         raise InputError(
             f"--crop {rows}x{columns} is larger than an image of {height}x{width}. Add --resize."
         )
     top, left = round((height - rows) / 2), round((width - columns) / 2)
-    return x[:, :, top : top + rows, left : left + columns]
+    return x[:, :, top : top + rows, left : left + columns], (top, left)

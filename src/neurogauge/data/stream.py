@@ -1,19 +1,21 @@
 """A data set as a stream of batches, sampled and sharded as asked."""
 
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
-from itertools import chain, repeat
+from itertools import chain, groupby, repeat
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
 from neurogauge.data.content import hash_chunk
 from neurogauge.data.images import UnreadableImageError, open_image
 from neurogauge.data.padding import padded
+from neurogauge.data.placing import with_labels
 from neurogauge.data.preparation import Preparation
 from neurogauge.data.sampling import stratified_order, stratified_sample
 from neurogauge.data.side_inputs import SideInputs, joined_sides, side_rows, stacked_sides
@@ -77,7 +79,22 @@ class Batch:
         labels = [batch.labels for batch in batches if batch.labels is not None]
         index = torch.cat([batch.index for batch in batches])
         x, side = torch.cat([b.x for b in batches]), joined_sides([b.side for b in batches])
-        return Batch(x, torch.cat(labels) if labels else None, index, side)
+        return Batch(x, joined_labels(labels) if labels else None, index, side)
+
+
+def joined_labels(parts: Sequence[Tensor]) -> Tensor:
+    """Tables of boxes differ in their number of rows, and are filled up with empty ones."""
+    if len({part.shape[1:] for part in parts}) == 1:
+        return torch.cat(list(parts))
+    return pad_sequence([row for part in parts for row in part], batch_first=True)
+
+
+def by_size(batches: Iterable[Batch]) -> list[list[Batch]]:
+    """Those that can be joined, in the order in which each size first comes."""
+    groups: dict[torch.Size, list[Batch]] = {}
+    for batch in batches:
+        groups.setdefault(batch.x.shape[1:], []).append(batch)
+    return list(groups.values())
 
 
 class _Prepared(NamedTuple):
@@ -86,11 +103,12 @@ class _Prepared(NamedTuple):
     pieces: list[Tensor]  # Their main inputs, in one tensor or in one each.
     sides: list[SideInputs]
     skipped: set[int]  # The positions of the other rows.
+    placed: list[Tensor]  # The boxes or the mask of each, if they have any.
 
 
 def _hash(prepared: _Prepared, preparation: Preparation) -> int:
     """A transform is code, which may have been edited, so what it makes counts too."""
-    chunk, kept, pieces, _, _ = prepared
+    chunk, kept, pieces, *_ = prepared
     if preparation.transform is None:
         return hash_chunk(chunk)
     made: list[Item] = [row for piece in pieces for row in piece]
@@ -179,14 +197,16 @@ class Stream:
             prepared = self._prepare(preparation, chunk)
             return prepared, 0 if self.running_hash is None else _hash(prepared, preparation)
 
-        for (chunk, kept, pieces, sides, skipped), hashed in prefetched(
-            work, chunks, workers if ahead else 0
-        ):
+        for prepared, hashed in prefetched(work, chunks, workers if ahead else 0):
+            chunk, kept, pieces, sides, skipped, _ = prepared
             self.skipped |= skipped
             self.last = int(chunk.index[-1])
             if self.running_hash is not None:
                 self.running_hash += hashed
             if not pieces:
+                continue
+            if preparation.any_size and len(pieces) == len(kept):
+                yield from self._of_one_size(prepared)
                 continue
             if len(pieces) > 1 and pieces[0].ndim == 2 and not pieces[0].is_floating_point():
                 pieces = [padded([piece[0] for piece in pieces])]
@@ -203,6 +223,17 @@ class Stream:
                 stacked_sides(sides, self.source.name) if sides else {},
             )
 
+    def _of_one_size(self, prepared: _Prepared) -> Iterator[Batch]:
+        chunk, kept, pieces, sides, _, placed = prepared
+        for _, run in groupby(range(len(pieces)), lambda row: pieces[row].shape):
+            rows = list(run)
+            yield Batch(
+                torch.cat([pieces[row] for row in rows]),
+                joined_labels([placed[row][None] for row in rows]) if placed else None,
+                torch.from_numpy(chunk.index[kept[rows]]),
+                stacked_sides([sides[row] for row in rows], self.source.name) if sides else {},
+            )
+
     def hashes(
         self, preparation: Preparation | None, batch_size: int, picks: Indices | None = None
     ) -> Generator[int]:
@@ -217,13 +248,18 @@ class Stream:
                 yield _hash(self._prepare(preparation, chunk), preparation)
 
     def _prepare(self, preparation: Preparation, chunk: Chunk) -> _Prepared:
-        if isinstance(chunk.items, Tensor):
+        if isinstance(chunk.items, Tensor) and not chunk.annotations:
             pieces = [preparation.batch(chunk.items)]
-            return _Prepared(chunk, np.arange(len(chunk.index)), pieces, chunk.side, set())
-        kept, pieces, sides, skipped = [], [], [], set()
+            return _Prepared(chunk, np.arange(len(chunk.index)), pieces, chunk.side, set(), [])
+        kept, pieces, sides, skipped, placed = [], [], [], set(), []
         for position, item in enumerate(chunk.items):
             try:
-                piece, made = preparation.with_side(item)
+                if chunk.annotations:
+                    annotation, made = chunk.annotations[position], SideInputs()
+                    piece, labels = with_labels(preparation, item, annotation, self.source.name)
+                    placed.append(labels)
+                else:
+                    piece, made = preparation.with_side(item)
                 pieces.append(piece)
                 sides.append(made | chunk.side[position] if chunk.side else made)
                 kept.append(position)
@@ -234,7 +270,7 @@ class Stream:
             except InputError as error:
                 where = self.source.describe(int(chunk.index[position]))
                 raise InputError(f"{error} This happened on {where}.") from error
-        return _Prepared(chunk, np.array(kept, np.int64), pieces, sides, skipped)
+        return _Prepared(chunk, np.array(kept, np.int64), pieces, sides, skipped, placed)
 
     def _mixed_sizes(self, *inputs: tuple[int, torch.Size]) -> InputError:
         sizes = " but ".join(

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from neurogauge.data.images import with_channels
-from neurogauge.data.opening import Data, open_data
+from neurogauge.data.opening import Data
 from neurogauge.data.side_inputs import SideInputs
 from neurogauge.data.source import Indices
 from neurogauge.data.stream import Batch, ReadOptions
@@ -24,7 +24,7 @@ class Pair:
         first.runner.require_answers("A diff")
         # A source is read for one model's parameters, so the other opens its own where it can.
         self.other = EvaluationLoop(
-            other, open_data(data), reading, first.class_names, like=first.runner.setup
+            other, data, reading, first.class_names, like=first.runner.setup
         )
         self.other.runner.require_answers("A diff")
         self.task, ours, theirs = first.runner.task, first.runner, self.other.runner

@@ -16,6 +16,7 @@ from torch import Tensor
 from neurogauge.data.opening import Data, open_data
 from neurogauge.data.readers.arrays import ArraySource
 from neurogauge.data.readers.corpora import CorpusSource
+from neurogauge.data.readers.ready import ReadyImages
 from neurogauge.data.source import Indices, Source
 from neurogauge.data.stream import Batch, ReadOptions, Stream
 from neurogauge.engine import doubts
@@ -35,8 +36,14 @@ from neurogauge.runtime.processes import ProcessGroup, current_group
 from neurogauge.runtime.progress import progress_bar
 from neurogauge.runtime.shards import WHOLE
 from neurogauge.tasks.labelling import Labelling, Outputs
+from neurogauge.tasks.spatial import SpatialTask
 
 _OUTPUT = (("output", slice(None)),)
+
+
+def open_for(model: Model, data: Data) -> Source:
+    """The same folder may hold classes, boxes and masks. The task decides which are read."""
+    return open_data(data, model.task.annotations if isinstance(model.task, SpatialTask) else None)
 
 
 class EvaluationLoop:
@@ -46,7 +53,7 @@ class EvaluationLoop:
     on the training data, or its setup, whose order of columns and normalisation this data follows.
     """
 
-    _correct: Tensor | int  # It stays on the device until it is asked for.
+    _correct: Tensor | float  # It stays on the device until it is asked for.
     _lowest: float
     _highest: float
 
@@ -63,7 +70,7 @@ class EvaluationLoop:
         model = as_model(model)
         if not model.task.has_classes:  # Its labels are no strata.
             reading = replace(reading, blind=True)
-        self.reading, self.source = reading, open_data(data)
+        self.reading, self.source = reading, open_for(model, data)
         self.name = self.source.name
         if model.classes:
             model.task.labelling.set_apart(self.source, model.classes)
@@ -75,6 +82,8 @@ class EvaluationLoop:
         self.batch_size = reading.batch_size or self._usual_batch_size()
         self._check_outputs(labels)
         self.labelling = self._read_labels(classes, training, labels)
+        if self.runner.spatial:
+            self.runner.task = self.runner.spatial.with_classes(self.labelling)
         self._reference: ObservedModel | None = None
         self._disputed: Tensor | None = None  # Right only in our order, and only in the rival's.
         self.class_names = self.labelling.names
@@ -160,7 +169,7 @@ class EvaluationLoop:
     def labelled(self) -> bool:
         if self._reference is not None:
             return True
-        if self.source.labels is not None or not self.labelling.used:
+        if self.source.labels is not None or self.source.annotated or not self.labelling.used:
             return self.labelling.used
         with closing(self.source.read(None, 1)) as chunks:
             return next(chunks).labels is not None
@@ -179,7 +188,7 @@ class EvaluationLoop:
         if batch.labels is not None:
             self._metrics.add(task, logits, batch.labels)
             self._with_label += len(batch)
-            right = task.right(logits, batch.labels)
+            right = task.credit(logits, batch.labels)
             self._correct = self._correct + right.sum()
             if (rival := self.labelling.rival) is not None:
                 other = task.right(logits, batch.labels.new_tensor(rival)[batch.labels])
@@ -206,7 +215,7 @@ class EvaluationLoop:
             name=self.name,
             inputs=self._inputs,
             labelled=self._with_label,
-            correct=int(self._correct),
+            correct=torch.as_tensor(self._correct).item(),
             skipped=len(self.stream.skipped),
             lowest=self._lowest,
             highest=self._highest,
@@ -285,10 +294,15 @@ class EvaluationLoop:
 
     def in_memory(self, picks: Indices) -> Source:
         """Some of the images, already prepared, as data of their own."""
-        read = Batch.joined(list(self.batches("", picks)))
-        source = ArraySource(self.name, read.x)
-        source.labels = None if read.labels is None else read.labels.cpu().numpy()
-        source.give_side(self.source.main_input, read.side)
+        batches, source = list(self.batches("", picks)), self.source
+        if self.runner.spatial:
+            source = ReadyImages(self.name, batches, self.runner.spatial.annotations)
+            source.main_input, source.stated_classes = self.source.main_input, self.class_names
+        else:
+            read = Batch.joined(batches)
+            source = ArraySource(self.name, read.x)
+            source.labels = None if read.labels is None else read.labels.cpu().numpy()
+            source.give_side(self.source.main_input, read.side)
         source.made_with, source.normalisation = self.runner.setup, self.runner.normalisation
         return source
 
@@ -324,14 +338,26 @@ class EvaluationLoop:
 
     def _read_labels(self, order: Sequence[str] | None, training: bool, used: bool) -> Labelling:
         runner, model = self.runner, self.runner.model
-        count = runner.classes or math.prod(runner.output_shape)
-        outputs = Outputs(count, model.classes, model.published_classes, order)
+        count = runner.classes or runner.task.output_count(runner.output_shape)
+        names = model.classes, model.published_classes, order
+        outputs = Outputs(count, *names, runner.task.ignore, self._classes_said)
         if runner.refusal or not runner.task.uses_labels:
             return Labelling(self.source, outputs, training, used=False)
         labelling = runner.task.labelling(self.source, outputs, training, used)
         if labelling.used and (known := self.source.labels) is not None:
             labelling(known, np.arange(len(known)))  # A bad one is refused at once.
         return labelling
+
+    def _classes_said(self) -> set[int]:
+        """Those of a detector's detections on the first inputs, however unsure it is of them."""
+        runner, stream = (
+            self.runner,
+            Stream(self.source, replace(self.reading, limit=None, shard=WHOLE)),
+        )
+        read = stream.batches(runner.preparation, self.batch_size, stream.positions()[:32])
+        undo = runner.undone.undo if runner.undone else lambda x: x
+        said = [runner.forward(undo(b.x), side=b.side)[..., -1].unique() for b in read]
+        return set(torch.cat(said).long().tolist()) - {-1}
 
     def _check_outputs(self, with_labels: bool) -> None:
         runner = self.runner
@@ -373,7 +399,8 @@ class EvaluationLoop:
             )
 
     def _restart_tally(self) -> None:
-        self._inputs = self._with_label = self._correct = 0
+        self._inputs = self._with_label = 0
+        self._correct = 0
         self._lowest, self._highest = math.inf, -math.inf
         self._divided, self._metrics = False, MetricTotals()
         self.stream.skipped.clear()

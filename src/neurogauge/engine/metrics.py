@@ -6,6 +6,7 @@ from torch import Tensor
 from neurogauge.results.statistics import Statistic, Statistics, merged
 from neurogauge.runtime.errors import InputError
 from neurogauge.tasks.base import Task
+from neurogauge.tasks.spatial import SpatialTask
 
 _MOST_BATCHES, _MOST_NUMBERS = 64, 2**20
 
@@ -20,7 +21,12 @@ class MetricTotals:
     def add(self, task: Task, outputs: Tensor, labels: Tensor) -> None:
         self._waiting.append((outputs.detach().clone(), labels))
         waiting = len(self._waiting)
-        if waiting >= _MOST_BATCHES or waiting * outputs.numel() >= _MOST_NUMBERS:
+        # Boxes and masks differ in shape from one batch to the next.
+        if (
+            isinstance(task, SpatialTask)
+            or waiting >= _MOST_BATCHES
+            or waiting * outputs.numel() >= _MOST_NUMBERS
+        ):
             self.result(task)
 
     def result(self, task: Task) -> Statistics:

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from neurogauge.data.motion import then
 from neurogauge.data.random_keys import keys
 from neurogauge.fuzzing.space import Space
 from neurogauge.perturb import geometry
@@ -60,7 +61,7 @@ class Natural(Space):
             if isinstance(f.apply, geometry.Affine)
         ]
         if maps:
-            x = geometry.warp(x, reduce(geometry.then, maps), fill).clamp(0, 1)
+            x = geometry.warp(x, reduce(then, maps), fill).clamp(0, 1)
         for family, draw in draws.items():
             moves = (draw.amount != family.identity).any(1, keepdim=True)
             x = torch.where(moves, checked(family.apply(x, draw), x.shape, family).to(x), x)

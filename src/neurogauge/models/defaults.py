@@ -23,11 +23,14 @@ class Defaults:
     interpolation: str = "bilinear"
     transform: Callable[[Any], Any] | None = None
     class_names: tuple[str, ...] | None = None
-    # "classification", "multilabel", "regression" or "embedding". None where it is not stated.
+    # A task, or its name. None where it is not stated.
     task: str | Task | None = None
     output: str | None = None
     # The publisher's own preprocessing, from a PIL image to a normalised tensor, to check ours by.
     publisher: Callable[[Any], Tensor] | None = None
+    decode: Callable[..., Any] | None = None
+    bgr: bool = False
+    letterbox: bool = False
 
     def attach(self, net: nn.Module) -> nn.Module:
         setattr(net, _ATTRIBUTE, self)

@@ -21,6 +21,12 @@ class Inputs:
     side: SideInputs = field(default_factory=dict)
     main: str = ""  # The name or position of `x`.
     parameters: Parameters = field(default_factory=Parameters)
+    as_list: bool = False  # Of single images, as some detectors want.
+
+    @property
+    def size(self) -> tuple[int, ...]:
+        """Of one input, less its channels."""
+        return tuple(self.x.shape[2:])
 
     def __len__(self) -> int:
         return len(self.x)
@@ -35,7 +41,7 @@ class Inputs:
 
     def given_to(self, net: Callable[..., Any]) -> Any:
         if not self.side:
-            return net(self.x)
+            return net(list(self.x) if self.as_list else self.x)
         everything = {self.main: self.x, **self.side}
         if self.main.isdecimal():
             in_order = tuple(everything[key] for key in sorted(everything, key=int))

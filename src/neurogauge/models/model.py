@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from neurogauge.data.labels import parse_classes
 from neurogauge.data.preparation import Size, parse_size
 from neurogauge.models.black_boxes import Function, why_unobservable
+from neurogauge.models.decoding import decoder_for, is_known_detector
 from neurogauge.models.defaults import Defaults, defaults_of
 from neurogauge.models.execution.devices import choose_device, device_of, dtype_of
 from neurogauge.models.loading.keras_models import from_keras, is_keras
@@ -46,13 +47,20 @@ class Model:
         device: Where to run: by default where the weights are, or `auto` for CUDA if present.
         precision: `bf16` runs a copy in bfloat16. By default the weights' own type is used.
         kernels: `auto`, `portable` for torch alone, `fused` for Numba or Triton, or `graphed`.
-        task: `classification`, `multilabel`, `regression`, `embedding`, `file.py:name` or a `Task`.
-            A published model's own task replaces the first, unless `output` is given.
+        task: `classification`, `multilabel`, `regression`, `embedding`, `segmentation`,
+            `detection`, `file.py:name` or a `Task`. A published model's own task replaces the
+            first, unless `output` is given.
         tolerance: How far a regression's output, or an embedding, may be off before it is wrong.
         logits: The key or position of the logits, if the network returns several candidates.
         output: `logits`, `probabilities` or `log-probabilities`, where we cannot tell which.
         axes: `nchw` or `nhwc`, for arrays whose shape does not tell.
         name: What to call the model in results.
+        decode: Turns what the network returns into its task's form. If it takes a second argument,
+            that is the (height, width) of the images fed.
+        bgr: Feed blue first. `mean` and `std` are then in that order too.
+        letterbox: Keep the shape of each image within `resize`, and pad it with grey.
+        ignore: For segmentation: the value of unlabelled pixels in the masks.
+        threshold: For detection: the least score of a detection that counts, 0.5 by default.
     """
 
     def __init__(
@@ -77,6 +85,11 @@ class Model:
         axes: str | None = None,
         name: str | None = None,
         output: str | None = None,
+        decode: Callable[..., Any] | None = None,
+        bgr: bool = False,
+        letterbox: bool = False,
+        ignore: int | None = None,
+        threshold: float | None = None,
     ) -> None:
         self.net = unwrapped(net)
         self.given = net if isinstance(net, nn.Module) else self.net
@@ -87,6 +100,10 @@ class Model:
         mean, std = usual.mean if mean is None else mean, usual.std if std is None else std
         if not self.geometry_given:
             resize, crop, transform = usual.resize, usual.crop, usual.transform
+            letterbox = letterbox or usual.letterbox
+        if letterbox and resize is None:
+            raise InputError("--letterbox fits each image into a size. Give it with --resize.")
+        self.bgr, self.letterbox = bgr or usual.bgr, letterbox
         self.mean, self.std = _numbers(mean, "--mean", 0), _numbers(std, "--std", 1)
         if self.std and min(self.std) <= 0:
             raise InputError(f"--std must be above zero, not {std}.")
@@ -113,8 +130,11 @@ class Model:
                 raise unknown(option, str(value), choices)
         self.dtype = dtype_of(self.net) if precision is None else torch.bfloat16
         if task == USUAL_TASK and output is None:
-            task = published_task(usual.task, tolerance)
-        self.task = make_task(task, tolerance)
+            stated = "detection" if is_known_detector(self.net) else None
+            task = published_task(usual.task or stated, tolerance)
+        self.task = make_task(task, tolerance).with_options(ignore, threshold)
+        self.decode = usual.decode if decode is None else decode
+        self.decoder = decoder_for(self.task, self.decode)
         self.output, self.published_task = output or usual.output, usual.task
         self.published_classes = usual.class_names
         self._device = None if device is None else choose_device(device)
@@ -145,17 +165,27 @@ class Model:
             class_names=self.classes or self.published_classes,
             task=self.task,
             output=self.output,
+            decode=self.decode,
+            bgr=self.bgr,
+            letterbox=self.letterbox,
         )
 
     def without_preprocessing(self) -> "Model":
         """For inputs that are ready for the network, where and as it is."""
         bare = copy.copy(self)
         bare.mean = bare.std = bare.resize = bare.crop = bare.transform = bare._device = None
-        bare.dtype = dtype_of(self.net)
+        bare.dtype, bare.bgr, bare.letterbox = dtype_of(self.net), False, False
         return bare
+
+    def in_own_order(self, images: Tensor) -> Tensor:
+        """RGB `images`, with their channels as the network takes them."""
+        if self.bgr and images.shape[1] != 3:
+            raise InputError(f"--bgr needs images of three channels, not {images.shape[1]}.")
+        return images.flip(1) if self.bgr else images
 
     def normalise(self, x: Tensor, images: bool) -> Tensor:
         """`x` less the mean, over the deviation: by channel for `images`, else by feature."""
+        x = self.in_own_order(x) if images else x
         if not self.mean and not self.std:
             return x
         axis = 1 if images else x.ndim - 1

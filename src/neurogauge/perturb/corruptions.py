@@ -7,6 +7,7 @@ from PIL import Image
 from torch import Tensor
 
 from neurogauge.data.images import pixels, to_image
+from neurogauge.data.motion import Motion
 from neurogauge.perturb.mutation import Draw
 
 
@@ -44,16 +45,27 @@ def jpeg(x: Tensor, draw: Draw) -> Tensor:
     return torch.stack(list(pictures)).to(x) / 255
 
 
-def occlusion(x: Tensor, draw: Draw) -> Tensor:
+class Occlusion:
     """Cover a patch with the fill's grey level, or else with the image's mean."""
-    sides = x.new_tensor(x.shape[2:])
-    size = draw.in_pixels(tuple(x.shape[2:])).round().minimum(sides)
-    start = (draw.uniform(2) * (sides - size + 1)).floor()
 
-    def within(axis: int) -> Tensor:
-        offset = torch.arange(x.shape[2 + axis], device=x.device) - start[:, axis, None]
-        return (offset >= 0) & (offset < size[:, axis, None])
+    def __call__(self, x: Tensor, draw: Draw) -> Tensor:
+        left, top, right, bottom = self._patch(x, draw)[:, :, None, None, None].unbind(1)
+        down, across = (torch.arange(side, device=x.device) for side in x.shape[2:])
+        patch = (
+            (down[:, None] >= top) & (down[:, None] < bottom) & (across >= left) & (across < right)
+        )
+        cover = x.mean((2, 3), keepdim=True) if isinstance(draw.fill, str) else draw.fill
+        return torch.where(patch, cover, x)
 
-    patch = within(0)[:, None, :, None] & within(1)[:, None, None, :]
-    cover = x.mean((2, 3), keepdim=True) if isinstance(draw.fill, str) else draw.fill
-    return torch.where(patch, cover, x)
+    def motion(self, x: Tensor, draw: Draw) -> Motion:
+        patch = self._patch(x, draw).float()
+        return Motion.none(x)._replace(covered=patch * (patch[:, 2:] > patch[:, :2]).all(1, True))
+
+    def _patch(self, x: Tensor, draw: Draw) -> Tensor:
+        sides = x.new_tensor(x.shape[2:])
+        size = draw.in_pixels(tuple(x.shape[2:])).round().minimum(sides)
+        start = (draw.uniform(2) * (sides - size + 1)).floor()
+        return torch.cat([start.flip(1), (start + size).flip(1)], 1)
+
+
+occlusion = Occlusion()

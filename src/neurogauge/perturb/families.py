@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterable
 from dataclasses import replace
-from functools import partial
 from math import inf
 
 from neurogauge.perturb import blurs, corruptions, geometry, tone
@@ -36,7 +35,7 @@ _FURTHER = (
 # A flip changes the label of a digit, a letter or an arrow, so no group holds these.
 FLIPS = (
     Mutation("flip", geometry.flip, 1, 1, limits=(0, 1)),
-    Mutation("vertical-flip", partial(geometry.flip, axis=2), 1, 1, limits=(0, 1)),
+    Mutation("vertical-flip", geometry.vertical_flip, 1, 1, limits=(0, 1)),
 )
 
 FAMILIES = {family.name: family for family in (*_DEEPFEATURE, *_FURTHER, *FLIPS)}

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from neurogauge.data.motion import Motion
 from neurogauge.perturb.mutation import Draw, Fill
 
 _PADDING = {"border": "border", "reflect": "reflection"}
@@ -44,19 +45,31 @@ class Affine:
     def __call__(self, x: Tensor, draw: Draw) -> Tensor:
         return warp(x, self.matrices(x, draw), draw.fill)
 
+    def motion(self, x: Tensor, draw: Draw) -> Motion:
+        return Motion.about_centre(self.matrices(x, draw), x)
+
 
 shift, rotate, scale, shear = map(Affine, (_shift, _rotate, _scale, _shear))
 
 
-def then(first: Tensor, second: Tensor) -> Tensor:
-    """The matrices of one map followed by another."""
-    product = first[:, :, :1] * second[:, None, 0] + first[:, :, 1:2] * second[:, None, 1]
-    return product + F.pad(first[:, :, 2:], (2, 0))
-
-
-def flip(x: Tensor, draw: Draw, axis: int = 3) -> Tensor:
+@dataclass(frozen=True)
+class Flip:
     """There is no half of a flip, so the amount is the chance of one."""
-    return torch.where(draw.uniform(1, 1, 1) < draw.amount, x.flip(axis), x)
+
+    axis: int
+
+    def __call__(self, x: Tensor, draw: Draw) -> Tensor:
+        return torch.where(self._happens(draw), x.flip(self.axis), x)
+
+    def motion(self, x: Tensor, draw: Draw) -> Motion:
+        sign, place = 1 - 2 * self._happens(draw).flatten().float(), 3 - self.axis
+        return Motion.about_centre(_affine(sign, {(place, place): sign}), x)
+
+    def _happens(self, draw: Draw) -> Tensor:
+        return draw.uniform(1, 1, 1) < draw.amount
+
+
+flip, vertical_flip = Flip(3), Flip(2)
 
 
 def _affine(like: Tensor, entries: dict[tuple[int, int], Tensor]) -> Tensor:

@@ -1,18 +1,23 @@
 """Give each image one random mutation."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Self
 
 import torch
 from torch import Tensor
 
+from neurogauge.data.motion import Motion
 from neurogauge.data.opening import Array
 from neurogauge.data.random_keys import keys, uniform
 from neurogauge.data.readers.arrays import as_tensor
+from neurogauge.data.stream import Batch
 from neurogauge.perturb.families import Mutations, parse_mutations
-from neurogauge.perturb.mutation import Fill, Mutation
+from neurogauge.perturb.mutation import Draw, Fill, Mutation
 from neurogauge.perturb.pixels import require_pixels
 from neurogauge.runtime.errors import InputError, require_at_least
+from neurogauge.tasks.base import Task
+from neurogauge.tasks.spatial import SpatialTask
 
 
 @dataclass(frozen=True)
@@ -38,20 +43,43 @@ class Mutator:
         return (chance.double() * len(self.families)).long()
 
     def __call__(self, x: Tensor, index: Tensor, draw: int = 0) -> Tensor:
-        index = index.to(x.device)
         x = x.to(torch.promote_types(x.dtype, torch.float32))
-        choices, result = self.choices(index, draw), x.clone()
+        result = x.clone()
+        for family, rows, drawn in self._draws(index.to(x.device), draw):
+            changed = family.apply(x[rows], drawn)
+            result[rows] = checked(changed, (len(rows), *x.shape[1:]), family).to(x.dtype)
+        return result
+
+    def labels(self, task: Task, labels: Tensor, x: Tensor, index: Tensor, draw: int = 0) -> Tensor:
+        """The `labels` of the images `x`, for their mutations: boxes and masks move with them."""
+        if not isinstance(task, SpatialTask):
+            return labels
+        motion = Motion.none(x)
+        for family, rows, drawn in self._draws(index.to(x.device), draw):
+            if (own := family.motion(x[rows], drawn)) is not None:
+                motion.sources[rows], motion.covered[rows] = own.sources, own.covered
+        return task.warp(labels, motion) if motion.moves.any() else labels
+
+    def of_batch(self, task: Task, batch: Batch, draw: int = 0) -> Batch:
+        """One mutation of each image, with its labels."""
+        x, labels = self(batch.x, batch.index, draw), batch.labels
+        moved = None if labels is None else self.labels(task, labels, batch.x, batch.index, draw)
+        return replace(batch, x=x, labels=moved)
+
+    def _draws(self, index: Tensor, draw: int) -> Iterator[tuple[Mutation, Tensor, Draw]]:
+        """Each family, with the rows that it changes."""
+        choices = self.choices(index, draw)
         for number, family in enumerate(self.families):
             rows = (choices == number).nonzero().flatten()
             key = keys(self.seed, f"{family.name} {draw}", index[rows])
             drawn = family.draw(key, self.severity, self.fill)
             moves = (drawn.amount != family.identity).flatten(1).any(1)
             if moves.any():
-                rows = rows[moves]
-                drawn = replace(drawn, amount=drawn.amount[moves], key=key[moves])
-                changed = family.apply(x[rows], drawn)
-                result[rows] = checked(changed, (len(rows), *x.shape[1:]), family).to(x.dtype)
-        return result
+                yield (
+                    family,
+                    rows[moves],
+                    replace(drawn, amount=drawn.amount[moves], key=key[moves]),
+                )
 
 
 def mutate(

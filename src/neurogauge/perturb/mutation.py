@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from neurogauge.data.motion import Motion
 from neurogauge.data.random_keys import mix, uniform
 from neurogauge.runtime.errors import InputError
 
@@ -59,7 +60,8 @@ class Mutation:
         apply: From `(x, draw)` to the changed images. `x` is (N, C, H, W) of floats in [0, 1], and
             must not be changed in place. Each image changes by its `draw.amount`, and any further
             chance must come from `draw`. A result of another shape, or with NaN, is refused; any
-            other is clipped to [0, 1].
+            other is clipped to [0, 1]. If it moves or covers pixels, it also needs a method
+            `motion(x, draw)` that gives a `Motion`, for boxes and masks to follow.
         low: The least amount at severity 1, where it is uniform up to `high`.
         high: The greatest.
         identity: The amount that changes nothing, as at severity 0. Such an image is left as it is.
@@ -93,6 +95,11 @@ class Mutation:
 
     def __str__(self) -> str:
         return f"{self.name}={self.low:g}:{self.high:g}{self.unit}"
+
+    def motion(self, x: Tensor, draw: Draw) -> Motion | None:
+        """Where the images `x` go under this `draw`. None if every pixel stays in its place."""
+        described: Callable[[Tensor, Draw], Motion] | None = getattr(self.apply, "motion", None)
+        return None if described is None else described(x, draw)
 
     def draw(self, key: Tensor, severity: float, fill: Fill) -> Draw:
         """Draw an amount for each image.

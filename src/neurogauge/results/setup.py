@@ -9,7 +9,7 @@ from neurogauge.runtime.errors import InputError, listing
 
 SCHEMA = 1
 
-PREPROCESSING = ("mean", "std", "resize", "crop", "interpolation", "transform")
+PREPROCESSING = ("mean", "std", "resize", "crop", "interpolation", "transform", "bgr", "letterbox")
 # Wide enough for any device's rounding; a changed normalisation moves outputs far more.
 _RESPONSE_TOLERANCE, _HALF_RESPONSE_TOLERANCE = 0.02, 0.1
 
@@ -27,7 +27,7 @@ class Setup(Shown):
     resize: tuple[int, ...] | None
     crop: tuple[int, ...] | None
     transform: str | None
-    image: tuple[int, ...] | None  # (C, H, W), where the inputs are images.
+    image: tuple[int, ...] | None  # (C, H, W) of images; or (C,), if each keeps its own size.
     selection: str  # The layers, as they were asked for.
     response: tuple[float, ...]  # Outputs on a fixed input: they show changes to the code.
     layout: Layout
@@ -38,6 +38,12 @@ class Setup(Shown):
     black_box: str = ""  # Why the model's layers cannot be observed. Empty if they can.
     main_input: str = ""  # For a model of several inputs: the name or position of the mutated one,
     side_inputs: tuple[str, ...] = ()  # and of the others.
+    decode: str | None = None
+    bgr: bool = False
+    letterbox: bool = False
+    ignore: int | None = None
+    threshold: float | None = None
+    left_out: tuple[str, ...] = ()  # A detector's modules that work on other parts of each image.
 
     def require_same(self, other: Self, this: str, that: str, cure: str) -> None:
         """Refuse to mix results from two setups, naming everything that differs."""
@@ -56,7 +62,7 @@ class Setup(Shown):
             for name in PREPROCESSING
             if getattr(self, name) != getattr(other, name)
         ]
-        if self.image and other.image and self.image != other.image:
+        if any(a != b for a, b in zip(self.image or (), other.image or (), strict=False)):
             found.append(("image size (C,H,W)", _show(self.image), _show(other.image)))
         if self.columns and other.columns and self.columns != other.columns:
             found.append(("columns", listing(self.columns, 20), listing(other.columns, 20)))

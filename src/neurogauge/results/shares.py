@@ -11,7 +11,7 @@ Z95 = 1.959964
 
 @dataclass(frozen=True)
 class Share:
-    count: int
+    count: float  # A sum of shares will do too, and its interval is then on the safe side.
     samples: int
 
     @property
@@ -24,7 +24,7 @@ class Share:
         if not self.samples:
             return 0.0, 1.0
         centre = self.count + Z95**2 / 2
-        reach = Z95 * math.sqrt(self.count * (1 - self.count / self.samples) + Z95**2 / 4)
+        reach = Z95 * math.sqrt(max(0, self.count * (1 - self.count / self.samples)) + Z95**2 / 4)
         low, high = ((centre + sign * reach) / (self.samples + Z95**2) for sign in (-1, 1))
         return 0.0 if self.count == 0 else low, 1.0 if self.count == self.samples else high
 

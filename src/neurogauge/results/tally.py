@@ -24,7 +24,7 @@ class Tally:
     name: str
     inputs: int
     labelled: int
-    correct: int
+    correct: float  # Whole, unless the task gives an input credit for being partly right.
     skipped: int
     lowest: float  # The range of the input values.
     highest: float

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from neurogauge.data.opening import Data, named_data, open_data
+from neurogauge.data.opening import Data, named_data
 from neurogauge.data.readers.corpora import CorpusSource
 from neurogauge.data.source import Indices
 from neurogauge.data.stream import ReadOptions
-from neurogauge.engine.loop import EvaluationLoop
+from neurogauge.engine.loop import EvaluationLoop, open_for
 from neurogauge.models.execution.needs import Needs
 from neurogauge.models.fingerprint import hash_image
 from neurogauge.models.model import Model
@@ -65,7 +65,9 @@ def open_splits(
                 f"{options} are the same data, which would flatter the repair. "
                 "Give each its own, or leave out --val to hold out some training inputs."
             )
-    sources = [] if cases is None else [open_data(data) for _, data in named_data(cases, "--cases")]
+    sources = (
+        [] if cases is None else [open_for(model, data) for _, data in named_data(cases, "--cases")]
+    )
     extra = [other(source) for source in sources if source.size != 0]
     seeds = {split.name: _seed_hashes(split.run) for split in extra}
     depths = {_white(split.run) for split in extra}

@@ -1,5 +1,6 @@
 """The protocol that every task follows."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import Self
@@ -8,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from neurogauge.data.motion import Motion
 from neurogauge.results.cases import Answer, spell
 from neurogauge.results.statistics import Statistics
 from neurogauge.runtime.errors import InputError
@@ -47,6 +49,8 @@ class Task(ABC):
     labelling: type[Labelling] = NumericLabelling
     meaning: str = ""
     tolerance: float | None = None
+    ignore: int | None = None
+    threshold: float | None = None
 
     def __init__(self, tolerance: float | None = None) -> None:
         if tolerance is not None and not 0 < tolerance < float("inf"):
@@ -124,6 +128,34 @@ class Task(ABC):
     def caution(self, metrics: Mapping[str, float | None]) -> str:
         """A warning, if the `metrics` of a whole run show that its verdicts mean little."""
         return ""
+
+    def with_options(self, ignore: int | None, threshold: float | None) -> Self:
+        """This task, or a copy with the values of `--ignore` and `--threshold`, if it has them."""
+        if ignore is not None:
+            raise InputError("--ignore names a value of masks. Add --task segmentation.")
+        if threshold is not None:
+            raise InputError("--threshold is the least score of a detection. Add --task detection.")
+        return self
+
+    def output_count(self, shape: tuple[int, ...]) -> int:
+        """How many outputs can be named, where those of one input have this `shape`."""
+        return math.prod(shape)
+
+    def comparable(self, outputs: Tensor) -> Tensor:
+        """The `outputs` as numbers that move only a little when the model's rounding does."""
+        return outputs
+
+    def warp(self, labels: Tensor, motion: Motion) -> Tensor:
+        """The `labels` of images whose pixels a mutation has moved, as `motion` describes."""
+        return labels
+
+    def as_answers(self, labels: Tensor) -> Tensor:
+        """The `labels` in the form of `answers`."""
+        return labels
+
+    def credit(self, outputs: Tensor, labels: Tensor) -> Tensor:
+        """What each input adds to the accuracy: whether it is right, or a share from 0 to 1."""
+        return self.right(outputs, labels)
 
     # The rest follows from the margins. An input's outcome is 0 if it is right, or else 1 + way.
 

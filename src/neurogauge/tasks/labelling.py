@@ -1,6 +1,6 @@
 """Put a data set's labels in the terms of a model's outputs."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,6 +18,8 @@ class Outputs:
     given: tuple[str, ...] | None  # Their names, from `--classes`.
     published: tuple[str, ...] | None  # Their names, from the model's publisher.
     trained: Sequence[str] | None  # Their names, from the training data.
+    ignored: int | None = None  # In masks, from `--ignore`.
+    said: Callable[[], set[int]] = set  # Runs a detector, and gives the classes that it names.
 
 
 class Labelling:

@@ -4,9 +4,11 @@ from neurogauge.runtime.errors import InputError, unknown
 from neurogauge.runtime.imports import is_reference, load_object, require_named
 from neurogauge.tasks.base import Task
 from neurogauge.tasks.classification import Classification
+from neurogauge.tasks.detection import Detection
 from neurogauge.tasks.embedding import Embedding
 from neurogauge.tasks.multilabel import MultiLabel
 from neurogauge.tasks.regression import Regression
+from neurogauge.tasks.segmentation import Segmentation
 
 USUAL_TASK = "classification"
 
@@ -15,6 +17,8 @@ TASKS: dict[str, type[Task]] = {
     "multilabel": MultiLabel,
     "regression": Regression,
     "embedding": Embedding,
+    "segmentation": Segmentation,
+    "detection": Detection,
 }
 
 

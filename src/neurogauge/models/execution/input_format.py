@@ -16,6 +16,7 @@ from neurogauge.models.fingerprint import describe_code
 from neurogauge.models.loading.publishers import check_first_inputs
 from neurogauge.models.model import Model
 from neurogauge.runtime.errors import InputError, ModelError, listing, warn
+from neurogauge.tasks.spatial import SpatialTask
 
 _COLOURS = (1, 3, 4)
 
@@ -44,7 +45,8 @@ def find_format(
         candidates = _finished(model, source) or _candidates(model, items[0], wanted, where)
     for preparation in candidates:
         try:
-            preparation = replace(preparation, parameters=source.parameters)
+            any_size = isinstance(model.task, SpatialTask)
+            preparation = replace(preparation, parameters=source.parameters, any_size=any_size)
             pair, side = _two(preparation, first, where)
         except InputError as error:
             failures.append(_Failure(error, preparation))
@@ -114,9 +116,8 @@ def _finished(model: Model, source: Source) -> list[Preparation]:
 def _candidates(model: Model, item: Item, wanted: int | None, where: str) -> list[Preparation]:
     if isinstance(item, str | TextPair):
         return [Preparation("plain", transform=model.transform)]
-    base = Preparation(
-        "nchw", None, model.resize, model.crop, model.transform, interpolation=model.interpolation
-    )
+    base = Preparation("nchw", None, model.resize, model.crop, model.transform)
+    base = replace(base, interpolation=model.interpolation, letterbox=model.letterbox)
     if isinstance(item, Tensor):
         found = _array_readings(model, base, item, wanted, where)
     else:
@@ -130,7 +131,7 @@ def _candidates(model: Model, item: Item, wanted: int | None, where: str) -> lis
 def _array_readings(
     model: Model, base: Preparation, item: Tensor, wanted: int | None, where: str
 ) -> list[Preparation]:
-    sized = bool(model.resize or model.crop)
+    sized = bool(model.resize or model.crop) or isinstance(model.task, SpatialTask)
     plain = [] if sized else [replace(base, axes="plain")]
     if item.ndim == 2:
         axes, channels = "nhw", 1

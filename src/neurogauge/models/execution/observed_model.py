@@ -17,6 +17,7 @@ from neurogauge.data.side_inputs import SideInputs, joined_sides
 from neurogauge.data.source import Item, Source
 from neurogauge.kernels.choosing import triton_kernels
 from neurogauge.models.black_boxes import BlackBox, why_no_gradient
+from neurogauge.models.decoding import refuse_detections
 from neurogauge.models.execution import observer
 from neurogauge.models.execution.devices import device_of, dtype_of, on_device
 from neurogauge.models.execution.evaluation import evaluating, full_precision
@@ -42,6 +43,7 @@ from neurogauge.results.layout import Layout
 from neurogauge.results.setup import Setup
 from neurogauge.runtime.errors import InputError, ModelError, UnobservableError, listing
 from neurogauge.tasks.regression import Regression
+from neurogauge.tasks.spatial import SpatialTask
 
 T = TypeVar("T")
 _EMBEDDINGS = (nn.Embedding, nn.EmbeddingBag)
@@ -71,7 +73,7 @@ class ObservedModel:
             model.device,
             model.dtype,
         )
-        self._source, self._channels_last = source, False
+        self._source, self._channels_last, self._as_list = source, False, False
         self.triton = triton_kernels(model.kernels, self.device)
         self._recordings: dict[Hashable, Recording[Any]] = {}
         self.passes = 0
@@ -119,10 +121,10 @@ class ObservedModel:
         form = self.model.output if self.task.has_classes else "logits"
         if not self.black_box:
             try:
-                return discover(self.network, pair, self.images, key, form)
+                return discover(self.network, pair, self.images, key, form, self.model.decoder)
             except UnobservableError as error:
                 self.black_box = str(error)
-        return outputs_only(self.network, pair, key, form)
+        return outputs_only(self.network, pair, key, form, self.model.decoder)
 
     @property
     def data_name(self) -> str:
@@ -137,6 +139,18 @@ class ObservedModel:
     def classes(self) -> int | None:
         """The number of classes, or None where the outputs are not their scores."""
         return max(self.output_shape[0], 2) if self.task.has_classes and not self.refusal else None
+
+    @property
+    def spatial(self) -> SpatialTask | None:
+        """The task, if its labels are boxes or masks."""
+        return self.task if isinstance(self.task, SpatialTask) else None
+
+    @property
+    def any_size(self) -> bool:
+        """Whether images are fed at their own sizes, which may differ from batch to batch."""
+        model = self.model
+        is_fixed = model.crop or model.letterbox or len(model.resize or ()) == 2
+        return self.spatial is not None and not is_fixed
 
     @property
     def regression(self) -> bool:
@@ -195,7 +209,7 @@ class ObservedModel:
                 # It was followed only to see the logits before its softmax. Its outputs serve too.
                 plan = replace(self.plan, output=replace(self.plan.output, softmax=None))
                 logits = observer.observe(plan, self.inputs(x, side), (), _ignore)
-            return self.answers(logits)
+            return self.answers(logits, x)
 
     def replayed(self, key: Hashable, work: Callable[[Tensor], T], x: Tensor) -> T:
         """`work(x)`, one pass of the model, from a CUDA graph."""
@@ -206,9 +220,12 @@ class ObservedModel:
         result: T = self._recordings[key, x.shape](x)
         return result
 
-    def answers(self, logits: Tensor) -> Tensor:
-        """The model's logits in the form that the task judges."""
-        return self.task.decode(logits)
+    def answers(self, logits: Tensor, x: Tensor | None = None) -> Tensor:
+        """The model's logits on the inputs `x`, in the form that the task judges."""
+        outputs = self.task.decode(logits)
+        if x is None or self.spatial is None:
+            return outputs
+        return self.spatial.at_size(outputs, (x.shape[2], x.shape[3]))
 
     def feed(self, x: Tensor) -> Tensor:
         """Pixels as the network takes them: normalised, and in its type and memory layout."""
@@ -246,11 +263,20 @@ class ObservedModel:
             name: one.to(self.device, self.dtype if one.is_floating_point() else None, copy=True)
             for name, one in side.items()
         }
-        return Inputs(fed, copies, self._source.main_input, self._source.parameters)
+        return Inputs(fed, copies, self._source.main_input, self._source.parameters, self._as_list)
 
     def _attempt(self, x: Tensor, side: SideInputs, images: bool) -> None:
+        inputs, decoder = self._with_side(self._feed(x, images), side), self.model.decoder
         with evaluating(self.network, self.device):
-            per_input(self._with_side(self._feed(x, images), side).given_to(self.net), 2)
+            try:
+                returned = inputs.given_to(self.net)
+            except TypeError:
+                if decoder is None or not decoder.selects or self._as_list:
+                    raise
+                returned, self._as_list = replace(inputs, as_list=True).given_to(self.net), True
+        if decoder is None:
+            refuse_detections(returned)
+        per_input(decoder(returned, inputs.size) if decoder else returned, 2)
 
     def _try_channels_last(self) -> None:
         """A CPU convolves and pools faster when channels are last in memory.
@@ -260,10 +286,11 @@ class ObservedModel:
         convolves = any(layer.operation == "conv2d" for layer in self.plan.layers)
         asked = self.model.kernels in ("fused", "graphed")
         if self.images and convolves and (asked or self.device.type == "cpu"):
-            usual, rounding = self.on_pair(), max(1e-4, 4 * torch.finfo(self.dtype).eps)
+            usual = self.task.comparable(self.on_pair())
+            rounding = max(1e-4, 4 * torch.finfo(self.dtype).eps)
             self._channels_last = True
             try:
-                gap = (self.on_pair() - usual).abs().max()
+                gap = (self.task.comparable(self.on_pair()) - usual).abs().max()
                 self._channels_last = bool(gap <= rounding * usual.abs().max())
             except RuntimeError:  # `view` refuses a tensor in that layout.
                 self._channels_last = False
@@ -284,7 +311,7 @@ class ObservedModel:
             order = torch.channels_last if self._channels_last else torch.contiguous_format
             fed = torch.empty(x.shape, dtype=self.dtype, device=self.device, memory_format=order)
             if normalisation is not None:
-                return fed.copy_(normalisation.apply(wide))
+                return fed.copy_(self.model.in_own_order(normalisation.apply(wide)))
             return fed.copy_(self.model.normalise(wide, images))
         if not self._takes_indices:
             raise InputError(
@@ -308,7 +335,7 @@ class ObservedModel:
             resize=model.resize,
             crop=model.crop,
             transform=None if model.transform is None else describe_code(model.transform),
-            image=tuple(self.pair.shape[1:]) if self.images else None,
+            image=tuple(self.pair.shape[1 : 2 if self.any_size else None]) if self.images else None,
             selection=",".join(model.layers),
             response=self._response(),
             layout=self.layout,
@@ -319,6 +346,12 @@ class ObservedModel:
             black_box=self.black_box,
             main_input=self._source.main_input if self.pair_side else "",
             side_inputs=tuple(self.pair_side),
+            decode=None if model.decode is None else describe_code(model.decode),
+            bgr=model.bgr,
+            letterbox=model.letterbox,
+            ignore=self.task.ignore,
+            threshold=self.task.threshold,
+            left_out=self.plan.left_out,
         )
 
     @cached_property
@@ -377,7 +410,7 @@ class ObservedModel:
             return torch.tensor([[1, 0, 1, 1, 0, 0, 1, 0]] * 2)
         if not self.pair.is_floating_point():
             return None
-        shape = self.pair.shape[1:]
+        shape = (self.pair.shape[1], 64, 64) if self.any_size else self.pair.shape[1:]
         if not self.images and (len(shape) != 1 or self._try(F.pad(self.pair, (0, 1))) is not None):
             return None  # A sequence, whose length may be another in other data.
         return uniform(keys(0, "response", torch.zeros(2)), *shape)
@@ -390,5 +423,7 @@ class ObservedModel:
                 logits = observer.observe(self.plan, inputs, (), _ignore)
         except Exception:  # The model owes us nothing on inputs that are not the user's.
             return None
+        if self.spatial is not None:
+            return self.spatial.comparable(logits).flatten(1)
         # The same for every task, but that a single logit stands for two classes.
         return (self.answers(logits) if self.task.has_classes else logits).flatten(1)

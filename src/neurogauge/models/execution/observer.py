@@ -1,6 +1,7 @@
 """The one way to look inside a model: follow the plan, and hand over each layer as it is made."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -59,10 +60,13 @@ class _Observer(Interceptor):
         tensor = result if isinstance(result, Tensor) else next(ops.tensors_in(result), None)
         if tensor is None or not ops.holds_numbers(tensor):
             return result
-        step, self.step = self.step, self.step + 1
+        step, place = self.step, self.place(call.operation)
         expected = self.plan.steps[step] if step < len(self.plan.steps) else None
-        if (place := self.place(call.operation)) != expected:
+        if self.plan.only is not None and (expected is None or place not in self.plan.only):
+            return result
+        if place != expected:
             raise different_paths(expected, place)
+        self.step += 1
         if before:
             self.logits = before[0]
         for layer in self.watched.get(step, ()):
@@ -90,21 +94,27 @@ def _in_custom_function() -> bool:
 def observe(plan: Plan, x: Inputs, layers: Sequence[Layer], callback: Callback) -> Tensor:
     """Run the model, call back for each of `layers`, and return its logits in float32."""
     if plan.output.softmax is None and not (layers and plan.steps):
-        logits = plan.logits(plan.output.logits(x.given_to(plan.network.net)), len(x))
+        logits = plan.logits(plan.output.logits(x.given_to(plan.network.net), x.size), len(x))
         _show_outputs(logits, layers, callback)
         return logits
-    return observe_call(plan, lambda: x.given_to(plan.network.net), len(x), layers, callback)[1]
+    run = partial(x.given_to, plan.network.net)
+    return observe_call(plan, run, len(x), layers, callback, x.size)[1]
 
 
 def observe_call(
-    plan: Plan, run: Callable[[], Any], inputs: int, layers: Sequence[Layer], callback: Callback
+    plan: Plan,
+    run: Callable[[], Any],
+    inputs: int,
+    layers: Sequence[Layer],
+    callback: Callback,
+    size: tuple[int, ...] | None = None,
 ) -> tuple[Any, Tensor]:
     """As `observe`, for a pass that `run` makes. Gives what it returns, and the logits."""
     observer = _Observer(plan, layers, callback, inputs, stop=False)
     returned = observer.run(run)
     if observer.step < len(plan.steps):
         raise different_paths(plan.steps[observer.step], None)
-    found = plan.output.logits(returned) if observer.logits is None else observer.logits
+    found = plan.output.logits(returned, size) if observer.logits is None else observer.logits
     logits = plan.logits(found, inputs)
     _show_outputs(logits, layers, callback)
     return returned, logits

@@ -7,19 +7,25 @@ from itertools import zip_longest
 import torch
 from torch import Tensor, nn
 
+from neurogauge.models.decoding import Decoder
 from neurogauge.models.execution.evaluation import evaluating
 from neurogauge.models.inputs import Inputs
 from neurogauge.models.tracing import operations as ops
 from neurogauge.models.tracing.axes import usual_axis
 from neurogauge.models.tracing.intercept import Network, Place
-from neurogauge.models.tracing.outputs import find_output, is_scores, members
+from neurogauge.models.tracing.outputs import Output, find_output, is_scores, members
 from neurogauge.models.tracing.plan import Layer, Plan
 from neurogauge.models.tracing.tracer import Step, Tracer, Value, batch_axis
 from neurogauge.runtime.errors import UnobservableError, warn
 
 
 def discover(
-    network: Network, pair: Inputs, images: bool, logits: str | None, form: str | None
+    network: Network,
+    pair: Inputs,
+    images: bool,
+    logits: str | None,
+    form: str | None,
+    decoder: Decoder | None = None,
 ) -> Plan:
     """Run two inputs, then three: the axis that grows is the batch, wherever the model puts it."""
     net = network.net
@@ -29,22 +35,30 @@ def discover(
     second = Tracer(network, images, first.steps)
     with evaluating(network, pair.x.device):
         returned = second.trace(pair[[0, 1, 0]])
+    left_out: tuple[str, ...] = ()
+    if decoder is not None and decoder.selects:
+        left_out = _keep_shared_steps(first, second)
     places = [[step.place for step in tracer.steps] for tracer in (first, second)]
     for one, other in zip_longest(*places):
         if one != other:
             raise different_paths(one, other)
 
-    output, value = find_output(returned, 3, second, logits, form)
-    scores = members(returned)[output.key]
+    if decoder is None:
+        output, value = find_output(returned, 3, second, logits, form)
+        scores = members(returned)[output.key]
     if not any(step.kind for step in second.steps):
         parts = ", ".join(dict.fromkeys(type(module).__name__ for module in net.modules()))
         raise UnobservableError(
             "The model has no layer to observe: no activation, pooling, convolution, linear, "
             f"normalisation, recurrent or attention operation ran. It is made of: {parts}."
         )
-    _check_steady(members(before)[output.key], scores[:2])
-
     layers = _layers(net, first.steps, second.steps)
+    if decoder is not None:
+        output, final = _untraced_output(network, pair, (before, returned), logits, form, decoder)
+        only = frozenset(places[0]) if decoder.selects else None
+        return Plan(network, tuple(places[0]), (*layers, *final), output, None, only, left_out)
+
+    _check_steady(members(before)[output.key], scores[:2])
     # The step that computes the logits is the output layer, and is not listed twice.
     same = [layer for layer in layers if layer.step == value.step and layer.batch_axis is not None]
     same = [layer for layer in same if layer.positions == 1 or not is_scores(scores.shape[1:])]
@@ -61,14 +75,70 @@ def discover(
     return Plan(network, tuple(places[0]), tuple(layers), output, features)
 
 
-def outputs_only(network: Network, pair: Inputs, logits: str | None, form: str | None) -> Plan:
+def outputs_only(
+    network: Network,
+    pair: Inputs,
+    logits: str | None,
+    form: str | None,
+    decoder: Decoder | None = None,
+) -> Plan:
     """The plan of a black box, whose one layer is its output."""
     with evaluating(network, pair.x.device):
         before, returned = (pair[rows].given_to(network.net) for rows in ([0, 1], [0, 1, 0]))
+    output, final = _untraced_output(network, pair, (before, returned), logits, form, decoder)
+    return Plan(network, (), tuple(final), output, None)
+
+
+def _untraced_output(
+    network: Network,
+    pair: Inputs,
+    both: tuple[object, object],
+    logits: str | None,
+    form: str | None,
+    decoder: Decoder | None,
+) -> tuple[Output, list[Layer]]:
+    """From what two inputs and three gave, with no knowledge of how that was made."""
+    before, returned = (decoder(one, pair.size) if decoder else one for one in both)
     output, value = find_output(returned, 3, Tracer(network, images=False), logits, form)
-    scores = members(returned)[output.key]
-    _check_steady(members(before)[output.key], scores[:2])
-    return Plan(network, (), tuple(_final_layers(tuple(scores.shape[1:]), value, [])), output, None)
+    two, three = (members(one)[output.key] for one in (before, returned))
+    if decoder is not None:
+        output, value = replace(output, decoder=decoder, size=pair.size), Value(channel=1)
+    compared = decoder.task.comparable if decoder else torch.as_tensor
+    _check_steady(compared(two), compared(three[:2]))
+    shape = tuple(three.shape[1:])
+    return output, _final_layers(shape, value, [])
+
+
+def _keep_shared_steps(first: Tracer, second: Tracer) -> tuple[str, ...]:
+    """Keep the layers that come before any selection, and are made for the whole batch at once.
+
+    Gives the modules that make the others.
+    """
+    by_place: list[dict[Place, list[Step]]] = [{}, {}]
+    for tracer, steps in zip((first, second), by_place, strict=True):
+        for step in tracer.steps[: tracer.selected_at]:
+            steps.setdefault(step.place, []).append(step)
+
+    def is_shared(twos: list[Step], threes: list[Step]) -> bool:
+        return len(twos) == len(threes) and all(
+            three.kind is not None
+            and three.batch_outer is not None
+            and batch_axis(two.shape, three.shape) is not None
+            for two, three in zip(twos, threes, strict=True)
+        )
+
+    kept = {one for one, steps in by_place[0].items() if is_shared(steps, by_place[1].get(one, []))}
+    weighted = (ops.CONVOLUTION, ops.LINEAR, ops.ATTENTION)
+    others = [
+        step.place.module or "the model's own forward"
+        for number, step in enumerate(second.steps)
+        if step.kind in weighted
+        and step.value.from_input
+        and (step.place not in kept or number >= (second.selected_at or len(second.steps)))
+    ]
+    for tracer in (first, second):
+        tracer.steps = [step for step in tracer.steps[: tracer.selected_at] if step.place in kept]
+    return tuple(dict.fromkeys(others))
 
 
 def different_paths(expected: Place | None, found: Place | None) -> UnobservableError:

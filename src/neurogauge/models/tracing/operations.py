@@ -41,6 +41,11 @@ SOFTMAXES = _each("softmax log_softmax")
 # Calls that may make a layer, depending on their arguments. Every pass counts these.
 STEPS = frozenset(KINDS) | REDUCTIONS | PRODUCTS | CLAMPS | SOFTMAXES | _each("add div mul")
 
+# What follows one of these is of other parts of the image for every input.
+SELECTIONS = _each(
+    "nms topk nonzero argwhere masked_select sort argsort unique roi_align roi_pool ps_roi_align"
+)
+
 RESHAPES = _each("view reshape flatten unflatten squeeze unsqueeze view_as reshape_as")
 PERMUTES = _each("permute transpose t T mT movedim moveaxis swapaxes swapdims")
 CASTS = _each("contiguous clone detach to type type_as float double half bfloat16 cpu cuda")

@@ -1,7 +1,7 @@
 """Find the logits in whatever a model returns."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,9 +23,13 @@ class Output:
     form: str  # One of `FORMS`.
     softmax: int | None  # The step whose input is the logits, if the model ends in a softmax.
     embedding: bool = False  # Whether the scores look like features, with no head on top.
+    decoder: Callable[[Any, tuple[int, ...]], Any] | None = None  # It comes before all the above.
+    size: tuple[int, ...] = ()  # Of the first inputs, less their channels.
 
-    def logits(self, returned: Any) -> Tensor:
+    def logits(self, returned: Any, size: tuple[int, ...] | None = None) -> Tensor:
         """The logits where no softmax was seen. They are known only up to a constant."""
+        if self.decoder is not None:
+            returned = self.decoder(returned, self.size if size is None else size)
         scores = members(returned)[self.key]
         if self.form == "logits":
             return scores

@@ -88,6 +88,9 @@ class Plan:
     layers: tuple[Layer, ...]
     output: Output
     features: Layer | None  # The input of the last linear operation before the logits.
+    # A detector's plan has only the steps that every input takes, and a pass ignores any other.
+    only: frozenset[Place] | None = None
+    left_out: tuple[str, ...] = ()  # The modules that make layers among those others.
 
     def logits(self, scores: Tensor, inputs: int) -> Tensor:
         """The model's scores in the shape of the output layer, in float32."""
@@ -103,6 +106,8 @@ class Plan:
         if not chosen:
             raise InputError(f"--layers {','.join(selection)} leaves no layer. {self._offer()}")
         layers = tuple(layer for layer in self.layers if layer in chosen)
+        if self.only is not None:  # A list of detections holds no neurons.
+            layers = tuple(layer for layer in layers if layer.step is not None) or layers
         for layer in layers:
             if layer.batch_axis is None and layer.step is not None:
                 raise ModelError(

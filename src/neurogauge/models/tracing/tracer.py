@@ -49,7 +49,12 @@ class Tracer(Interceptor):
         super().__init__(network)
         self._images = images
         self.steps: list[Step] = []
+        self.selected_at: int | None = None  # The steps before the first selection by value.
         self._earlier = earlier or []
+        # A loop over the inputs adds steps, so a step is known by its place and its turn there.
+        self._shapes: dict[Place, list[tuple[int, ...]]] = {}
+        for step in self._earlier:
+            self._shapes.setdefault(step.place, []).append(step.shape)
         self._serials = count()
         self._attending: set[str] = set()
         self._values = WeakIdKeyDictionary()
@@ -74,6 +79,8 @@ class Tracer(Interceptor):
         result = call.function(*call.args, **call.kwargs)
         if call.operation == "scaled_dot_product_attention":
             self._attending.add(self.place(call.operation).module)
+        if self.selected_at is None and _selects(call, [known for _, known, _ in inputs]):
+            self.selected_at = len(self.steps)
         if call.operation in ops.FIRST_ONLY:
             inputs = inputs[:1]
         if not inputs or call.operation in ops.FACTORIES:
@@ -142,8 +149,9 @@ class Tracer(Interceptor):
         )
         operation, kind = self._classify(call, inputs, shape)
         step = Step(self.place(call.operation), operation, kind, shape, value, source, source_shape)
-        if kind is not None and number < len(self._earlier):
-            step.batch_outer = _batch_order(result, self._earlier[number].shape)
+        earlier = self._shapes[step.place].pop(0) if self._shapes.get(step.place) else None
+        if kind is not None and earlier is not None:
+            step.batch_outer = _batch_order(result, earlier)
         self.steps.append(step)
         return value
 
@@ -186,6 +194,15 @@ class Tracer(Interceptor):
             begun.kind = None
             return "mean", ops.POOLING
         return name, None
+
+
+def _selects(call: Call, operands: list[Value]) -> bool:
+    pairs = zip(call.tensors, operands, strict=True)
+    varying = [tensor for tensor, known in pairs if known.from_input]
+    by_mask = call.operation == "getitem" or (call.operation == "where" and len(call.args) == 1)
+    if by_mask:
+        return any(tensor.dtype == torch.bool for tensor in varying)
+    return bool(varying) and call.operation in ops.SELECTIONS
 
 
 def batch_axis(two: tuple[int, ...], three: tuple[int, ...]) -> int | None:

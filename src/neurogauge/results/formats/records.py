@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from safetensors.numpy import load, save
 
+from neurogauge.results.box_precision import BoxPrecision
 from neurogauge.results.layout import LayerInfo, Layout
 from neurogauge.results.score import Score
 from neurogauge.results.setup import SCHEMA, Scaling, Setup
@@ -68,6 +69,12 @@ def write_setup(setup: Setup) -> Record:
         "black_box": setup.black_box,
         "main_input": setup.main_input,
         "side_inputs": list(setup.side_inputs),
+        "decode": setup.decode,
+        "bgr": setup.bgr,
+        "letterbox": setup.letterbox,
+        "ignore": setup.ignore,
+        "threshold": setup.threshold,
+        "left_out": list(setup.left_out),
     }
     return {"schema": SCHEMA, "setup": own, **write_layout(setup.layout)}
 
@@ -97,6 +104,12 @@ def read_setup(stored: Record) -> Setup:
         black_box=own.get("black_box", ""),
         main_input=own.get("main_input", ""),
         side_inputs=tuple(own.get("side_inputs", ())),
+        decode=own.get("decode"),
+        bgr=own.get("bgr", False),
+        letterbox=own.get("letterbox", False),
+        ignore=own.get("ignore"),
+        threshold=own.get("threshold"),
+        left_out=tuple(own.get("left_out", ())),
     )
 
 
@@ -144,6 +157,9 @@ def _write_statistic(one: Statistic) -> Record:
         arrays = {"keys": one.keys, "positives": one.positives, "totals": one.totals}
     elif isinstance(one, Spread):
         record, arrays = {"kind": "spread", "count": one.count}, {"total": one.total}
+    elif isinstance(one, BoxPrecision):
+        record = {"kind": "box precision", "images": one.images, "only_half": one.only_half}
+        arrays = {"detections": one.detections, "objects": one.objects}
     else:
         raise InputError(f"A {type(one).__name__} cannot be stored. Make the metric a Ratio.")
     content = save({name: np.ascontiguousarray(array) for name, array in arrays.items()})
@@ -156,6 +172,9 @@ def _read_statistic(stored: Record) -> Statistic:
         return Ratio(arrays["part"], arrays["whole"], stored["over_groups"], stored["is_share"])
     if stored["kind"] == "spread":
         return Spread(arrays["total"], stored["count"])
+    if stored["kind"] == "box precision":
+        boxes = arrays["detections"], arrays["objects"]
+        return BoxPrecision(*boxes, stored["images"], stored["only_half"])
     counts = arrays["keys"], arrays["positives"], arrays["totals"]
     return AveragePrecision(*counts, stored["dropped_bits"])
 

@@ -1,0 +1,31 @@
+"""Give the classes of boxes or masks the numbers that the model has for them."""
+
+from collections.abc import Sequence
+
+from neurogauge.data.labels import tidy_name
+from neurogauge.runtime.errors import InputError, listing
+
+# Pascal VOC and Darknet have other words than COCO for these.
+_SYNONYMS = {"motorbike": "motorcycle", "aeroplane": "airplane", "sofa": "couch", "tvmonitor": "tv"}
+
+
+def by_name(stated: Sequence[str], ours: Sequence[str], used: set[int], where: str) -> list[int]:
+    """The model's number for each of the data's, or −1. Those that are `used` must have one.
+
+    `stated` names the data's classes, and has an empty name for a number that is not in use.
+    """
+    known = {_key(name): number for number, name in reversed(list(enumerate(ours)))}
+    exact = {name: number for number, name in reversed(list(enumerate(ours)))}
+    numbers = [exact.get(name, known.get(_key(name), -1)) if name else -1 for name in stated]
+    if strange := [repr(stated[n]) for n in sorted(used) if n < len(stated) and numbers[n] < 0]:
+        raise InputError(
+            f"{where} has the class {listing(strange)}, which the model lacks. Its classes are "
+            f"{listing(dict.fromkeys(ours), 12)}. Rename it, or name the model's outputs in order "
+            "with --classes."
+        )
+    return numbers
+
+
+def _key(name: str) -> str:
+    plain = "".join(filter(str.isalnum, tidy_name(name).casefold()))
+    return _SYNONYMS.get(plain, plain)

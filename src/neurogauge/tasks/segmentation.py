@@ -1,0 +1,271 @@
+"""Each pixel has one class, and a class's region can be lost."""
+
+import copy
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from neurogauge.data.annotations import UNLABELLED
+from neurogauge.data.motion import Motion, determinants, inside, mapped
+from neurogauge.data.source import Indices, Labels, Source
+from neurogauge.results.cases import Answer
+from neurogauge.results.statistics import Ratio, Statistics
+from neurogauge.runtime.errors import InputError, listing
+from neurogauge.tasks.base import Names, Sample
+from neurogauge.tasks.class_matching import by_name
+from neurogauge.tasks.labelling import Labelling, Outputs
+from neurogauge.tasks.spatial import Disputes, Parts, Size, SpatialTask, name_of
+
+_LEAST_SHARE, _LEAST_PIXELS = 0.001, 16  # Of a region that can be lost.
+_WORSE = 0.05  # A fall in an image's pixel accuracy that counts, even if no region is lost.
+_NAMED = 4  # Classes in an answer.
+
+
+class Masks(Labelling):
+    """Each pixel's class, or `UNLABELLED`."""
+
+    def __init__(self, source: Source, outputs: Outputs, training: bool, used: bool) -> None:
+        super().__init__(source, outputs, training, used and source.annotated is not None)
+        self.require_names()
+        stated, self._numbers = source.stated_classes or (), np.arange(outputs.count)
+        if len(outputs.published or ()) == outputs.count:
+            self.names = self.names or outputs.published
+        if self.names and stated and source.made_with is None:
+            self._numbers = np.array(by_name(stated, self.names, set(), source.name))
+        elif len(stated) <= outputs.count:
+            self.names = self.names or (
+                stated and (*stated, *[""] * outputs.count)[: outputs.count]
+            )
+        self.names = self.names or None
+
+    def __call__(self, labels: Labels, index: Indices) -> Labels:
+        unlabelled, last = labels == UNLABELLED, len(self._numbers) - 1
+        if self.source.made_with is None:
+            unlabelled |= labels == self.outputs.ignored
+        numbers = self._numbers[labels.clip(0, last)]
+        if (strange := ~unlabelled & ((labels < 0) | (labels > last) | (numbers < 0))).any():
+            row = int(strange.any((1, 2)).argmax())
+            raise self._unknown(np.unique(labels[row][strange[row]]).tolist(), int(index[row]))
+        return np.where(unlabelled, UNLABELLED, numbers).astype(np.int16)
+
+    def _unknown(self, values: list[int], position: int) -> InputError:
+        stated, count = self.source.stated_classes or (), self.outputs.count
+        named = (f"{n} ({stated[n]})" if 0 <= n < len(stated) else str(n) for n in values)
+        classes = listing(self.names, 12) if self.names else f"0 to {count - 1}"
+        binary = " If it is the object, save it as 1." if count == 2 and values == [255] else ""
+        return InputError(
+            f"The mask of {self.source.describe(position)} holds {listing(named)}, which is no "
+            f"class of the model ({classes}). If it marks unlabelled pixels, give "
+            f"--ignore {values[-1]}.{binary}"
+        )
+
+
+class Segmentation(SpatialTask):
+    """Outputs are logits of (inputs, classes, height, width). Each class is one way to fail."""
+
+    name, annotations, labelling = "segmentation", "masks", Masks
+    part, unit, headline = "region", "pixel", "miou"
+    meaning = (
+        "Accuracy is the share of an image's labelled pixels that are right, averaged over the "
+        "images. A class's region is lost if over half of its pixels are wrong."
+    )
+    form = "logits"  # What the network returns.
+
+    def with_options(self, ignore: int | None, threshold: float | None) -> Self:
+        task = copy.copy(super().with_options(None, threshold))
+        task.ignore = self.ignore if ignore is None else ignore
+        return task
+
+    def with_classes(self, labelling: Labelling) -> Self:
+        task = copy.copy(self)
+        task.count = labelling.outputs.count
+        return task
+
+    def gathered(self, returned: Any, size: Size) -> Any:
+        if isinstance(returned, Mapping) and set(returned) == {"out", "aux"}:  # As torchvision's.
+            return returned["out"]
+        if not isinstance(returned, Tensor):
+            return returned
+        if returned.ndim == 4 and returned.shape[1:3] == size != returned.shape[2:]:
+            return returned.movedim(3, 1)
+        return returned[:, None] if returned.ndim == 3 else returned
+
+    def obstacle(self, shape: tuple[int, ...]) -> str:
+        if len(shape) == 3:
+            return ""
+        return (
+            "A segmenter has a score for each class at each pixel, as (classes, height, width), "
+            f"but the model's output for one input has shape {shape}. Reshape it with --decode."
+        )
+
+    def output_count(self, shape: tuple[int, ...]) -> int:
+        return max(2, shape[0])
+
+    def fitted(self, form: str | None, first: Sample, sample: Sample) -> Self:
+        """Outputs in [0, 1] are probabilities, if they add up to one or there is only one."""
+        outputs = first()
+        adds_up = not outputs[:, 0].any() or bool(((outputs.sum(1) - 1).abs() < 0.01).all())
+        are_shares = adds_up and bool(outputs.min() >= 0 and outputs.max() <= 1)
+        if form == "probabilities" and not are_shares:
+            raise InputError("The model's outputs are not probabilities. Leave out --output.")
+        task = copy.copy(self)
+        task.form = form or ("probabilities" if are_shares else "logits")
+        return task
+
+    def decode(self, returned: Tensor) -> Tensor:
+        """Logits, whatever the network returns. A single one, z, stands for two, as (0, z)."""
+        if returned.ndim != 4:
+            return returned
+        if returned.shape[1] > 1:
+            return returned.clamp(min=1e-12).log() if self.form == "probabilities" else returned
+        if self.form != "logits":
+            returned = (returned if self.form == "probabilities" else returned.exp()).logit(1e-7)
+        return F.pad(returned, (0, 0, 0, 0, 1, 0))
+
+    def at_size(self, outputs: Tensor, size: Size) -> Tensor:
+        if outputs.ndim != 4 or outputs.shape[2:] == size:
+            return outputs
+        resized: Tensor = F.interpolate(outputs, size, mode="bilinear")
+        return resized
+
+    def renumbered(self, outputs: Tensor, numbers: Tensor) -> Tensor:
+        moved = outputs.new_full((len(outputs), self.count, *outputs.shape[2:]), -1e4)
+        return moved.index_copy(1, numbers[numbers >= 0], outputs[:, numbers >= 0])
+
+    def predictions(self, outputs: Tensor) -> Tensor:
+        return outputs.detach().max(1).indices.short()
+
+    def warp(self, labels: Tensor, motion: Motion) -> Tensor:
+        """Each pixel gets the label of the nearest source. One that holds any fill gets none."""
+        (height, width), count = motion.size, int(labels.max().clamp(min=0)) + 1
+        down, across = (torch.arange(side, device=labels.device) + 0.5 for side in motion.size)
+        centres = torch.stack(torch.meshgrid(across, down, indexing="xy"), 2)
+        centres = centres.expand(len(labels), -1, -1, -1)
+        sources, extent = mapped(motion.sources, centres), centres.new_tensor([width, height])
+        shown = ((sources > 0.499) & (sources < extent - 0.499)).all(3)
+        column, row = sources.clamp(min=0).minimum(extent - 1).long().unbind(3)
+        moved = labels.flatten(1).gather(1, (row * width + column).flatten(1)).view_as(labels)
+        moved.masked_fill_(~shown | inside(centres, motion.covered), UNLABELLED)
+        left = _histograms(moved, count) * determinants(motion.sources).abs()[:, None]
+        is_gone = F.pad(2 * left < _histograms(labels, count), (1, 0))
+        gone = is_gone.gather(1, moved.flatten(1).long() + 1).view_as(moved)
+        return moved.masked_fill(gone, UNLABELLED)
+
+    def counts(self, outputs: Tensor, labels: Tensor) -> Tensor:
+        said = self.predictions(outputs).masked_fill(labels < 0, UNLABELLED)
+        masks = labels.masked_fill(said != labels, UNLABELLED), labels, said
+        return torch.stack([_histograms(mask, outputs.shape[1]) for mask in masks], 1)
+
+    def mistakes(self, outputs: Tensor, labels: Tensor) -> Tensor:
+        labelled = (labels >= 0).flatten(1).sum(1)
+        right = (self.predictions(outputs) == labels).flatten(1).sum(1)
+        return torch.stack([labelled - right, labelled, labelled], 1)
+
+    def parts(self, outputs: Tensor, labels: Tensor) -> Parts:
+        count, right = outputs.shape[1], self.predictions(outputs) == labels
+        pixels = _histograms(labels, count)
+        kept = _histograms(labels.masked_fill(~right, UNLABELLED), count).float()
+        if outputs.requires_grad:  # A count has no slope, so it is given that of the chances.
+            chances = _histograms(labels, count, (-_pixel_losses(outputs, labels)).exp())
+            kept = kept + (chances - chances.detach())
+        present = pixels >= max(_LEAST_PIXELS, _LEAST_SHARE * labels[0].numel())
+        return Parts(present, (0.5 - kept / pixels.clamp(min=1)).masked_fill(~present, -1))
+
+    def part_of(self, way: int) -> int:
+        return way
+
+    def margins(self, outputs: Tensor, labels: Tensor) -> Tensor:
+        return self.parts(outputs, labels).margins
+
+    def can_break(self, outputs: Tensor, labels: Tensor) -> Tensor:
+        return self.parts(outputs, labels).sure.any(1)
+
+    def worsened(self, before: Tensor, after: Tensor, labels: Tensor) -> Tensor:
+        fall = self.credit(before, labels) - self.credit(after, labels)
+        return super().worsened(before, after, labels) | (fall > _WORSE)
+
+    def losses(self, outputs: Tensor, labels: Tensor) -> Tensor:
+        """Cross-entropy over the pixels, and a soft IoU, in which a small region counts in full."""
+        count, chances = outputs.shape[1], outputs.log_softmax(1)
+        each = F.nll_loss(chances, labels.long(), ignore_index=UNLABELLED, reduction="none")
+        pixels = _histograms(labels, count)
+        shared = _histograms(labels, count, (-each).exp())
+        said = (chances.exp() * (labels >= 0)[:, None]).sum((2, 3))
+        missed = (1 - shared / (pixels + said - shared).clamp(min=1)) * (pixels > 0)
+        entropy = each.sum((1, 2)) / pixels.sum(1).clamp(min=1)
+        return entropy + missed.sum(1) / (pixels > 0).sum(1).clamp(min=1)
+
+    def doubt(self, outputs: Tensor) -> Tensor:
+        """The share of the pixels that the model itself expects to be wrong."""
+        return 1 - outputs.softmax(1).amax(1).mean((1, 2))
+
+    def metrics(self, outputs: Tensor, labels: Tensor) -> Statistics:
+        found, true, said = self.counts(outputs, labels).sum(0)
+        union = true + said - found
+        if self.ignore is not None and 0 <= self.ignore < len(union) and not true[self.ignore]:
+            union[self.ignore] = 0  # An output for unlabelled pixels is no class to average over.
+        return {
+            "miou": Ratio(found, union),
+            "pixel_accuracy": Ratio(found.sum(), true.sum()),
+            "worst_recall": Ratio(found, true, "min"),
+        }
+
+    def as_answers(self, labels: Tensor) -> Tensor:
+        """The largest classes, each with its share of the image."""
+        shares = _histograms(labels, max(self.count, _NAMED)) / labels[0].numel()
+        largest = shares.sort(dim=1, descending=True, stable=True)
+        return torch.stack([largest.indices, largest.values], 2)[:, :_NAMED].flatten(1)
+
+    def spell(self, answer: Answer, names: Names) -> str:
+        assert isinstance(answer, tuple)
+        pairs = zip(answer[::2], answer[1::2], strict=True)
+        parts = [f"{share:.0%} {name_of(n, names)}" for n, share in pairs if share >= 0.005]
+        return ", ".join(parts) or "nothing"
+
+    def fault(self, outputs: Tensor, labels: Tensor, way: int) -> tuple[Answer, Answer]:
+        """The class and its pixels; the class that takes most of them, and its share."""
+        said = self.predictions(outputs)[labels == way].long()
+        others = said.bincount(minlength=outputs.shape[1]).index_fill(0, said.new_tensor([way]), 0)
+        pixels, rival = others.max(0)
+        return (float(way), float(len(said))), (float(rival), int(pixels) / max(1, len(said)))
+
+    def fault_name(self, way: int, label: Answer, names: Names) -> str:
+        return f"loses {name_of(way, names)}"
+
+    def spell_fault(self, label: Answer, answer: Answer, names: Names) -> tuple[str, str]:
+        assert isinstance(label, tuple)
+        assert isinstance(answer, tuple)
+        taken = f"{answer[1]:.0%} taken for {name_of(answer[0], names)}"
+        return name_of(label[0], names), taken if answer[1] else name_of(label[0], names)
+
+    def disputes(self, outputs: Tensor, labels: Tensor) -> Disputes:
+        """For each region, the class with the highest mean probability over it."""
+        count, chances = outputs.shape[1], outputs.softmax(1).flatten(2).mT
+        places = (labels.flatten(1).long() + 1)[..., None].expand_as(chances)
+        sums = chances.new_zeros(len(labels), count + 1, count).scatter_add(1, places, chances)
+        sureness, said = (sums[:, 1:] / _histograms(labels, count).clamp(min=1)[..., None]).max(2)
+        classes = torch.arange(count, device=labels.device).expand_as(said)
+        return Disputes(sureness * self.parts(outputs, labels).present, classes, said)
+
+    def caution(self, metrics: Mapping[str, float | None]) -> str:
+        if (miou := metrics.get("miou")) is None or miou >= min(0.1, 1.5 / self.count):
+            return ""
+        return (
+            f"mIoU is only {miou:.1%}. Unless the inputs are adversarial, check the weights, the "
+            "preprocessing (--mean, --std, --bgr, --resize) and the masks' numbers (--classes)."
+        )
+
+
+def _histograms(masks: Tensor, count: int, weights: Tensor | None = None) -> Tensor:
+    """(inputs, classes): the pixels of each, or the sum of their `weights`."""
+    places = masks.flatten(1).long() + 1
+    added = torch.ones_like(places) if weights is None else weights.flatten(1)
+    return added.new_zeros(len(masks), count + 1).scatter_add(1, places, added)[:, 1:]
+
+
+def _pixel_losses(outputs: Tensor, labels: Tensor) -> Tensor:
+    return F.cross_entropy(outputs, labels.long(), ignore_index=UNLABELLED, reduction="none")
