@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 Kind = Literal["boxes", "masks"]
+KINDS: dict[str, Kind] = {"detection": "boxes", "segmentation": "masks"}  # By the name of a task.
 UNLABELLED = -1  # In a mask, for a pixel that counts neither way.
 
 

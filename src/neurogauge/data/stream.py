@@ -1,6 +1,6 @@
 """A data set as a stream of batches, sampled and sharded as asked."""
 
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import chain, groupby, repeat
@@ -87,14 +87,6 @@ def joined_labels(parts: Sequence[Tensor]) -> Tensor:
     if len({part.shape[1:] for part in parts}) == 1:
         return torch.cat(list(parts))
     return pad_sequence([row for part in parts for row in part], batch_first=True)
-
-
-def by_size(batches: Iterable[Batch]) -> list[list[Batch]]:
-    """Those that can be joined, in the order in which each size first comes."""
-    groups: dict[torch.Size, list[Batch]] = {}
-    for batch in batches:
-        groups.setdefault(batch.x.shape[1:], []).append(batch)
-    return list(groups.values())
 
 
 class _Prepared(NamedTuple):

@@ -82,7 +82,7 @@ class EvaluationLoop:
         self.batch_size = reading.batch_size or self._usual_batch_size()
         self._check_outputs(labels)
         self.labelling = self._read_labels(classes, training, labels)
-        if self.runner.spatial:
+        if self.runner.spatial and self.runner.has_answers:
             self.runner.task = self.runner.spatial.with_classes(self.labelling)
         self._reference: ObservedModel | None = None
         self._disputed: Tensor | None = None  # Right only in our order, and only in the rival's.

@@ -13,6 +13,7 @@ from neurogauge.data.stream import Batch
 from neurogauge.engine.loop import EvaluationLoop
 from neurogauge.fuzzing.space import Space
 from neurogauge.perturb.attacks.base import gradient
+from neurogauge.results.cases import Answer
 from neurogauge.runtime.errors import InputError
 from neurogauge.tasks.base import without
 
@@ -48,7 +49,8 @@ class Failure:
     outcome: int
     point: Tensor
     image: Tensor
-    output: Tensor
+    answers: tuple[Answer, Answer] | None  # For boxes and masks: what is true, and what was said.
+    output: Tensor | None  # For any other task.
 
 
 def leads(scores: Tensor) -> Tensor:
@@ -63,7 +65,8 @@ class Arena:
     Originals are known by their rows, from 0 to `len(arena) - 1`. A point is a change to one: zero
     is no change, and each coordinate runs from `low` to 1. In the `natural` space it has a
     coordinate for each parameter of the mutations; in `linf` it has an image's shape, in shares of
-    `eps`. An outcome is a class; or, for another task, 0 for right and 1 + the way to fail.
+    `eps`. An outcome is a class; or, for another task, 0 for right and 1 + the way to fail. Of
+    boxes and masks, every outcome with a score above zero happens, and not the highest alone.
 
     Tensors are on `device`. A strategy reads the attributes, and changes none.
 
@@ -93,9 +96,11 @@ class Arena:
         self.run, self.space, self.seeds, self.labels = run, space, seeds, seeds.labels
         self.outputs = outputs  # Of the originals themselves.
         self.task, self.device = run.runner.task, seeds.x.device
+        self.spatial = run.runner.spatial
         self.rows = torch.arange(len(seeds), device=self.device)
         self.excused = self.task.excused(outputs, self.labels)
-        self.clean, self.wanted = self._scores(self.rows, outputs), self.task.wanted(self.labels)
+        self.clean = without(self.task.scores(outputs, self.labels), self.excused)
+        self.wanted = self.task.wanted(self.labels)
         sought = (
             torch.ones_like(self.clean, dtype=torch.bool) if self.excused is None else ~self.excused
         )
@@ -108,6 +113,8 @@ class Arena:
         self.after_batch: Callable[[], None] = lambda: None
         # From (rows, images, outputs) to the outputs that are judged, for a search of two models.
         self.referee: Callable[[Tensor, Tensor, Tensor], Tensor] | None = None
+        # Likewise for boxes and masks: from (rows, images, labels, scores) to the scores.
+        self.rescore: Callable[[Tensor, Tensor, Tensor, Tensor], Tensor] | None = None
         self._generator = torch.Generator(self.device).manual_seed(key % 2**63)
         # A failure must not hang on rounding, or another batch size would undo it.
         self._clearance = max(1e-4, 4 * torch.finfo(run.runner.dtype).eps)
@@ -119,6 +126,19 @@ class Arena:
     def unbroken(self) -> Tensor:
         """For each row, whether no failure has been found yet."""
         return (self.open == self._sought).all(1)
+
+    def leads(self, scores: Tensor) -> Tensor:
+        """How far past happening each outcome of these `scores` is. Below zero, it did not."""
+        return scores if self.spatial else leads(scores)
+
+    def labels_at(self, rows: Tensor, points: Tensor) -> Tensor:
+        """The labels of the images at `points` around `rows`: boxes and masks move with them."""
+        if self.spatial is None:
+            return self.labels[rows]
+        motion = self.space.motion(self.seeds.x[rows], self.seeds.index[rows], points)
+        return (
+            self.task.warp(self.labels[rows], motion) if motion.moves.any() else self.labels[rows]
+        )
 
     def uniform(self, *shape: int) -> Tensor:
         """Random numbers in [0, 1) of this `shape`, which the run's seed fixes."""
@@ -185,7 +205,8 @@ class Arena:
                 raise Spent
             part = slice(start, start := start + int(size))
             images, outputs, *found = self.evaluate(rows, points, part, objective, probe)
-            self._record(rows[part], points[part], images, outputs, recheck=probe is not None)
+            assert found[0] is not None
+            self._record(rows[part], points[part], images, outputs, found[0], probe is not None)
             pieces.append(found)
             self.after_batch()
         scores, signal, slope = (
@@ -219,8 +240,9 @@ class Arena:
         started = time.perf_counter()
         x = images.clone().requires_grad_(objective is not None)
         outputs, signal = (self.forward(rows, x), None) if probe is None else probe(rows, x)
-        scores = self._scores(rows, outputs)
-        self.run.require_finite(scores.detach(), Batch(images, None, seeds.index[rows]))
+        scores, changed = self._scores(rows, points[part], images, outputs), seeds.index[rows]
+        checked = outputs if self.spatial else scores
+        self.run.require_finite(checked.detach(), Batch(images, None, changed))
         slope = None if objective is None else gradient(objective(part, scores, signal), x)
         self.model_seconds += time.perf_counter() - started
         self.passes += len(rows) * (1 + (objective is not None))
@@ -228,31 +250,60 @@ class Arena:
         return images, outputs.detach(), scores.detach(), signal, slope
 
     def clear_outcomes(self, rows: Tensor, outputs: Tensor) -> Tensor:
-        """The outcome of each of `outputs`, on changed copies of `rows`.
+        """The outcome of each of `outputs`, on changed copies of `rows` whose labels stay put.
 
         Where rounding could decide between two outcomes, it is the right one.
         """
-        lead, outcome = leads(self._scores(rows, outputs)).max(1)
-        return outcome.where(lead > self._clearance * outputs.abs().amax(1), self.wanted[rows])
-
-    def _scores(self, rows: Tensor, outputs: Tensor) -> Tensor:
         excused = None if self.excused is None else self.excused[rows]
-        return without(self.task.scores(outputs, self.labels[rows]), excused)
+        scores = without(self.task.scores(outputs, self.labels[rows]), excused)
+        happened, outcome = self.happened(outputs, scores).max(1)
+        return outcome.where(happened, self.wanted[rows])
+
+    def happened(self, outputs: Tensor, scores: Tensor) -> Tensor:
+        """(points, outcomes): those that the `outputs` and their `scores` show beyond rounding."""
+        scale = 1 if self.spatial else outputs.abs().amax(1, keepdim=True)
+        return self.leads(scores) > self._clearance * scale
+
+    def failure(
+        self, row: int, outcome: int, point: Tensor, image: Tensor, output: Tensor
+    ) -> Failure:
+        """That `row` has this `outcome` at this `point`, with the `image` and its `output`."""
+        if self.spatial is None:
+            return Failure(row, outcome, point.clone(), image.clone(), None, output.clone())
+        labels = self.labels_at(self.rows[row : row + 1], point[None])
+        answers = self.spatial.fault(output[None], labels, outcome - 1)
+        return Failure(row, outcome, point.clone(), image.clone(), answers, None)
+
+    def _scores(self, rows: Tensor, points: Tensor, images: Tensor, outputs: Tensor) -> Tensor:
+        labels, excused = self.labels_at(rows, points), self.excused
+        scores = self.task.scores(outputs, labels)
+        scores = scores if self.rescore is None else self.rescore(rows, images, labels, scores)
+        return without(scores, None if excused is None else excused[rows])
 
     def _record(
-        self, rows: Tensor, points: Tensor, images: Tensor, outputs: Tensor, recheck: bool
+        self,
+        rows: Tensor,
+        points: Tensor,
+        images: Tensor,
+        outputs: Tensor,
+        scores: Tensor,
+        recheck: bool,
     ) -> None:
-        outcomes = self.clear_outcomes(rows, outputs)
-        claims = self.open[rows, outcomes].nonzero().flatten().tolist()
-        firsts = {(int(rows[n]), int(outcomes[n])): n for n in reversed(claims)}
-        new = sorted(firsts.values())
-        if new and recheck:  # A probe runs the model its own way, so its word is not taken.
-            started, outputs = time.perf_counter(), outputs.clone()
-            outputs[new] = self.forward(rows[new], images[new])
+        claims = (self.happened(outputs, scores) & self.open[rows]).nonzero().tolist()
+        firsts = {(int(rows[n]), outcome): n for n, outcome in reversed(claims)}
+        if not (new := sorted(set(firsts.values()))):
+            return
+        rows, points, images, outputs, scores = (
+            column[new] for column in (rows, points, images, outputs, scores)
+        )
+        if recheck:  # A probe runs the model its own way, so its word is not taken.
+            started, outputs = time.perf_counter(), self.forward(rows, images)
+            scores, self.passes = (
+                self._scores(rows, points, images, outputs),
+                self.passes + len(new),
+            )
             self.model_seconds += time.perf_counter() - started
-            outcomes, self.passes = self.clear_outcomes(rows, outputs), self.passes + len(new)
-        for n in new:
-            if self.open[row := int(rows[n]), outcome := int(outcomes[n])]:
+        for n, outcome in self.happened(outputs, scores).nonzero().tolist():
+            if self.open[row := int(rows[n]), outcome]:
                 self.open[row, outcome] = False
-                found = (tensor[n].clone() for tensor in (points, images, outputs))
-                self.failures.append(Failure(row, outcome, *found))
+                self.failures.append(self.failure(row, outcome, points[n], images[n], outputs[n]))

@@ -6,7 +6,8 @@ Its constants were chosen on training images of MNIST and CIFAR-10.
 import torch
 from torch import Tensor
 
-from neurogauge.fuzzing.arena import Arena, Objective, leads
+from neurogauge.fuzzing.arena import Arena, Objective
+from neurogauge.fuzzing.by_parts import break_parts
 from neurogauge.fuzzing.space import Ball
 from neurogauge.fuzzing.squares import flip_squares
 from neurogauge.fuzzing.strategy import Strategy
@@ -29,7 +30,9 @@ class Auto(Strategy):
     name, follows_gradients = "auto", True
 
     def search(self, arena: Arena) -> None:
-        if not isinstance(arena.space, Ball):
+        if not isinstance(arena.space, Ball) and arena.spatial:
+            break_parts(arena)
+        elif not isinstance(arena.space, Ball):
             _follow_surrogate(arena)
         elif arena.run.runner.has_gradient:
             _follow_gradients(arena, arena.space.eps)
@@ -37,12 +40,12 @@ class Auto(Strategy):
             flip_squares(arena)
 
 
-def towards(targets: Tensor) -> Objective:
-    """Raise each target above all the other outcomes."""
+def towards(targets: Tensor, alone: bool = False) -> Objective:
+    """Raise each target above all the other outcomes or, if it happens `alone`, above zero."""
 
     def objective(part: slice, scores: Tensor, _: Tensor | None) -> Tensor:
         rest = (_SHARPNESS * others(scores, targets[part])).logsumexp(1) / _SHARPNESS
-        return scores.gather(1, targets[part, None])[:, 0] - rest
+        return scores.gather(1, targets[part, None])[:, 0] - (0 if alone else rest)
 
     return objective
 
@@ -58,13 +61,13 @@ def _cheapest(arena: Arena, cost: Tensor, count: int) -> tuple[Tensor, Tensor]:
 def _follow_surrogate(arena: Arena) -> None:
     """Each pass gives every class's score, so it teaches a small model of them all."""
     model = Surrogate(arena.clean, len(arena.low))
-    nearest, tries = leads(arena.clean), torch.zeros_like(arena.clean)
+    nearest, tries = arena.leads(arena.clean), torch.zeros_like(arena.clean)
     best = arena.clean.new_zeros(*arena.clean.shape, len(arena.low))  # Where each was nearest.
 
     def learn(rows: Tensor, points: Tensor) -> None:
         trial = arena.attempt(rows, points)
         model.update(rows, trial.points, trial.scores)
-        lead = leads(trial.scores)
+        lead = arena.leads(trial.scores)
         nearest.scatter_reduce_(0, rows[:, None].expand_as(lead), lead, "amax")
         tried, outcome = (lead == nearest[rows]).nonzero().T
         best[rows[tried], outcome] = trial.points[tried]
@@ -92,7 +95,7 @@ def _follow_surrogate(arena: Arena) -> None:
 
 def _follow_gradients(arena: Arena, eps: float) -> None:
     """Short attacks on many pairs, then longer ones on those that came close."""
-    start, tries = leads(arena.clean), torch.zeros_like(arena.clean)
+    start, tries = arena.leads(arena.clean), torch.zeros_like(arena.clean)
     nearest = start.clone()
     rows, targets = arena.rows, others(start, arena.wanted).argmax(1)
     while True:
@@ -112,8 +115,8 @@ def _attack(
     points = arena.random_points(len(rows)) * by_row(rounds > 0)
     momentum, step = torch.zeros_like(points), 0
     while len(rows):
-        trial = arena.attempt(rows, points, towards(targets))
-        lead, slope, seeds = leads(trial.scores), trial.gradient, arena.seeds.x[rows]
+        trial = arena.attempt(rows, points, towards(targets, arena.spatial is not None))
+        lead, slope, seeds = arena.leads(trial.scores), trial.gradient, arena.seeds.x[rows]
         assert slope is not None
         nearest.scatter_reduce_(0, rows[:, None].expand_as(lead), lead, "amax")
         momentum = _MOMENTUM * momentum + slope / by_row(slope.flatten(1).abs().mean(1) + 1e-30)

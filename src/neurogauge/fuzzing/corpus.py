@@ -16,6 +16,7 @@ from torch import Tensor
 
 from neurogauge.data.depth import save_image, suffix_for
 from neurogauge.data.readers.corpora import SEEDS, TABLE, read_cases, seed_file, side_file
+from neurogauge.data.saved_labels import labels_file, save_labels
 from neurogauge.data.side_inputs import SideInputs
 from neurogauge.results.cases import COLUMNS, FAULT_COLUMNS, Case, Original
 from neurogauge.results.formats.corpus import is_corpus, write_manifest
@@ -24,7 +25,7 @@ from neurogauge.runtime.csv_files import write_table
 from neurogauge.runtime.files import atomic, check_folder
 
 _CONTROLS_OF_A_CLASS, _CONTROLS, _MOST_CONTROLS = 4, 20, 400
-_OUR_IMAGE = re.compile(r"\d{6,}-\d+(-shrunk)?\.(png|npy)")
+_OUR_IMAGE = re.compile(r"\d{6,}-\d+(-shrunk)?\.(png|npy|labels\.npz)")
 _OUR_DRAFT = re.compile(r"\..+\.[0-9a-f]{8}\.tmp")
 
 
@@ -43,13 +44,19 @@ class Kept(NamedTuple):
     original: Original
     image: Tensor
     side: SideInputs
+    labels: Tensor | None = None  # Boxes or a mask.
 
     def on_cpu(self) -> "Kept":
         side = {name: tensor.to("cpu", copy=True) for name, tensor in self.side.items()}
-        return Kept(self.original, self.image.to("cpu", copy=True), side)
+        labels = None if self.labels is None else self.labels.to("cpu", copy=True)
+        return Kept(self.original, self.image.to("cpu", copy=True), side, labels)
 
 
-def keep_seed(folder: Path, position: int, image: Tensor, side: SideInputs, white: int) -> None:
+def keep_seed(
+    folder: Path, position: int, image: Tensor, side: SideInputs, labels: Tensor | None, white: int
+) -> None:
+    if labels is not None and not (file := labels_file(folder / SEEDS / f"{position:06}")).exists():
+        save_labels(file, labels)
     if side and not side_file(folder, position).exists():
         with atomic(side_file(folder, position)) as draft:
             draft.write_bytes(save({name: t.contiguous().clone() for name, t in side.items()}))
@@ -87,17 +94,23 @@ class Corpus:
         new, controls = kept.original, self.manifest.controls
         alike = [one for one in controls if one.label == new.label or not self.manifest.has_classes]
         if len(alike) < self.controls_each and len(controls) < _MOST_CONTROLS and new not in alike:
-            keep_seed(self.folder, new.seed, kept.image, kept.side, self.manifest.white)
+            keep_seed(
+                self.folder, new.seed, kept.image, kept.side, kept.labels, self.manifest.white
+            )
             controls.append(new)
 
-    def add(self, case: Case, image: Tensor, kept: Kept) -> None:
+    def add(self, case: Case, image: Tensor, kept: Kept, labels: Tensor | None = None) -> None:
         if not self.wants(case.key, case.shrunk):
             return
-        keep_seed(self.folder, case.seed, kept.image, kept.side, self.manifest.white)
+        keep_seed(self.folder, case.seed, kept.image, kept.side, kept.labels, self.manifest.white)
+        if labels is not None:
+            save_labels(labels_file(self.folder / case.path), labels)
         save_image(self.folder / case.path, image, self.manifest.white)
         if earlier := self.cases.get(case.key):
-            case = replace(case, label=earlier.label, notes=earlier.notes)
-            self._replaced.append(earlier.path)
+            # The user may have corrected the label, but a box belongs to its own image.
+            label = earlier.label if labels is None else case.label
+            case = replace(case, label=label, notes=earlier.notes)
+            self._replaced += [earlier.path, labels_file(Path(earlier.path)).name]
         self.cases[case.key] = case
 
     def flush_if_due(self) -> None:
@@ -125,25 +138,26 @@ class Corpus:
     def _sweep(self) -> None:
         """Remove what a kill left half done. The image of a deleted row is left to its user."""
         named = {case.path for case in self.cases.values()}
+        named |= {labels_file(Path(path)).name for path in named}
         deleted = self.manifest.listed - self.cases.keys()
         left = {image_name(*key, shrunk) for key in deleted for shrunk in (False, True)}
         for draft in filter(lambda f: _OUR_DRAFT.fullmatch(f.name), self.folder.glob(f"{SEEDS}/*")):
             draft.unlink()
         for name in os.listdir(self.folder):  # noqa: PTH208
-            kept = name in named or name.rpartition(".")[0] in left
+            kept = name in named or name.partition(".")[0] in left
             if not kept and (_OUR_IMAGE.fullmatch(name) or _OUR_DRAFT.fullmatch(name)):
                 (self.folder / name).unlink()
 
 
 class Findings(NamedTuple):
     controls: list[Kept]
-    cases: dict[tuple[int, int], tuple[Case, Tensor, Kept]]
+    cases: dict[tuple[int, int], tuple[Case, Tensor, Kept, Tensor | None]]
 
     def add_to(self, corpus: Corpus) -> None:
         for kept in self.controls:
             corpus.add_control(kept)
-        for case, image, kept in self.cases.values():
-            corpus.add(case, image, kept)
+        for found in self.cases.values():
+            corpus.add(*found)
 
 
 class Outbox:
@@ -156,8 +170,9 @@ class Outbox:
     def add_control(self, kept: Kept) -> None:
         self._found.controls.append(kept.on_cpu())
 
-    def add(self, case: Case, image: Tensor, kept: Kept) -> None:
-        self._found.cases[case.key] = case, image.cpu(), kept.on_cpu()
+    def add(self, case: Case, image: Tensor, kept: Kept, labels: Tensor | None = None) -> None:
+        labels = None if labels is None else labels.cpu()
+        self._found.cases[case.key] = case, image.cpu(), kept.on_cpu(), labels
 
     def flush_if_due(self) -> None:
         pass

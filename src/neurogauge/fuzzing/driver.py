@@ -29,7 +29,7 @@ from neurogauge.perturb.pixels import require_pixels
 from neurogauge.results.cases import as_answer
 from neurogauge.results.formats.corpus import is_corpus
 from neurogauge.results.fuzzing import Fuzzing
-from neurogauge.results.manifest import CorpusManifest
+from neurogauge.results.manifest import CorpusManifest, PartCounts
 from neurogauge.results.profile import Profile
 from neurogauge.results.tally import Tally
 from neurogauge.runtime.durations import Duration, parse_duration
@@ -176,9 +176,11 @@ def fuzz(
     tally = run.checked(Tally.of_pieces([effort.tally for effort in efforts]))
     if not any(effort.seeds for effort in efforts):
         raise InputError(
-            f"The model gets no input of {run.name} right, so there is nothing to fuzz. "
+            f"The model gets no {runner.spatial.part if runner.spatial else 'input'} of {run.name} "
+            f"{'surely ' if runner.spatial else ''}right, so there is nothing to fuzz. "
             "Check the weights, the preprocessing and the class order."
         )
+    counted = [effort.parts for effort in efforts if effort.parts]
     return Fuzzing(
         setup=run.runner.setup,
         tally=tally,
@@ -197,6 +199,7 @@ def fuzz(
         model_seconds=search.model_seconds,
         notes=(*chosen.notes, *notes),
         keeper=keeper,
+        parts=PartCounts(*map(sum, zip(*counted, strict=True))) if counted else None,
     )
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from neurogauge.data.motion import then
+from neurogauge.data.motion import Motion, then
 from neurogauge.data.random_keys import keys
 from neurogauge.fuzzing.space import Space
 from neurogauge.perturb import geometry
@@ -49,8 +49,28 @@ class Natural(Space):
         return self._identity + points.abs() * torch.where(points < 0, self._down, self._up)
 
     def render(self, seeds: Tensor, index: Tensor, points: Tensor) -> Tensor:
-        amounts, x, fill = self.amounts(points).to(seeds), seeds, self.mutator.fill
-        draws = {}
+        x, (matrices, draws) = seeds, self._draws(seeds, index, points)
+        if matrices is not None:
+            x = geometry.warp(x, matrices, self.mutator.fill).clamp(0, 1)
+        for family, draw in draws.items():
+            moves = (draw.amount != family.identity).any(1, keepdim=True)
+            x = torch.where(moves, checked(family.apply(x, draw), x.shape, family).to(x), x)
+        return (self.white * x).round() / self.white
+
+    def motion(self, seeds: Tensor, index: Tensor, points: Tensor) -> Motion:
+        matrices, draws = self._draws(seeds, index, points)
+        whole = Motion.none(seeds) if matrices is None else Motion.about_centre(matrices, seeds)
+        for family, draw in draws.items():
+            if (own := family.motion(seeds, draw)) is not None:
+                covered = own.covered.where(own.covered.any(1, True), whole.covered)
+                whole = Motion(then(whole.sources, own.sources), covered, whole.size)
+        return whole
+
+    def _draws(
+        self, x: Tensor, index: Tensor, points: Tensor
+    ) -> tuple[Tensor | None, dict[Mutation, Draw]]:
+        """The one map of all the affine families, and a draw for each of the others."""
+        amounts, fill, draws = self.amounts(points).to(x), self.mutator.fill, {}
         for family, part in self.columns.items():
             # Noise is drawn once for each original, and the point says how much of it is added.
             key = index if family.name in _ORDER else keys(self.mutator.seed, family.name, index)
@@ -60,12 +80,7 @@ class Natural(Space):
             for f in list(draws)
             if isinstance(f.apply, geometry.Affine)
         ]
-        if maps:
-            x = geometry.warp(x, reduce(then, maps), fill).clamp(0, 1)
-        for family, draw in draws.items():
-            moves = (draw.amount != family.identity).any(1, keepdim=True)
-            x = torch.where(moves, checked(family.apply(x, draw), x.shape, family).to(x), x)
-        return (self.white * x).round() / self.white
+        return reduce(then, maps) if maps else None, draws
 
     def describe(self, seed: Tensor, point: Tensor, image: Tensor) -> tuple[str, float]:
         parts = [

@@ -1,7 +1,6 @@
 """Run a corpus against any weights."""
 
 import json
-from functools import partial
 from pathlib import Path
 
 import torch
@@ -13,7 +12,7 @@ from neurogauge.data.stream import ReadOptions
 from neurogauge.engine.loop import EvaluationLoop
 from neurogauge.models.execution.needs import Needs
 from neurogauge.models.model import AnyModel, Model, as_model
-from neurogauge.results.cases import Answer, Original, as_answer
+from neurogauge.results.cases import Answer, Case, Original, as_answer
 from neurogauge.results.formats.corpus import NAME, is_corpus
 from neurogauge.results.fuzzing import MAX_LOST, Replay, Replayed, ReplayedSeed
 from neurogauge.results.manifest import CorpusManifest
@@ -21,6 +20,7 @@ from neurogauge.results.shares import parse_share
 from neurogauge.runtime.errors import InputError, warn
 from neurogauge.runtime.files import StrPath, read_text
 from neurogauge.tasks.base import Task
+from neurogauge.tasks.spatial import NEAR_TIE
 
 
 def replay(
@@ -75,18 +75,19 @@ def replay(
     metrics: dict[str, float | None] = {}
     if source.cases:
         run = _open(model, source, reading)
-        spell = partial(run.runner.task.spell, names=manifest.classes)
-        for case, now, failing in zip(
-            source.cases, *_judge(run, [c.original for c in source.cases])[:2], strict=True
-        ):
-            words = spell(case.label), spell(now)
+        if run.runner.spatial:
+            answers, wrong = _judge_faults(run, source.cases)
+        else:
+            answers, wrong, _ = _judge(run, [case.original for case in source.cases])
+        for case, now, failing in zip(source.cases, answers, wrong, strict=True):
+            words = run.runner.task.spell_fault(case.label, now, manifest.classes)
             results.append(Replayed(case, now, failing, failing and case.id not in known, words))
         metrics = run.take_tally().metrics
     if manifest.version > 1:
         run = _open(model, source.originals(originals), reading)
         answers, wrong, outputs = _judge(run, originals)
         if not run.runner.task.uses_labels:
-            wrong = _indistinct(run.runner.task, outputs)
+            wrong = _indistinct(run.runner.task, torch.cat(outputs))
         for one, now, failing in zip(originals, answers, wrong, strict=True):
             seeds.append(
                 ReplayedSeed(
@@ -114,6 +115,14 @@ def _require_suited(model: Model, manifest: CorpusManifest, folder: Path) -> Non
     setup, classes = manifest.setup, manifest.classes
     if (model.mean, model.std) != (setup.mean, setup.std):
         warn(f"{folder} was fuzzed under another --mean or --std than this run's.")
+    if model.task.name == setup.task and (model.task.threshold, model.bgr) != (
+        setup.threshold,
+        setup.bgr,
+    ):
+        warn(f"{folder} was fuzzed under another --threshold or --bgr than this run's.")
+    published = model.published_classes if model.decoder and not model.classes else None
+    if published and classes and any(a != b for a, b in zip(published, classes, strict=False) if b):
+        raise InputError(f"The labels in {folder} are numbered in another order than the model's.")
     if model.classes and classes and model.classes[: len(classes)] != classes:
         raise InputError(f"The labels in {folder} are numbered in another order than --classes.")
     if model.task.name != setup.task:
@@ -133,8 +142,8 @@ def _open(model: Model, source: Source, reading: ReadOptions) -> EvaluationLoop:
 
 def _judge(
     run: EvaluationLoop, originals: list[Original]
-) -> tuple[list[Answer], list[bool], Tensor]:
-    """The model's answer to each input, whether that is wrong, and its outputs.
+) -> tuple[list[Answer], list[bool], list[Tensor]]:
+    """The model's answer to each input, whether that is wrong, and any unlabelled outputs.
 
     `originals` holds each input's own.
     """
@@ -146,9 +155,36 @@ def _judge(
         excused = torch.zeros_like(task.scores(outputs, batch.labels), dtype=torch.bool)
         for row, position in enumerate(batch.index.tolist()):
             excused[row, [n for n in originals[position].excused if n < excused.shape[1]]] = True
-        wrong += (~task.right(outputs, batch.labels, excused)).tolist()
-        kept.append(outputs)
-    return answers, wrong, torch.cat(kept)
+        if run.runner.spatial:  # Any two models differ in what they only just find.
+            scores = task.scores(outputs, batch.labels).masked_fill(excused, 0)
+            wrong += (scores > NEAR_TIE).any(1).tolist()
+        else:
+            wrong += (~task.right(outputs, batch.labels, excused)).tolist()
+        if not task.uses_labels:
+            kept.append(outputs)
+    return answers, wrong, kept
+
+
+def _judge_faults(run: EvaluationLoop, cases: list[Case]) -> tuple[list[Answer], list[bool]]:
+    """A case of boxes or masks is about one object or region, and is judged by that alone."""
+    task, answers, wrong = run.runner.spatial, list[Answer](), list[bool]()
+    assert task is not None
+    for batch in run.batches("Replaying"):
+        run.record(batch, outputs := run.runner.forward(batch.x, side=batch.side))
+        assert batch.labels is not None
+        for row, position in enumerate(batch.index.tolist()):
+            one, way = (
+                (outputs[row : row + 1], batch.labels[row : row + 1]),
+                cases[position].outcome - 1,
+            )
+            part, margins = task.part_of(way), task.margins(*one)[0]
+            if way >= len(margins):
+                raise InputError(f"{cases[position].path} is of a class that the model lacks.")
+            answers.append(task.fault(*one, way)[1])
+            wrong.append(
+                bool((margins[way] if part is None else task.parts(*one).margins[0, part]) > 0)
+            )
+    return answers, wrong
 
 
 def _indistinct(task: Task, outputs: Tensor) -> list[bool]:

@@ -4,9 +4,12 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from torch import Tensor
 
 from neurogauge.data.readers.corpora import TABLE, read_cases, seed_file, side_file
+from neurogauge.data.saved_labels import labels_file
 from neurogauge.data.source import Indices
+from neurogauge.data.stream import Batch
 from neurogauge.engine.loop import EvaluationLoop
 from neurogauge.fuzzing.corpus import keep_seed
 from neurogauge.models.fingerprint import hash_image
@@ -31,6 +34,9 @@ def resumed(
     ]
     if asked.setup.task != stored.setup.task:
         differences.append(f"--task: {asked.setup.task} against {stored.setup.task}")
+    for option in ("decode", "threshold", "ignore"):
+        if (now := getattr(asked.setup, option)) != (then := getattr(stored.setup, option)):
+            differences.append(f"--{option}: {now} against {then}")
     if stored.content not in (None, asked.content):
         differences.append("data: some inputs or labels are not those that were fuzzed")
     if stored.computation not in (None, asked.computation):
@@ -60,8 +66,8 @@ def _changed_counts(
         # Another processor may round one near tie the other way.
         if now.inputs != then.inputs or abs(now.correct - then.correct) > 1:
             return [
-                f"data or code: {now.correct} of {now.inputs} inputs are right, "
-                f"against {then.correct} of {then.inputs}"
+                f"data or code: {now.correct:g} of {now.inputs} inputs are right, "
+                f"against {then.correct:g} of {then.inputs}"
             ]
     return []
 
@@ -70,9 +76,9 @@ def _restore_seeds(folder: Path, stored: CorpusManifest, run: EvaluationLoop) ->
     cases = read_cases(folder, stored) if (folder / TABLE).exists() else []
     hashes = {one.seed: one.id for one in stored.controls} | {c.seed: c.seed_hash for c in cases}
     for seed in list(hashes):
-        if seed_file(folder, seed) and (
-            not run.runner.pair_side or side_file(folder, seed).exists()
-        ):
+        file = seed_file(folder, seed)
+        has_side = not run.runner.pair_side or side_file(folder, seed).exists()
+        if file and has_side and (not run.runner.spatial or labels_file(file).exists()):
             del hashes[seed]
     picks = np.intersect1d(list(hashes), run.stream.positions()).astype(np.int64)
     for saving in (False, True) if len(picks) else ():  # Nothing is saved unless all match.
@@ -80,7 +86,16 @@ def _restore_seeds(folder: Path, stored: CorpusManifest, run: EvaluationLoop) ->
             for row, position in enumerate(batch.index.tolist()):
                 image, side = batch.x[row].clamp(0, 1), {n: s[row] for n, s in batch.side.items()}
                 if saving:
-                    keep_seed(folder, position, image, side, stored.white)
+                    labels = _placed_labels(run, batch[row : row + 1])
+                    keep_seed(folder, position, image, side, labels, stored.white)
                 elif hash_image(image, stored.white) != hashes[position]:
                     _refuse(folder, [f"data: input {position} is not the one that was fuzzed"])
     run.take_tally()
+
+
+def _placed_labels(run: EvaluationLoop, one: Batch) -> Tensor | None:
+    if run.runner.spatial is None:
+        return None
+    if one.labels is not None:
+        return one.labels[0]
+    return run.runner.task.predictions(run.runner.forward(one.x, side=one.side))[0]

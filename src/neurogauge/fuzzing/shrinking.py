@@ -1,7 +1,6 @@
 """Reduce each failure to a smaller change that still gives the same wrong answer."""
 
 from collections.abc import Generator, Sequence
-from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -36,13 +35,13 @@ def _try(
     """Try a point for each of the failures at `numbers`, and adopt those that still fail."""
     rows = arena.rows.new_tensor([found[n].row for n in numbers])
     targets = rows.new_tensor([found[n].outcome for n in numbers])
-    objective = towards(targets) if slope else None
-    images, outputs, _, _, gradient = arena.evaluate(rows, points, slice(None), objective)
-    fails: list[bool] = (arena.clear_outcomes(rows, outputs) == targets).tolist()
+    objective = towards(targets, arena.spatial is not None) if slope else None
+    images, outputs, scores, _, gradient = arena.evaluate(rows, points, slice(None), objective)
+    fails: list[bool] = arena.happened(outputs, scores).gather(1, targets[:, None])[:, 0].tolist()
     for place, n in enumerate(numbers):
         if fails[place]:
-            point, image, output = (part[place].clone() for part in (points, images, outputs))
-            found[n] = replace(found[n], point=point, image=image, output=output)
+            tried = points[place], images[place], outputs[place]
+            found[n] = arena.failure(found[n].row, found[n].outcome, *tried)
     return fails, gradient
 
 

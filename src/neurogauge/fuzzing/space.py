@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from neurogauge.data.motion import Motion
 from neurogauge.runtime.errors import InputError
 
 
@@ -23,6 +24,10 @@ class Space(ABC):
     @abstractmethod
     def render(self, seeds: Tensor, index: Tensor, points: Tensor) -> Tensor:
         """The images at `points` around the `seeds` at positions `index`, on whole grey levels."""
+
+    def motion(self, seeds: Tensor, index: Tensor, points: Tensor) -> Motion:
+        """Where the pixels of those images went."""
+        return Motion.none(seeds)
 
     @abstractmethod
     def describe(self, seed: Tensor, point: Tensor, image: Tensor) -> tuple[str, float]:

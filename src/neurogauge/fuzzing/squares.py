@@ -7,7 +7,7 @@ Unlike the attack, it moves its passes to the seeds that are nearest to failing.
 import torch
 from torch import Tensor
 
-from neurogauge.fuzzing.arena import Arena, leads
+from neurogauge.fuzzing.arena import Arena
 
 _FIRST_SIDE = 0.5  # Of a square, as a share of the image's.
 _HALVING = 30  # Tries after which the side has halved.
@@ -18,8 +18,8 @@ def flip_squares(arena: Arena) -> None:
     channels, _, width = arena.low.shape
     stripes = (arena.uniform(len(arena), channels, 1, width) - 0.5).sign()
     trial = arena.attempt(arena.rows, stripes.expand(-1, *arena.low.shape))
-    points, held, tries = trial.points, leads(trial.scores), torch.ones_like(arena.rows)
-    start = leads(arena.clean)
+    points, held, tries = trial.points, arena.leads(trial.scores), torch.ones_like(arena.rows)
+    start = arena.leads(arena.clean)
 
     def nearest(rows: Tensor, lead: Tensor) -> Tensor:
         """The best lead among the failures that are yet to be found."""
@@ -32,7 +32,7 @@ def flip_squares(arena: Arena) -> None:
         cost = cost.where(arena.unbroken, _BROKEN * cost)
         rows = cost.argsort(stable=True)[: max(8, len(arena) // 4)]
         trial = arena.attempt(rows, _turned(arena, points[rows], tries[rows]))
-        lead = leads(trial.scores)
+        lead = arena.leads(trial.scores)
         better = nearest(rows, lead) >= nearest(rows, held[rows])
         points[rows[better]], held[rows[better]] = trial.points[better], lead[better]
         tries[rows] += 1

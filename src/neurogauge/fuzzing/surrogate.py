@@ -42,22 +42,26 @@ class Surrogate:
         features, change = self._features(points), scores - self.clean[rows]
         _add_rows(self.precision, rows, features[:, :, None] * features[:, None])
         _add_rows(self.moments, rows, features[:, :, None] * change[:, None])
-        _add_rows(self.squares, rows, change.var(1))
+        _add_rows(self.squares, rows, change.var(1).nan_to_num())
         _add_rows(self.count, rows, torch.ones_like(change[:, 0]))
         hashes = self._hashes(points)
         self.seen[rows, hashes % _SLOTS] = hashes
 
-    def predict(self, rows: Tensor, points: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-        """Each target's lead at (rows, candidates, coordinates), and its standard deviation."""
+    def expect(self, rows: Tensor, points: Tensor) -> tuple[Tensor, Tensor]:
+        """The scores at (rows, candidates, coordinates), and their deviation in units of spread."""
         features = self._features(points)
         # Each seed has one small system, and many pairs may share it.
         seeds, which = rows.unique(return_inverse=True)
         weights = features @ torch.linalg.inv_ex(self.precision[seeds]).inverse[which]
         variance = _NOISE * (weights * features).sum(2).clamp(min=0) / points.shape[2]
-        scores = self.clean[rows, None] + weights @ self.moments[rows]
+        return self.clean[rows, None] + weights @ self.moments[rows], variance.sqrt()
+
+    def predict(self, rows: Tensor, points: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        """Each target's lead at (rows, candidates, coordinates), and its standard deviation."""
+        scores, doubt = self.expect(rows, points)
         own = targets[:, None, None].expand(-1, points.shape[1], 1)
         lead = scores.gather(2, own)[..., 0] - scores.scatter(2, own, -torch.inf).amax(2)
-        return lead, variance.sqrt() * self.spread[rows, None]
+        return lead, doubt * self.spread[rows, None]
 
     def has_seen(self, rows: Tensor, points: Tensor) -> Tensor:
         hashes = self._hashes(points)

@@ -17,11 +17,16 @@ from neurogauge.perturb.mutation import Draw
 CHANCE = 0.33  # That an image gets each of the transformations.
 
 
-def transformed(x: Tensor, key: Tensor) -> Tensor:
-    """Each image gets some of the transformations, each at a strength from 0 to 1, by its `key`."""
+def transformed(x: Tensor, key: Tensor, bends: bool = True) -> Tensor:
+    """Each image gets some of the transformations, each at a strength from 0 to 1, by its `key`.
+
+    Without `bends`, every pixel stays in its place.
+    """
     x = x.to(torch.promote_types(x.dtype, torch.float32), copy=True)
     chances, strengths = uniform(key, 2, len(_STEPS)).unbind(1)
     for number, step in enumerate(_STEPS):
+        if step is _bend and not bends:
+            continue
         if len(rows := (chances[:, number] < CHANCE).nonzero().flatten()):
             strength = strengths[rows, number].view(-1, 1, 1, 1)
             draw = Draw(strength, "", 0, mix(key[rows] + 1000 * (number + 1)))

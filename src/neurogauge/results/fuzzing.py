@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from neurogauge.results.cases import Answer, Case
+from neurogauge.results.manifest import PartCounts
 from neurogauge.results.setup import SCHEMA, Setup
 from neurogauge.results.shares import Share
 from neurogauge.results.shown import Shown
@@ -48,6 +49,7 @@ class Fuzzing(Shown):
         model_seconds: The part of that inside the model.
         notes: What the reader of the result should know.
         keeper: Holds the temporary folder of a corpus that was given no `out`.
+        parts: For boxes and masks: how many objects or regions were labelled, found and lost.
     """
 
     setup: Setup = field(repr=False)
@@ -66,6 +68,7 @@ class Fuzzing(Shown):
     model_seconds: float = field(repr=False)
     notes: tuple[str, ...] = field(repr=False)
     keeper: object = field(default=None, repr=False)
+    parts: PartCounts | None = field(default=None, repr=False)
 
     def __fspath__(self) -> str:
         return str(self.folder)
@@ -82,12 +85,20 @@ class Fuzzing(Shown):
 
     @property
     def survivors(self) -> Share:
-        """The originals that have no case, among all originals."""
+        """The originals that have no case, among all originals.
+
+        For boxes and masks: the parts that no change loses, among those that were surely found and
+        those that a change invents.
+        """
+        if parts := self.parts:
+            return Share(parts.sure - parts.lost, parts.sure + parts.invented)
         return Share(self.seeds - self.failing_seeds, self.seeds)
 
     @property
     def robust(self) -> Share:
         """The inputs that are right and survive, among all. Unlike survival, errors lower it."""
+        if parts := self.parts:
+            return Share(parts.sure - parts.lost, parts.labelled + parts.invented)
         right = self.tally.correct if self.tally.labelled else self.seeds
         broken = {case.seed for case in self.cases if not case.original.excused}
         return Share(right - len(broken), self.tally.inputs)
@@ -120,6 +131,7 @@ class Fuzzing(Shown):
             **{name: getattr(self, name) for name in (*counts, "complete", "deleted")},
             **self.survivors.as_fields("survival"),
             **self.robust.as_fields("robust"),
+            "parts": self.parts and self.parts._asdict(),
             "notes": list(self.notes),
             "by_fault": [group.to_dict() for group in self.by_fault],
             "by_mutation": [group.to_dict() for group in self.by_mutation],

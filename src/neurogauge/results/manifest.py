@@ -1,12 +1,22 @@
 """What a fuzzing search was, and how far it has come."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from neurogauge.results.cases import Original
 from neurogauge.results.formats.versions import VERSIONS
 from neurogauge.results.setup import Scaling, Setup
 from neurogauge.results.tally import Tally
+
+
+class PartCounts(NamedTuple):
+    """Of objects, or of regions."""
+
+    labelled: int
+    sure: int  # Found in the unchanged image, and so searched for.
+    near_ties: int  # Found, but so narrowly that they were left out.
+    lost: int  # Of the sure ones, under some change.
+    invented: int
 
 
 @dataclass(frozen=True)
@@ -19,6 +29,7 @@ class CohortSearch:
     allowance: int  # The passes for each original that it got in full; 0 if the clock cut it.
     shrink_passes: int
     shrunk: bool
+    parts: PartCounts | None = None  # For boxes and masks.
 
 
 @dataclass

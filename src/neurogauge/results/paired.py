@@ -35,6 +35,10 @@ class Paired:
         return (self.fixed - self.broken) / self.samples
 
     @property
+    def standard_error(self) -> float:
+        return math.sqrt(self.fixed + self.broken) / self.samples
+
+    @property
     def interval(self) -> tuple[float, float]:
         """Tango's 95% score interval for the change in accuracy."""
 

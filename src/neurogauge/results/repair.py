@@ -84,6 +84,8 @@ class Repair(Shown):
         blends: The trade-off from the original to the whole repair, on the guard's data.
         unlearning: With `unlearn`: each shortcut's and slice's figures before and after, the
             shortcuts that a new diagnosis finds `remaining`, and what was weighted and left out.
+        measure: What stands for accuracy in all of these: `accuracy`; or `miou` for a segmenter,
+            and `f1` for a detector.
     """
 
     setup: Setup = field(repr=False)
@@ -107,6 +109,7 @@ class Repair(Shown):
     blend: float = 1.0
     blends: tuple[Blend, ...] = field(default=(), repr=False)
     unlearning: dict[str, Any] | None = field(default=None, repr=False)
+    measure: str = "accuracy"
 
     @property
     def harmed(self) -> list[str]:
@@ -155,6 +158,7 @@ class Repair(Shown):
             "fuzzing": each(self.fuzzing),
             "guard": [check.to_dict() for check in self.checks],
             "notes": list(self.notes),
+            "measure": self.measure,
             "blend": self.blend,
             "blends": [one.to_dict() for one in self.blends],
             "unlearning": self.unlearning,

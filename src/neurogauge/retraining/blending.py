@@ -1,6 +1,5 @@
 """Choose the weights to keep: a checkpoint, blended with the original as far as the guard needs."""
 
-import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -43,19 +42,19 @@ def choose(
     def measured(step: int, share: float) -> Blend:
         weights = blended(original, candidates[step], share)
         after = evaluator.evaluate(f"Scoring step {step}", weights, HEADLINE)
-        return Blend(share, *(Paired.of(before[name], after[name]) for name in HEADLINE))
+        return Blend(share, *(evaluator.paired(before[name], after[name]) for name in HEADLINE))
 
     whole = {step: measured(step, 1.0) for step in candidates}
     best, *others = sorted(
         whole, key=lambda s: (whole[s].clean.after + whole[s].mutated.after, s), reverse=True
     )
     blends = [whole[best], *(measured(best, share) for share in SHARES[1:])]
-    nothing = Blend(0.0, *(Paired.of(before[name], before[name]) for name in HEADLINE))
+    nothing = Blend(0.0, *(evaluator.paired(before[name], before[name]) for name in HEADLINE))
     # A harmful repair can always be weakened until it is harmless. It must still be a repair.
     useful = [one for one in blends if one.share == 1 or _gains(one)]
     useful.sort(key=lambda one: not _is_safe(one.clean, drop))
     tries = [(best, one) for one in useful] + [(step, whole[step]) for step in others]
-    rejected = []
+    rejected = None
     for step, one in tries:
         is_last_word = (step, one.share) == (best, 1)
         if -one.clean.change > drop + 1e-12 and not is_last_word:
@@ -67,8 +66,9 @@ def choose(
         if accepts(checks):
             return choice
         if is_last_word:
-            rejected.append(choice)
-    return rejected[0]
+            rejected = choice
+    assert rejected is not None
+    return rejected
 
 
 def _gains(blend: Blend) -> bool:
@@ -77,5 +77,4 @@ def _gains(blend: Blend) -> bool:
 
 def _is_safe(clean: Paired, drop: float) -> bool:
     """Whether its fall is within `drop` by a standard error, and so likely to be on other data."""
-    standard_error = math.sqrt(clean.fixed + clean.broken) / clean.samples
-    return standard_error - clean.change <= drop
+    return clean.standard_error - clean.change <= drop

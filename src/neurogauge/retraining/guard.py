@@ -45,10 +45,8 @@ def guard(comparisons: Mapping[str, Paired | None], drop: float) -> tuple[Check,
 def compared(
     evaluator: Evaluator, before: Correctness, after: Correctness
 ) -> dict[str, Paired | None]:
-    found: dict[str, Paired | None] = {n: Paired.of(before[n], after[n]) for n in before}
-    for number in range(evaluator.run.runner.classes or max(before.recognised, default=-1) + 1):
-        name, paired = f"class {spell(number, evaluator.run.class_names)}", None
-        if number in before.recognised:
-            paired = Paired.of(before.recognised[number], after.recognised[number])
+    found: dict[str, Paired | None] = {n: evaluator.paired(before[n], after[n]) for n in before}
+    for number, paired in enumerate(evaluator.by_class(before, after)):
+        name = f"class {spell(number, evaluator.run.class_names) or number}"
         found[f"{name} ({number})" if name in found else name] = paired
     return found

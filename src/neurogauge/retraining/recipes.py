@@ -10,7 +10,6 @@ import torch
 from torch import Tensor, nn
 
 from neurogauge.data.random_keys import keys
-from neurogauge.data.side_inputs import joined_sides
 from neurogauge.data.source import Indices
 from neurogauge.data.stream import Batch
 from neurogauge.engine.loop import EvaluationLoop
@@ -19,7 +18,7 @@ from neurogauge.maps.ranking import top_maps
 from neurogauge.perturb.broad import transformed
 from neurogauge.perturb.mutating import Mutator
 from neurogauge.perturb.mutation import Mutation
-from neurogauge.retraining.batches import TrainingBatches
+from neurogauge.retraining.batches import TrainingBatches, padded_together
 from neurogauge.runtime.imports import resolve
 
 
@@ -46,6 +45,14 @@ class Workshop:
     batch_size: int
     net: nn.Module
     losses: Callable[..., Tensor]
+
+    def mutated(self, batch: Batch, draw: int = 0) -> Batch:
+        """As `mutate` with this `draw`, for a whole `batch`: boxes and masks move with it."""
+        return self.mutate.of_batch(self.run.runner.task, batch, draw)
+
+    def transformed(self, x: Tensor, key: Tensor) -> Tensor:
+        """The images `x`, broadly transformed as each one's `key` says. No label has to move."""
+        return transformed(x, key, bends=self.run.runner.spatial is None)
 
 
 class Recipe(ABC):
@@ -97,8 +104,7 @@ class Random(Recipe):
     name = "random"
 
     def examples(self, workshop: Workshop, batch: Batch, step: int) -> Batch:
-        mutated = workshop.mutate(batch.x, batch.index, step + 1)
-        return Batch.joined([batch, replace(batch, x=mutated)])
+        return Batch.joined([batch, workshop.mutated(batch, step + 1)])
 
 
 class Auto(Recipe):
@@ -113,21 +119,20 @@ class Auto(Recipe):
     both = 0.25  # And that of the mutated ones.
 
     def examples(self, workshop: Workshop, batch: Batch, step: int) -> Batch:
-        assert batch.labels is not None
         count, mutate = len(batch), workshop.mutate
         index = torch.cat([self.tries * batch.index + n for n in range(self.tries)])
-        x, labels = (torch.cat([column] * self.tries) for column in (batch.x, batch.labels))
-        mutated, side = mutate(x, index, step + 1), joined_sides([batch.side] * self.tries)
-        worst = workshop.losses(mutated, labels, side).view(self.tries, count).argmax(0)
-        hardest = mutated[worst * count + torch.arange(count, device=worst.device)]
-        x = torch.cat([batch.x.to(hardest.dtype), hardest])
+        tried = workshop.mutated(replace(Batch.joined([batch] * self.tries), index=index), step + 1)
+        worst = workshop.losses(tried.x, tried.labels, tried.side).view(self.tries, count).argmax(0)
+        hardest = tried[worst * count + torch.arange(count, device=worst.device)]
+        both = Batch.joined([batch, replace(hardest, index=batch.index)])
+        x = both.x
         if not workshop.chosen_by_user:  # Whose mutations are all that they call fair.
             rows = torch.arange(2 * count)
             rows = rows[(rows < self.broad * count) | (rows >= (2 - self.both) * count)]
             index = 2 * batch.index.cpu()[rows % count] + rows // count
             key = keys(mutate.seed, f"broad {step}", index.to(x.device))
-            x[rows] = x[rows].lerp(transformed(x[rows], key), min(1, mutate.severity))
-        return replace(Batch.joined([batch, batch]), x=x)
+            x[rows] = x[rows].lerp(workshop.transformed(x[rows], key), min(1, mutate.severity))
+        return both
 
 
 class Gentle(Recipe):
@@ -138,8 +143,8 @@ class Gentle(Recipe):
     def examples(self, workshop: Workshop, batch: Batch, step: int) -> Batch:
         some, others = batch[::4], batch[len(batch) // 2 :: 2]
         key = keys(workshop.mutate.seed, f"broad {step}", others.index.to(batch.x.device))
-        mutated = replace(some, x=workshop.mutate(some.x, some.index, step + 1))
-        return Batch.joined([batch, mutated, replace(others, x=transformed(others.x, key))])
+        broad = replace(others, x=workshop.transformed(others.x, key))
+        return Batch.joined([batch, workshop.mutated(some, step + 1), broad])
 
 
 class DeepFeature(Recipe):
@@ -164,7 +169,7 @@ class DeepFeature(Recipe):
 
     def examples(self, workshop: Workshop, batch: Batch, step: int) -> Batch:
         cases = self.cases.batch(step).share(workshop.run.team)
-        return Batch.joined([batch, replace(cases, x=workshop.mutate(cases.x, cases.index))])
+        return padded_together([batch, workshop.mutated(cases)])
 
 
 _TABLE: dict[str, Callable[[], Recipe]] = {

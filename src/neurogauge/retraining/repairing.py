@@ -23,7 +23,7 @@ from neurogauge.perturb.mutation import Fill
 from neurogauge.results.checkpoint import Checkpoints, beside, digest
 from neurogauge.results.paired import Paired
 from neurogauge.results.repair import HARMED, Refuzzed, Repair, accepts
-from neurogauge.retraining.batches import TrainingBatches
+from neurogauge.retraining.batches import TrainingBatches, padded_together
 from neurogauge.retraining.blending import choose
 from neurogauge.retraining.evaluator import Correctness, Evaluator
 from neurogauge.retraining.guard import compared, judge
@@ -68,7 +68,7 @@ def repair(
 
     Without `mutations`, they are `deepfeature`, to which `auto` adds broad random
     transformations. `batch_size` is also the training inputs in each step: by default 128, or 32
-    for large images.
+    for large images, and a quarter of that for boxes or masks.
 
     Args:
         model: A `Model` or a bare network, with weights that can be trained. They are left alone.
@@ -143,10 +143,9 @@ def repair(
     plain = (
         replace(experiment, data=whole).train(Control(), 2 * size, [])[steps] if control else None
     )
-    guard = Evaluator(
-        data.val.run, data.val.picks, mutator, samples, lessons.for_the_guard if lessons else None
-    )
-    restored = guard.restored = [one.label for one in lessons.removals] if lessons else []
+    restored = [one.label for one in lessons.removals] if lessons else []
+    prepare = lessons.for_the_guard if lessons else None
+    guard = Evaluator(data.val.run, data.val.picks, mutator, samples, prepare, restored)
     choice = choose(guard, original, candidates, max_drop / 100)
     repaired, accepted = choice.weights, accepts(choice.checks)
     weights, file = under_own_keys(model, repaired), target and name_for(target, accepted)
@@ -156,8 +155,7 @@ def repair(
         write_weights(file, weights, {**hashes, "method": recipe.name, "accepted": accepted})
 
     judged = data.test or data.val
-    evaluator = Evaluator(judged.run, judged.picks, mutator, samples)
-    evaluator.restored = restored
+    evaluator = Evaluator(judged.run, judged.picks, mutator, samples, restored=restored)
     before, after = (
         evaluator.evaluate("Testing before", original),
         evaluator.evaluate("Testing after", repaired),
@@ -184,8 +182,8 @@ def repair(
         checks=choice.checks,
         test_data=judged.name,
         harmed_on_test=missed,
-        changes=_paired(before, after),
-        over_control=_paired(evaluator.evaluate("Testing the control", plain), after)
+        changes=_paired(evaluator, before, after),
+        over_control=_paired(evaluator, evaluator.evaluate("Testing the control", plain), after)
         if plain
         else None,
         cases=_on_cases(data.cases, mutator, original, repaired),
@@ -193,6 +191,7 @@ def repair(
         notes=_notes(data, flattered),
         metrics=after.metrics,
         metrics_before=before.metrics,
+        measure=run.runner.spatial.headline if run.runner.spatial else "accuracy",
         blend=choice.share,
         blends=choice.curve,
         unlearning=lessons.evidence(judged, before=original, after=repaired, control=plain)
@@ -205,7 +204,9 @@ def repair(
 
 
 def training_batch_size(run: EvaluationLoop) -> int:
-    return run.reading.batch_size or (128 if run.runner.pair[0].numel() <= 3 * 64 * 64 else 32)
+    if run.runner.pair[0].numel() <= 3 * 64 * 64:
+        return run.reading.batch_size or (32 if run.runner.spatial else 128)
+    return run.reading.batch_size or (8 if run.runner.spatial else 32)
 
 
 def _working_copy(model: Model) -> Model:
@@ -243,11 +244,11 @@ class _Experiment:
         )
 
         def examples(step: int) -> Batch:
-            batch = Batch.joined([one.batch(step).share(run.team) for one in (feed, *weighted)])
+            batch = padded_together([one.batch(step).share(run.team) for one in (feed, *weighted)])
             made = recipe.examples(
                 shop, lessons.for_training(batch, step) if lessons else batch, step
             )
-            return Batch.joined([made, *(more.batch(step).share(run.team) for more in feeds)])
+            return padded_together([made, *(more.batch(step).share(run.team) for more in feeds)])
 
         kept = self.saved.folder is not None
         key = digest(
@@ -284,8 +285,8 @@ def _notes(data: RepairData, flattered: bool) -> tuple[str, ...]:
     return tuple(notes)
 
 
-def _paired(before: Correctness, after: Correctness) -> dict[str, Paired]:
-    return {name: Paired.of(before[name], after[name]) for name in before}
+def _paired(evaluator: Evaluator, before: Correctness, after: Correctness) -> dict[str, Paired]:
+    return {name: evaluator.paired(before[name], after[name]) for name in before}
 
 
 def _on_cases(cases: list[Split], mutator: Mutator, *weights: State) -> Paired | None:
@@ -294,7 +295,7 @@ def _on_cases(cases: list[Split], mutator: Mutator, *weights: State) -> Paired |
         [evaluator.evaluate("", state, ["clean"])["clean"] for evaluator in evaluators]
         for state in weights
     )
-    return Paired.of(*map(np.concatenate, marks)) if cases else None
+    return evaluators[0].paired(*map(np.concatenate, marks)) if cases else None
 
 
 def _refuzz(

@@ -16,9 +16,11 @@ from neurogauge.data.stream import Batch
 from neurogauge.engine.loop import EvaluationLoop
 from neurogauge.models.execution.devices import copied
 from neurogauge.models.execution.evaluation import full_precision, plain_kernels
+from neurogauge.models.execution.own_loss import own_loss
 from neurogauge.results.checkpoint import Checkpoints
 from neurogauge.runtime.errors import InputError, ModelError
 from neurogauge.runtime.progress import progress_bar
+from neurogauge.tasks.detection import Detection
 
 _LEAST_FOR_BATCH_NORM = 16  # Inputs in one process's step. Fewer give too noisy statistics.
 _DROPOUTS = nn.modules.dropout._DropoutNd
@@ -104,9 +106,12 @@ class Trainer:
     def _losses(self, net: nn.Module, batch: Batch) -> Tensor:
         assert batch.labels is not None
         runner = self.run.runner
-        returned = runner.inputs(batch.x, batch.side).in_type(self.dtype).given_to(net)
-        logits = runner.plan.logits(runner.plan.output.logits(returned), len(batch))
-        return runner.task.losses(runner.answers(logits), batch.labels)
+        inputs = runner.inputs(batch.x, batch.side).in_type(self.dtype)
+        if isinstance(runner.task, Detection) and torch.is_grad_enabled():
+            return own_loss(net, inputs, runner.task.targets(batch.labels))
+        scores = runner.plan.output.logits(inputs.given_to(net), inputs.size)
+        outputs = runner.answers(runner.plan.logits(scores, len(batch)), batch.x)
+        return runner.task.losses(outputs, batch.labels)
 
     def _step(self, net: nn.Module, batch: Batch, step: int) -> None:
         for group, rate in zip(self.optimiser.param_groups, self.rates, strict=True):

@@ -105,6 +105,10 @@ class Task(ABC):
         """An `answer`, or a label, in words. `names` are those of the outputs, if known."""
         return spell(answer, tuple(names or ()))
 
+    def spell_fault(self, label: Answer, answer: Answer, names: Names) -> tuple[str, str]:
+        """A case's `label` and `answer` in words, with the outputs' `names` if they are known."""
+        return self.spell(label, names), self.spell(answer, names)
+
     def by_output(self, outputs: Tensor, labels: Tensor) -> tuple[Tensor, Tensor] | None:
         """Two tables of booleans, (inputs, outputs): which are predicted, and which are true.
 

@@ -28,7 +28,7 @@ class BoxLabelling(Labelling):
         self._numbers: Indices | None = None
         self.unlabelled: tuple[int, ...] = ()
         if source.made_with is not None or not stated:
-            self.names = ours
+            self.names = ours or source.stated_classes
         elif ours:
             numbers = by_name(stated, ours, in_use, source.name)
             self.names, self._numbers = ours, np.array(numbers)

@@ -9,6 +9,7 @@ from neurogauge.tasks.embedding import Embedding
 from neurogauge.tasks.multilabel import MultiLabel
 from neurogauge.tasks.regression import Regression
 from neurogauge.tasks.segmentation import Segmentation
+from neurogauge.tasks.spatial import SpatialTask
 
 USUAL_TASK = "classification"
 
@@ -38,6 +39,8 @@ def make_task(task: str | Task | type[Task], tolerance: float | None) -> Task:
         raise InputError(
             f"{task} is a finished task, with its own tolerance. Leave out --tolerance."
         )
+    if isinstance(made, SpatialTask) and made.name not in TASKS:
+        raise InputError("Tasks of your own cannot have boxes or masks. Give --decode instead.")
     if type(made) is not TASKS.get(made.name, type(made)):
         raise InputError(f"{made.name} is a built-in task. Give yours another name.")
     return made

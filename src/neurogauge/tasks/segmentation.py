@@ -41,6 +41,8 @@ class Masks(Labelling):
                 stated and (*stated, *[""] * outputs.count)[: outputs.count]
             )
         self.names = self.names or None
+        used_numbers = {int(n) for value, n in enumerate(self._numbers) if value != outputs.ignored}
+        self.unused = set(range(outputs.count)) - used_numbers
 
     def __call__(self, labels: Labels, index: Indices) -> Labels:
         unlabelled, last = labels == UNLABELLED, len(self._numbers) - 1
@@ -74,15 +76,17 @@ class Segmentation(SpatialTask):
         "images. A class's region is lost if over half of its pixels are wrong."
     )
     form = "logits"  # What the network returns.
+    _spare: int | None = None  # An output for unlabelled pixels, which is no class to average over.
 
     def with_options(self, ignore: int | None, threshold: float | None) -> Self:
         task = copy.copy(super().with_options(None, threshold))
         task.ignore = self.ignore if ignore is None else ignore
         return task
 
-    def with_classes(self, labelling: Labelling) -> Self:
+    def with_classes(self, labelling: Masks) -> Self:
         task = copy.copy(self)
         task.count = labelling.outputs.count
+        task._spare = self.ignore if self.ignore in labelling.unused else None
         return task
 
     def gathered(self, returned: Any, size: Size) -> Any:
@@ -157,7 +161,8 @@ class Segmentation(SpatialTask):
 
     def counts(self, outputs: Tensor, labels: Tensor) -> Tensor:
         said = self.predictions(outputs).masked_fill(labels < 0, UNLABELLED)
-        masks = labels.masked_fill(said != labels, UNLABELLED), labels, said
+        named = said if self._spare is None else said.masked_fill(said == self._spare, UNLABELLED)
+        masks = labels.masked_fill(said != labels, UNLABELLED), labels, named
         return torch.stack([_histograms(mask, outputs.shape[1]) for mask in masks], 1)
 
     def mistakes(self, outputs: Tensor, labels: Tensor) -> Tensor:
@@ -205,11 +210,8 @@ class Segmentation(SpatialTask):
 
     def metrics(self, outputs: Tensor, labels: Tensor) -> Statistics:
         found, true, said = self.counts(outputs, labels).sum(0)
-        union = true + said - found
-        if self.ignore is not None and 0 <= self.ignore < len(union) and not true[self.ignore]:
-            union[self.ignore] = 0  # An output for unlabelled pixels is no class to average over.
         return {
-            "miou": Ratio(found, union),
+            "miou": Ratio(found, true + said - found),
             "pixel_accuracy": Ratio(found.sum(), true.sum()),
             "worst_recall": Ratio(found, true, "min"),
         }

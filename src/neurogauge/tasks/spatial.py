@@ -96,10 +96,6 @@ class SpatialTask(Task):
         """Of one image that fails in this way: what is true there, and what the model says."""
 
     @abstractmethod
-    def spell_fault(self, label: Answer, answer: Answer, names: Names) -> tuple[str, str]:
-        """Both results of `fault`, in words."""
-
-    @abstractmethod
     def disputes(self, outputs: Tensor, labels: Tensor) -> Disputes: ...
 
     @abstractmethod

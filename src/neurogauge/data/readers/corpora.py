@@ -9,10 +9,12 @@ import numpy as np
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 
+from neurogauge.data.annotations import KINDS, Annotation, Ready
 from neurogauge.data.depth import load_array
 from neurogauge.data.readers.column_names import plain_name
 from neurogauge.data.readers.csv_rows import Row, read_sheet
 from neurogauge.data.readers.folders import ImageFiles
+from neurogauge.data.saved_labels import labels_file, load_labels
 from neurogauge.data.side_inputs import SideInputs
 from neurogauge.data.source import Chunk, Indices, Item, Source
 from neurogauge.results.cases import COLUMNS, FAULT_COLUMNS, Answer, Case, Fault, Original
@@ -31,20 +33,29 @@ class _SavedImages(ImageFiles):
         self, folder: Path, manifest: CorpusManifest, rows: Sequence[tuple[Path, Answer, int]]
     ) -> None:
         """A row is an image's file, its label, and the position of its original."""
-        labels = np.array([label for _, label, _ in rows])
+        self.annotated = KINDS.get(manifest.setup.task)
+        labels = None if self.annotated else np.array([label for _, label, _ in rows])
         super().__init__(str(folder), [str(file) for file, _, _ in rows], labels)
+        if self.annotated:
+            self.stated_classes = manifest.classes
         self.folder, self.manifest = folder, manifest
         self.made_with, self.normalisation = manifest.setup, manifest.normalisation
         self.main_input, self._seeds = manifest.setup.main_input, [seed for _, _, seed in rows]
 
     def read(self, picks: Indices | None, batch_size: int) -> Generator[Chunk]:
         for chunk in super().read(picks, batch_size):
-            files = (Path(self.paths[position]) for position in chunk.index)
+            files = [Path(self.paths[position]) for position in chunk.index]
             items: list[Item] = [load_array(f) if f.suffix == ".npy" else f for f in files]
             side = []
             if self.manifest.setup.side_inputs:
                 side = [self._side_of(self._seeds[position]) for position in chunk.index]
-            yield replace(chunk, items=items, side=side)
+            placed: list[Annotation] = []
+            if self.annotated:
+                placed = [Ready(load_labels(labels_file(file), _RESTORE)) for file in files]
+            yield replace(chunk, items=items, side=side, annotations=placed)
+
+    def strata(self) -> Indices:
+        return np.zeros(len(self.paths), np.int64) if self.annotated else super().strata()
 
     def _side_of(self, seed: int) -> SideInputs:
         try:

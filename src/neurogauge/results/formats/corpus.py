@@ -8,7 +8,7 @@ from safetensors import SafetensorError
 from neurogauge.results.cases import Original, as_answer
 from neurogauge.results.formats import records
 from neurogauge.results.formats.versions import require_readable
-from neurogauge.results.manifest import CohortSearch, CorpusManifest
+from neurogauge.results.manifest import CohortSearch, CorpusManifest, PartCounts
 from neurogauge.runtime.errors import InputError, reason
 from neurogauge.runtime.files import atomic, read_text
 
@@ -24,6 +24,7 @@ def write_manifest(manifest: CorpusManifest, folder: Path) -> None:
             "allowance": one.allowance,
             "shrink_passes": one.shrink_passes,
             "shrunk": one.shrunk,
+            "parts": one.parts and one.parts._asdict(),
         }
         for number, one in manifest.efforts.items()
     }
@@ -59,6 +60,7 @@ def read_manifest(folder: Path) -> CorpusManifest:
                 allowance=row["allowance"],
                 shrink_passes=row["shrink_passes"],
                 shrunk=row["shrunk"],
+                parts=PartCounts(**row["parts"]) if row.get("parts") else None,
             )
             for number, row in stored["efforts"].items()
         }
