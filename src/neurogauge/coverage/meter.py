@@ -62,7 +62,8 @@ class Meter:
                 recorder = NeuronRecorder(runner, len(batch), self.reductions, self.features)
                 seen = recorder.read(run, batch, forward(recorder.layers, recorder))
             self._waiting.append(seen)
-            if self.features or len(self._waiting) * seen.values.numel() >= _WORTH_AN_UPDATE:
+            is_large = self.features or runner.spatial  # Boxes and masks differ in shape, too.
+            if is_large or len(self._waiting) * seen.values.numel() >= _WORTH_AN_UPDATE:
                 self._update()
             logits = seen.logits
         run.record(batch, logits)

@@ -9,7 +9,7 @@ import torch
 from PIL.Image import Image
 from torch import Tensor
 
-from neurogauge.data.annotations import Annotation, Boxes
+from neurogauge.data.annotations import Annotation, Boxes, Ready
 from neurogauge.data.source import Chunk, Encoded, Item, TextPair
 
 
@@ -34,7 +34,7 @@ def hash_chunk(chunk: Chunk) -> int:
 def _annotation(annotation: Annotation) -> bytes:
     if isinstance(annotation, Boxes):
         return hashlib.sha256(b"".join(column.tobytes() for column in annotation)).digest()
-    return _content(annotation)
+    return _content(annotation.labels if isinstance(annotation, Ready) else annotation)
 
 
 def _content(item: Item) -> bytes:
