@@ -76,6 +76,8 @@ class AuditContext:
             "neuron": model.neuron,
             "task": model.task.name,
             "tolerance": model.task.tolerance,
+            "threshold": model.task.threshold,
+            "ignore": model.task.ignore,
             "mutations": None if self.mutations is None else list(map(str, mutator.families)),
             "severity": mutator.severity,
             "fill": mutator.fill,

@@ -6,7 +6,14 @@ from typing import Any
 
 from neurogauge.auditing.summarising import failed_gates
 from neurogauge.differences.comparing import CHANGES, CORPUS
-from neurogauge.report.words import change_as_clause, plural, points, share
+from neurogauge.report.words import (
+    change_as_clause,
+    measure_name,
+    metric_name,
+    plural,
+    points,
+    share,
+)
 from neurogauge.results.difference import Difference
 from neurogauge.results.summary import (
     CAUTION,
@@ -38,7 +45,7 @@ def summary_of(found: Difference) -> AuditSummary:
         overall = record["overall"]
         tiles.append(
             Tile(
-                "Accuracy",
+                metric_name(record["measure"]),
                 share(overall["after"]),
                 f"from {share(overall['before'])}",
                 "accuracy",
@@ -46,7 +53,8 @@ def summary_of(found: Difference) -> AuditSummary:
             )
         )
         measures |= {
-            f"accuracy {key}": Measure(overall[key], True, inputs) for key in ("before", "after")
+            f"{measure_name(record['measure'])} {key}": Measure(overall[key], True, inputs)
+            for key in ("before", "after")
         }
     parts = {
         "answers": "Answers",
@@ -97,14 +105,15 @@ def _findings(found: Difference) -> Iterator[Finding]:
             "Calibrate it on data that is as varied as what it will meet.",
             "",
         )
-    measure = "Accuracy" if record["labelled"] else "Agreement"
+    measure = metric_name(record["measure"]) if record["labelled"] else "Agreement"
     for key, where in (("by_class", "for class"), ("by_slice", "where"), ("by_mutation", "under")):
         if worse := [one for one in record[key] if one["worse"]]:
             first, others = worse[0], [one["name"] for one in worse[1:]]
+            name = "Recall" if key == "by_class" and record["measure"] != "accuracy" else measure
             yield Finding(
                 FAULT if first["change"] < -0.02 else CAUTION,
                 "answers",
-                f"{measure} falls by {-100 * first['change']:.1f} points {where} {first['name']}",
+                f"{name} falls by {-100 * first['change']:.1f} points {where} {first['name']}",
                 f"Of {plural(first['samples'], 'input')}, {first['broken']:,} broke and "
                 f"{first['fixed']:,} were fixed."
                 + (f" It also falls for: {listing(others, 4)}." if others else ""),
@@ -130,7 +139,8 @@ def _overall(found: Difference) -> Finding:
     detail = "There are no labels, so the first model is taken to be right."
     if record["labelled"]:
         low, high = map(points, overall["change_interval"])
-        detail = f"{overall['broken']:,} broke and {overall['fixed']:,} were fixed, so accuracy "
+        detail = f"{len(record['broken']):,} broke and {len(record['fixed']):,} were fixed, so "
+        detail += f"{measure_name(record['measure'])} "
         detail += f"moves by {points(overall['change'])} points ({low} to {high})."
     headline = f"{len(record['changed']):,} of {plural(record['inputs'], 'answer')} changed"
     return Finding(

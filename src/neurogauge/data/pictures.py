@@ -22,12 +22,18 @@ CHANGE = ((22, 16, 20), (104, 38, 24), (204, 88, 16), (244, 176, 64), (255, 248,
 
 def picture(image: Tensor, most_bytes: int = USUAL_BYTES) -> str:
     """A (C, H, W) image, as a data URI. Values beyond [0, 1], or too dark to see, are stretched."""
-    return _uri(to_image(_visible(image)), most_bytes)
+    return _uri(to_image(visible(image)), most_bytes)
+
+
+def scene(image: Image.Image) -> str:
+    """An image with boxes or a mask drawn on it, which must stay large enough to read."""
+    image.save(stream := io.BytesIO(), "jpeg", quality=72, subsampling=0)
+    return f"data:image/jpeg;base64,{base64.b64encode(stream.getvalue()).decode()}"
 
 
 def lit(image: Tensor, weights: Tensor) -> str:
     """The image, dimmed except where a grid of `weights` is high, and there tinted orange."""
-    image, weights = _visible(image).cpu(), weights.float().cpu().clamp(min=0)
+    image, weights = visible(image).cpu(), weights.float().cpu().clamp(min=0)
     shares = F.interpolate(
         weights[None, None] / (weights.max() + 1e-12), image.shape[1:], mode="bilinear"
     )[0]
@@ -39,7 +45,7 @@ def boxed(image: Tensor, corner: Sequence[int], size: Sequence[int]) -> Tensor:
     """The image, at least 96 pixels wide, with an orange line around a patch."""
     scale = -(-96 // max(image.shape[1:]))
     shown = (
-        F.interpolate(_visible(image)[None].cpu(), scale_factor=scale)[0].expand(3, -1, -1).clone()
+        F.interpolate(visible(image)[None].cpu(), scale_factor=scale)[0].expand(3, -1, -1).clone()
     )
     (top, left), (height, width) = ([scale * n for n in pair] for pair in (corner, size))
     line, patch = max(1, shown.shape[2] // 64), shown[:, top : top + height, left : left + width]
@@ -49,7 +55,7 @@ def boxed(image: Tensor, corner: Sequence[int], size: Sequence[int]) -> Tensor:
     return shown
 
 
-def _visible(image: Tensor) -> Tensor:
+def visible(image: Tensor) -> Tensor:
     image = image.float() if len(image) in (1, 3) else image[:1].float()
     if image.min() < -0.01 or not 0.05 < image.max() <= 1.01:
         image = (image - image.min()) / (image.max() - image.min() + 1e-12)

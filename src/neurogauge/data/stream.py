@@ -25,6 +25,8 @@ from neurogauge.runtime.prefetching import prefetched
 from neurogauge.runtime.processes import ProcessGroup
 from neurogauge.runtime.shards import WHOLE, Shard
 
+ONE_SIZE = "This needs images of one size. Give --resize HxW, with --letterbox to keep their shape."
+
 
 @dataclass(frozen=True)
 class ReadOptions:
@@ -76,6 +78,8 @@ class Batch:
     @staticmethod
     def joined(batches: Sequence["Batch"]) -> "Batch":
         """The inputs of all the `batches`, in order."""
+        if len({batch.x.shape[1:] for batch in batches}) > 1:
+            raise InputError(ONE_SIZE)
         labels = [batch.labels for batch in batches if batch.labels is not None]
         index = torch.cat([batch.index for batch in batches])
         x, side = torch.cat([b.x for b in batches]), joined_sides([b.side for b in batches])

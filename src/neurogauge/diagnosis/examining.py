@@ -9,6 +9,7 @@ from torch import Tensor
 from neurogauge.diagnosis import gaps, shortcuts
 from neurogauge.diagnosis.carriers import Carriers, trace
 from neurogauge.diagnosis.columns import Columns, by_value
+from neurogauge.diagnosis.disputes import dispute_labels
 from neurogauge.diagnosis.errors import calibration, confusions
 from neurogauge.diagnosis.labels import doubt_labels, steadier_logits
 from neurogauge.diagnosis.leaks import find_leaks, share_repeated
@@ -106,7 +107,7 @@ class Examination:
     def _error_rate(self, rows: Tensor) -> float:
         if "right" not in self.test or not rows.any():
             return 0
-        return int((~self.test["right"][rows]).sum()) / int(rows.sum())
+        return float((1 - self.test["credit"][rows].double()).mean())
 
     def _leaks(self) -> tuple[bool, str, float]:
         if self.train is None:
@@ -165,7 +166,7 @@ class Examination:
             raise _CannotCheckError(_NEEDS_LABELS)
         for name, positions in by_value(self.columns).items():
             if (rows := torch.isin(test["index"], torch.from_numpy(positions))).any():
-                inputs, right = int(rows.sum()), int(test["right"][rows].sum())
+                inputs, right = int(rows.sum()), float(test["credit"][rows].double().sum())
                 self.record["by_value"][name] = {"inputs": inputs, "accuracy": right / inputs}
         if len(test) < 3 * LEAST_INPUTS:
             raise _CannotCheckError(f"It needs {3 * LEAST_INPUTS} test inputs.")
@@ -184,8 +185,10 @@ class Examination:
 
     def _labels(self) -> tuple[bool, str, float]:
         test, classes = self.test, self.runner.classes
+        if self.runner.spatial:
+            return self._disputes(self.runner.spatial.part)
         if not classes:
-            raise _CannotCheckError("It needs a classifier.")
+            raise _CannotCheckError("It needs a classifier, a detector or a segmenter.")
         if (train := self.train) and "labels" in train:
             doubts = doubt_labels(train, train["logits"], classes, [""] * len(train))
             self.record["train_suspect_labels"] = [one for one in doubts.suspects if one["likely"]]
@@ -211,6 +214,19 @@ class Examination:
         if not doubts.established:
             note += " That is about what its own mistakes would give, though some may be wrong."
         return doubts.established, note, doubts.share * len(test) if doubts.established else 0
+
+    def _disputes(self, part: str) -> tuple[bool, str, float]:
+        if (train := self.train) and "labels" in train:
+            suspects = dispute_labels(train, self.seed).suspects
+            self.record["train_suspect_labels"] = [one for one in suspects if one["likely"]]
+        if "labels" not in self.test:
+            raise _CannotCheckError(_NEEDS_LABELS)
+        doubts = dispute_labels(self.test, self.seed)
+        self.record["suspect_labels"], self.record["wrong_labels"] = doubts.suspects, doubts.share
+        note = f"The model disputes the label of some {part} in {len(doubts.suspects):,} images."
+        if not doubts.established:
+            note += " That is about what its own mistakes would give, though some may be wrong."
+        return doubts.established, note, sum(one["likely"] for one in doubts.suspects)
 
     def _gaps(self) -> tuple[bool, str, float]:
         if self.sample is None:

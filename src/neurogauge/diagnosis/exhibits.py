@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from neurogauge.data.pictures import FEW_BYTES, LEVEL, boxed, heat, lit, picture
+from neurogauge.data.pictures import FEW_BYTES, LEVEL, boxed, heat, lit, picture, scene
 from neurogauge.data.source import Item, TextPair
 from neurogauge.diagnosis.carriers import Carriers
 from neurogauge.diagnosis.cues import PATCH
@@ -23,6 +23,7 @@ from neurogauge.results.cases import spell
 
 Exhibit = dict[str, Any]  # Its `index`, and a `picture` or a `text`.
 _ERRORS, _LOOKS, _IN_A_ROW, _SUSPECTS, _LEAKS = 96, 48, 8, 24, 12
+_SCENES = 18  # Cards with boxes or masks, whose pictures are large.
 
 
 def exhibits(run: EvaluationLoop, positions: Iterable[int]) -> list[Exhibit]:
@@ -42,6 +43,18 @@ def exhibits(run: EvaluationLoop, positions: Iterable[int]) -> list[Exhibit]:
     return [found[position] for position in wanted]
 
 
+def scenes(run: EvaluationLoop, positions: list[int]) -> list[Exhibit]:
+    """As `exhibits`, with the labels drawn on the `picture`, and the model's answer on `said`."""
+    task, found = run.runner.spatial, dict[int, Exhibit]()
+    assert task is not None
+    for one in run.batches("", np.unique(np.array(positions, np.int64)), 1) if positions else ():
+        outputs, index = run.runner.forward(one.x, side=one.side), int(one.index)
+        labels = task.predictions(outputs) if one.labels is None else one.labels
+        true, said = map(scene, task.drawn(one.x, outputs, labels, run.class_names))
+        found[index] = {"index": index, "picture": true, "said": said}
+    return [found[position] for position in positions]
+
+
 def in_words(item: Item, columns: tuple[str, ...] | None) -> str:
     if isinstance(item, Tensor):
         numbers = [f"{number:.4g}" for number in item.flatten()[:13].tolist()]
@@ -54,6 +67,7 @@ def details_of(done: Examination, causes: Causes) -> dict[str, Any]:
     runs, record, test = done.runs, done.record, done.runs["test"]
     leaks, suspects = record["leaks"], record["suspect_labels"][:_SUSPECTS]
     leaks = leaks[:: max(1, len(leaks) // _LEAKS)][:_LEAKS]  # From the surest to the least sure.
+    doubted = [one["index"] for one in suspects]
     similar = [] if leaks else record["similar"][: _LEAKS // 2]
     pairs: list[tuple[int, int]] = [(one["index"], one["train_index"]) for one in leaks]
     pairs += [(one["index"], one["train_index"]) for one in similar]
@@ -61,7 +75,9 @@ def details_of(done: Examination, causes: Causes) -> dict[str, Any]:
     return {
         "shortcuts": [_shortcut(done, one) for one in done.carriers[:3]],
         "slices": [exhibits(test, one["examples"][:_IN_A_ROW]) for one in record["slices"]],
-        "suspects": exhibits(test, (one["index"] for one in suspects)),
+        "suspects": scenes(test, doubted[:_SCENES])
+        if test.runner.spatial
+        else exhibits(test, doubted),
         "leaks": list(zip(exhibits(test, (index for index, _ in pairs)), originals, strict=True)),
         "gaps": [
             {
@@ -133,13 +149,14 @@ def _errors(done: Examination, causes: Causes) -> dict[str, Any]:
             *range(min(len(order), _ERRORS)),
         ]
     )
-    shown = sorted(list(ranks)[:_ERRORS])
+    shown = sorted(list(ranks)[: _SCENES if run.runner.spatial else _ERRORS])
     rows = torch.tensor([order[rank] for rank in shown])
-    cards = [dict(one) for one in exhibits(run, test["index"][rows].tolist())]
+    pictured = scenes if run.runner.spatial else exhibits
+    cards = [dict(one) for one in pictured(run, test["index"][rows].tolist())]
     for card, rank, row in zip(cards, shown, rows.tolist(), strict=True):
         card["tags"] = tags[rank]
         card["confidence"] = float(test["confidence"][row]) if "confidence" in test else None
-    if run.runner.images and run.runner.pair.is_floating_point():
+    if run.runner.images and run.runner.pair.is_floating_point() and not run.runner.spatial:
         looked = rows[: max(4, min(_LOOKS, done.passes // 6 // CELLS**2))]
         images = read_rows(run, test, looked)
         for number, card in enumerate(cards[: len(looked)]):

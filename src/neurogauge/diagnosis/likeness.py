@@ -16,11 +16,11 @@ _REACH = 3  # How far a copy may be shifted, in a thumbnail's pixels.
 _BUCKETS = 256
 
 
-def thumbnails(x: Tensor) -> Tensor:
+def thumbnails(x: Tensor, any_size: bool = False) -> Tensor:
     """(inputs, rows, columns) of grey bytes, each stretched to the full range."""
     grey = x.float().mean(1, keepdim=True)
-    if max(x.shape[2:]) > SIDE:
-        size = [min(side, SIDE) for side in x.shape[2:]]
+    if any_size or max(x.shape[2:]) > SIDE:
+        size = [SIDE if any_size else min(side, SIDE) for side in x.shape[2:]]
         grey = F.interpolate(grey, size, mode="bilinear", antialias=True)
     grey = grey - grey.amin((2, 3), keepdim=True)
     return (255 * grey / (grey.amax((2, 3), keepdim=True) + 1e-12)).round().byte()[:, 0]

@@ -37,6 +37,8 @@ class Scan:
     index: The position in the data set.
     answers: What the model said, as its task records it.
     labels, right, margin: Given labels; the margin is that of the likeliest way to fail.
+    credit: Given labels, what each input adds to the accuracy.
+    sureness, part labels, part answers: Given boxes or masks, the task's `disputes`.
     logits, classes: A classifier's highest logits and their classes, with the label's among them.
     confidence: Its probability for its own answer.
     values: Neuron values, in the order of the layers.
@@ -104,7 +106,8 @@ class Scanner:
         ]
         # Early layers see only texture, and late ones only the class.
         self.middle = list(dict.fromkeys(fine[len(fine) * n // 3] for n in (1, 2) if fine))
-        self.has_thumbnails = runner.images and min(runner.pair.shape[2:]) >= likeness.LEAST_SIDE
+        is_large = runner.images and min(runner.pair.shape[2:]) >= likeness.LEAST_SIDE
+        self.has_thumbnails = is_large or runner.any_size
         self._whitenings: dict[str, likeness.Whitening] = {}
 
     def training(self, run: EvaluationLoop) -> tuple[Scan, Scan]:
@@ -166,7 +169,7 @@ class Scanner:
             notes["values"] = notes["values"][:, ::every].float()
             run.require_finite(notes["values"], batch, [("a hidden layer", slice(None))])
         if self.has_thumbnails:
-            notes["thumbnail"] = likeness.thumbnails(x).cpu()
+            notes["thumbnail"] = likeness.thumbnails(x, runner.any_size).cpu()
             notes["spectrum"] = likeness.spectrum(notes["thumbnail"])
         elif runner.tokens:
             notes["row"] = likeness.token_pairs(x)
@@ -201,8 +204,13 @@ def _verdicts(runner: ObservedModel, batch: Batch, outputs: Tensor) -> Notes:
     if labels is not None:
         scores, wanted = task.scores(outputs, labels), task.wanted(labels)[:, None]
         rival = scores.scatter(1, wanted, -torch.inf).amax(1)
-        notes |= {"labels": labels, "right": task.right(outputs, labels)}
+        notes |= {"labels": task.as_answers(labels), "right": task.right(outputs, labels)}
         notes["margin"] = rival - scores.gather(1, wanted)[:, 0]
+        notes["credit"] = task.credit(outputs, labels).float()
+        if runner.spatial:
+            names = "sureness", "part labels", "part answers"
+            notes |= zip(names, runner.spatial.disputes(outputs, labels), strict=True)
+            notes["margin"] = 1 - notes["credit"]
     if runner.classes:
         ranked = outputs if labels is None else outputs.scatter(1, labels[:, None], torch.inf)
         classes = ranked.topk(min(_RIVALS, outputs.shape[1])).indices  # The label comes first.

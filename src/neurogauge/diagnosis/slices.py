@@ -46,7 +46,7 @@ class _Candidate:
 @dataclass(frozen=True)
 class _Comparison:
     inputs: int
-    errors: int
+    errors: float
     expected: float  # Errors, at the rest's rate for each class.
     chance: float  # The logarithm of its p-value.
 
@@ -86,7 +86,10 @@ def find_slices(
 
 class _Judge:
     def __init__(self, test: Scan) -> None:
-        self.test, self.wrong = test, (~test["right"]).double()
+        self.test, self.wrong = test, 1 - test["credit"].double()
+        # An image of many parts is only partly wrong. The test is then of how many are worse than
+        # the median, since that is sound for any spread of errors.
+        self.hard = (self.wrong > self.wrong.median()).double() if "sureness" in test else None
         self.strata = torch.zeros(len(test), dtype=torch.long)
         if "classes" in test:  # With a few inputs in each, classes cannot be compared apart.
             counts = test["labels"].bincount()
@@ -108,9 +111,11 @@ class _Judge:
         if (size := int(inputs.sum())) < LEAST_INPUTS:
             return None
         expected = float((inputs * (all_errors - errors) / (all_inputs - inputs)).sum())
-        wrong, pooled = int(errors.sum()), float((inputs * all_errors / all_inputs).sum())
-        chance = at_least(wrong, size, pooled / size) if wrong > pooled + 1 else 0
-        return _Comparison(size, wrong, expected, chance)
+        count, pooled = int(errors.sum()), float((inputs * all_errors / all_inputs).sum())
+        if self.hard is not None:
+            count, pooled = int(self.hard[rows].sum()), size * float(self.hard[among].mean())
+        chance = at_least(count, size, pooled / size) if count > pooled + 1 else 0
+        return _Comparison(size, float(errors.sum()), expected, chance)
 
     def establish(self, one: _Candidate, left: Tensor, limit: float, kind: str) -> float | None:
         """The logarithm of its p-value, if it is surely worse, and by enough to matter."""
@@ -153,7 +158,7 @@ def _described(one: _Candidate, kind: str, judge: _Judge, left: Tensor, traits: 
         conditions=list(one.conditions),
         kind=kind,
         inputs=len(one.rows),
-        accuracy=int(test["right"][one.rows].sum()) / len(one.rows),
+        accuracy=float(test["credit"][one.rows].double().sum()) / len(one.rows),
         others=1 - whole.expected / whole.inputs,
         explained=round(new.errors - new.expected),
         unusual=", ".join(unusual[:3]),

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from neurogauge.data.pictures import picture
+from neurogauge.data.pictures import picture, scene
 from neurogauge.data.stream import Batch
 from neurogauge.diagnosis.columns import Columns
 from neurogauge.diagnosis.exhibits import exhibits
@@ -21,15 +21,16 @@ from neurogauge.differences.layers import LayerComparison
 from neurogauge.differences.pair import Pair
 from neurogauge.differences.searching import rerun, search, widened
 from neurogauge.differences.taps import Taps, taps_of
+from neurogauge.fuzzing.drawing import drawn_cases
 from neurogauge.fuzzing.strategy import Strategy
 from neurogauge.perturb.mutating import Mutator
 from neurogauge.perturb.pixels import are_pixels
-from neurogauge.results.paired import Paired
+from neurogauge.results.fuzzing import Fuzzing
 from neurogauge.runtime.csv_files import write_table
 from neurogauge.runtime.errors import UnobservableError
 
 CORPUS, CHANGES = "corpus", "changes.csv"
-_SHOWN = 72
+_SHOWN, _SCENES = 72, 24  # Cards; and those with boxes or masks, whose pictures are large.
 Record = dict[str, Any]
 
 
@@ -48,15 +49,16 @@ class Plan:
 def compare(pair: Pair, plan: Plan, folder: Path) -> tuple[Record, Record]:
     """The result, and its pictures."""
     run, answers = pair.first, compare_answers(pair)
-    tally, paired = run.tally(), Paired.of(answers.before, answers.after)
+    tally, paired = run.tally(), answers.paired()
     record: Record = {
         **run.runner.setup.to_dict(),
         "other_setup": pair.other.runner.setup.to_dict()["setup"],
         **tally.to_dict(),
         "other_metrics": answers.other_metrics,
         "changed": list(answers.changed),
-        "broken": answers.index[answers.before & ~answers.after].tolist(),
-        "fixed": answers.index[answers.after & ~answers.before].tolist(),
+        "broken": answers.index[answers.broken].tolist(),
+        "fixed": answers.index[answers.fixed].tolist(),
+        "measure": answers.measure,
         "overall": paired.to_dict() | {"worse": paired.p_value(0.001) < 0.05},
         "by_class": by_class(answers, run.class_names),
         "by_slice": by_slice(answers, plan.columns),
@@ -69,8 +71,9 @@ def compare(pair: Pair, plan: Plan, folder: Path) -> tuple[Record, Record]:
         picks = np.sort(run.stream.shuffled("diff")[:count])
         record["by_mutation"] = under_mutations(pair, picks, plan.mutator, -paired.change)
     details: Record = {"changes": _tabled(pair, answers, record, folder), "cases": []}
+    details["only_fixed"] = int((answers.fixed & ~answers.broken).sum())
     images: list[Batch] = []
-    if plan.strategy is not None and answers.after.mean() < 0.1:
+    if plan.strategy is not None and paired.after < 0.1:
         record["notes"].append("There was no search, since the other model gets so little right.")
     elif plan.strategy is not None:
         mutator = plan.mutator if plan.chosen_by_user else widened(plan.mutator, pair)
@@ -89,12 +92,21 @@ def compare(pair: Pair, plan: Plan, folder: Path) -> tuple[Record, Record]:
             "mutations": found.settings["mutations"],
             "cases": cases,
         }
-        originals = exhibits(pair.other, (case["seed"] for case in cases[:_SHOWN]))
-        details["cases"] = [
-            [one["picture"], picture(image.x[0])]
-            for one, image in zip(originals, images, strict=True)
-        ]
+        details["cases"] = _pictures(pair, found, cases, images)
     return record | _layers(pair, plan, answers, record, images), details
+
+
+def _pictures(
+    pair: Pair, found: Fuzzing, cases: list[Record], images: list[Batch]
+) -> list[list[str]]:
+    """Of the first cases: the original, and the changed image."""
+    if found.parts:
+        by_path = {case.path: case for case in found.cases}
+        shown = [by_path[case["path"]] for case in cases[:_SCENES]]
+        return list(drawn_cases(pair.other.runner.model, found, shown).values())
+    originals = exhibits(pair.other, (case["seed"] for case in cases[:_SHOWN]))
+    both = zip(originals, images, strict=True)
+    return [[one["picture"], picture(image.x[0])] for one, image in both]
 
 
 def _tabled(pair: Pair, answers: Answers, record: Record, folder: Path) -> list[Record]:
@@ -129,8 +141,25 @@ def _tabled(pair: Pair, answers: Answers, record: Record, folder: Path) -> list[
             -max(answers.changed[row["index"]].confidences or [0]),
         )
     )
-    shown = exhibits(run, (row["index"] for row in rows[:_SHOWN]))
+    positions = [row["index"] for row in rows]
+    shown = (
+        _scenes(pair, positions[:_SCENES])
+        if run.runner.spatial
+        else exhibits(run, positions[:_SHOWN])
+    )
     return [row | exhibit for row, exhibit in zip(rows, shown, strict=False)]
+
+
+def _scenes(pair: Pair, positions: list[int]) -> list[Record]:
+    """Each image with the first model's answer drawn on it, and with the other's."""
+    task, found = pair.first.runner.spatial, {}
+    assert task is not None
+    for ours, theirs in pair.batches("", np.sort(positions), 1) if positions else ():
+        both = pair.outputs(ours, theirs)
+        labels = task.predictions(both[0]) if ours.labels is None else ours.labels
+        one, two = (scene(task.drawn(ours.x, o, labels, pair.first.class_names)[1]) for o in both)
+        found[int(ours.index)] = {"picture": one, "said": two}
+    return [found[position] for position in positions]
 
 
 def _layers(pair: Pair, plan: Plan, answers: Answers, record: Record, cases: list[Batch]) -> Record:
@@ -175,10 +204,9 @@ def _of_taps(
     proof = compared.culprit() if plan.heal else None
     clipping = compared.clipping([n for ours, _ in batches for n in ours.index.tolist()])
     if cases:
-        theirs = Batch.joined(cases[:32])
-        on_cases = LayerComparison(
-            pair, taps, [(replace(theirs, x=pair.for_first(theirs.x)), theirs)]
-        )
+        parts = cases[:8] if pair.other.runner.spatial else [Batch.joined(cases[:32])]
+        both = [(replace(theirs, x=pair.for_first(theirs.x)), theirs) for theirs in parts]
+        on_cases = LayerComparison(pair, taps, both)
         by_end = {(one["layer"], one["limit"] > 0): one for one in clipping}
         for one in on_cases.clipping([case["path"] for case in record["search"]["cases"]]):
             known = by_end.get(end := (one["layer"], one["limit"] > 0))

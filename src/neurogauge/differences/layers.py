@@ -67,15 +67,15 @@ class LayerComparison:
 
     def _read(self, ours: Batch, theirs: Batch) -> tuple[Tensors, Tensors]:
         first, other = self.ours.read(ours), self.theirs.read(theirs)
-        other[OUTPUT] = self.pair.in_first_terms(other[OUTPUT])
+        other[OUTPUT] = self.pair.in_first_terms(other[OUTPUT], ours.x)
         first[OUTPUT], other[OUTPUT] = map(self._centred, (first[OUTPUT], other[OUTPUT]))
         return first, {name: one.to(first[OUTPUT].device) for name, one in other.items()}
 
     def _centred(self, outputs: Tensor) -> Tensor:
         """The same number added to every logit changes nothing."""
-        return (
-            outputs - outputs.mean(1, keepdim=True) if self.pair.first.runner.classes else outputs
-        )
+        if self.pair.first.runner.classes:
+            return outputs - outputs.mean(1, keepdim=True)
+        return self.pair.task.comparable(outputs)
 
     @property
     def divergence(self) -> list[Divergence]:
@@ -162,7 +162,7 @@ class LayerComparison:
             for ours, theirs in self.parts:
                 first = self.ours.read(ours)
                 given = {name: first[self.matched[name]] for name in names[:count]}
-                other = self.pair.in_first_terms(self.theirs.outputs(theirs, given))
+                other = self.pair.in_first_terms(self.theirs.outputs(theirs, given), ours.x)
                 noise += float((self._centred(other) - self._centred(first[OUTPUT])).square().sum())
                 changed += int(self.pair.differ(first[OUTPUT], other).sum())
             return noise, changed

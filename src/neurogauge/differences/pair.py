@@ -14,6 +14,8 @@ from neurogauge.data.stream import Batch, ReadOptions
 from neurogauge.engine.loop import EvaluationLoop
 from neurogauge.models.model import AnyModel
 from neurogauge.runtime.errors import InputError, listing
+from neurogauge.tasks.class_matching import by_name
+from neurogauge.tasks.spatial import SpatialTask
 
 
 class Pair:
@@ -33,12 +35,17 @@ class Pair:
                 f"A diff needs two models of one task, but one has --task {ours.task.name} and the "
                 f"other {theirs.task.name}, or another --tolerance."
             )
-        if (shape := ours.on_pair().shape[1:]) != (other_shape := theirs.on_pair().shape[1:]):
+        self._order: list[int] | None = None
+        self._numbers: tuple[list[int], list[int]] = [], []
+        if ours.spatial:
+            self._numbers = _class_numbers(first, self.other)
+        elif (shape := ours.on_pair().shape[1:]) != (other_shape := theirs.on_pair().shape[1:]):
             raise InputError(
                 f"The first model gives {shape.numel()} outputs for an input, and the other "
                 f"{other_shape.numel()}, so they cannot be compared."
             )
-        self._order = _order(first.class_names, self.other.class_names)
+        else:
+            self._order = _order(first.class_names, self.other.class_names)
         self.shares_inputs = (
             ours.preparation == theirs.preparation
             and ours.undone == theirs.undone
@@ -46,6 +53,8 @@ class Pair:
             and ours.device == theirs.device
         )
         self.batch_size = min(first.batch_size, self.other.batch_size)
+        if not self.shares_inputs and (ours.any_size or theirs.any_size):
+            self.batch_size = 1  # Or each would split its batches where its own sizes change.
 
     def batches(
         self, activity: str, picks: Indices | None = None, size: int | None = None
@@ -58,17 +67,22 @@ class Pair:
 
     def outputs(self, ours: Batch, theirs: Batch) -> tuple[Tensor, Tensor]:
         first = self.first.runner.forward(ours.x, side=ours.side)
-        other = self.in_first_terms(self.other.runner.forward(theirs.x, side=theirs.side))
+        other = self.in_first_terms(self.other.runner.forward(theirs.x, side=theirs.side), ours.x)
         self.first.require_finite(first, ours)
         self.other.require_finite(other, ours)
         return first, other
 
-    def in_first_terms(self, outputs: Tensor) -> Tensor:
+    def in_first_terms(self, outputs: Tensor, x: Tensor) -> Tensor:
+        """The other's outputs, as the first would give them for its inputs `x`."""
         outputs = outputs.to(self.first.runner.device)
+        if task := self.first.runner.spatial:
+            return _converted(task, outputs, x, self._numbers[0])
         return outputs if self._order is None else outputs[:, self._order]
 
-    def in_other_terms(self, outputs: Tensor) -> Tensor:
+    def in_other_terms(self, outputs: Tensor, x: Tensor) -> Tensor:
         outputs = outputs.to(self.other.runner.device)
+        if task := self.other.runner.spatial:
+            return _converted(task, outputs, x, self._numbers[1])
         return outputs if self._order is None else outputs[:, torch.tensor(self._order).argsort()]
 
     def first_on(self, images: Tensor, side: SideInputs) -> Tensor:
@@ -77,12 +91,42 @@ class Pair:
 
     def for_first(self, images: Tensor) -> Tensor:
         channels, *size = self.first.runner.pair.shape[1:]
-        if list(images.shape[2:]) != size:
+        if list(images.shape[2:]) != size and not self.first.runner.any_size:
             images = F.interpolate(images, size, mode="bilinear", antialias=True)
         return with_channels(images, channels)
 
     def differ(self, first: Tensor, other: Tensor) -> Tensor:
+        if task := self.first.runner.spatial:
+            return task.worsened(first, other, task.predictions(first))
         return ~self.task.right(other, self.task.predictions(first))
+
+
+def _converted(task: SpatialTask, outputs: Tensor, x: Tensor, numbers: list[int]) -> Tensor:
+    outputs = task.at_size(outputs, (x.shape[2], x.shape[3]))
+    return task.renumbered(outputs, torch.tensor(numbers, device=x.device)) if numbers else outputs
+
+
+def _class_numbers(first: EvaluationLoop, other: EvaluationLoop) -> tuple[list[int], list[int]]:
+    """From the other's classes to the first's, and back. Empty if they are numbered alike."""
+    runners = first.runner, other.runner
+    framings = {
+        (m.crop, m.letterbox, (m.crop or m.letterbox) and m.resize)
+        for m in (r.model for r in runners)
+    }
+    if len(framings) > 1:
+        raise InputError(
+            "The two models would see different parts of each image, so their answers cannot be "
+            "compared. With --crop or --letterbox, give both the same --resize and --crop."
+        )
+    ours, theirs = first.class_names, other.class_names
+    if ours and theirs and ours != theirs:
+        return by_name(theirs, ours, set(), other.name), by_name(ours, theirs, set(), first.name)
+    if len(counts := {r.spatial.count for r in runners if r.spatial}) > 1:
+        raise InputError(
+            f"One model has {min(counts)} classes, and the other {max(counts)}. Name them with "
+            "--classes and --other-classes, so that they can be matched."
+        )
+    return [], []
 
 
 def _order(ours: tuple[str, ...] | None, theirs: tuple[str, ...] | None) -> list[int] | None:

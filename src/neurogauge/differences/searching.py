@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from neurogauge.data.readers.corpora import CorpusSource
 from neurogauge.data.side_inputs import side_rows
@@ -27,6 +28,7 @@ from neurogauge.fuzzing.strategy import Strategy
 from neurogauge.perturb.families import without_flips
 from neurogauge.perturb.mutating import Mutator
 from neurogauge.results.fuzzing import Fuzzing
+from neurogauge.tasks.spatial import NEAR_TIE
 
 SURE = math.log(9)  # A classifier's lead: its answer is nine times as likely as the next.
 
@@ -44,6 +46,10 @@ class Disagreement(Strategy):
         self.inner.prepare(run)
 
     def search(self, arena: Arena) -> None:
+        if arena.spatial:
+            arena.rescore = partial(self._rescored, arena)
+            self.inner.search(arena)
+            return
         arena.referee = partial(self._judged, arena)
 
         def attempt(rows: Tensor, points: Tensor) -> tuple[Tensor, Tensor]:
@@ -57,11 +63,22 @@ class Disagreement(Strategy):
         else:
             self.inner.search(arena)
 
+    def _rescored(
+        self, arena: Arena, rows: Tensor, images: Tensor, labels: Tensor, scores: Tensor
+    ) -> Tensor:
+        """A part counts as failed only while the first model surely has it right."""
+        assert arena.spatial is not None
+        first = self.pair.first_on(images.detach(), side_rows(arena.seeds.side, rows))
+        ours = arena.spatial.part_scores(self.pair.in_other_terms(first, images), labels)
+        differ = ((scores > 0) & (ours <= 0) & arena.open[rows]).any(1)
+        self.disagreeing.update(arena.seeds.index[rows[differ]].tolist())
+        return F.pad(scores.minimum(-ours - NEAR_TIE)[:, 1:], (1, 0))
+
     def _judged(self, arena: Arena, rows: Tensor, images: Tensor, outputs: Tensor) -> Tensor:
         """The other's outputs, but moved back to right wherever the failure would not count."""
         task, labels, wanted = arena.task, arena.labels[rows], arena.wanted[rows, None]
         side = side_rows(arena.seeds.side, rows)
-        first = self.pair.in_other_terms(self.pair.first_on(images.detach(), side))
+        first = self.pair.in_other_terms(self.pair.first_on(images.detach(), side), images)
 
         def lead(scores: Tensor) -> Tensor:
             """Of the right answer over its nearest rival."""
@@ -124,13 +141,15 @@ def rerun(pair: Pair, found: Fuzzing, most: int) -> tuple[list[dict[str, Any]], 
     rows: list[tuple[float, dict[str, Any], Batch]] = []
     for batch in run.batches(""):
         first = pair.first_on(batch.x, batch.side)
-        other = pair.in_first_terms(run.runner.forward(batch.x, side=batch.side))
+        other = pair.in_first_terms(
+            run.runner.forward(batch.x, side=batch.side), pair.for_first(batch.x)
+        )
         apart = task.margins(other, task.predictions(first)).amax(1).tolist()
         for row, number in enumerate(batch.index.tolist()):
             case, sure = corpus.cases[number], None
             if run.runner.classes:
                 sure = [float(outputs[row].softmax(0).max()) for outputs in (first, other)]
-            answers = [task.spell(answer, found.classes) for answer in (case.label, case.predicted)]
+            answers = list(task.spell_fault(case.label, case.predicted, found.classes))
             told = {"fault": case.fault(found.classes), "answers": answers, "confidences": sure}
             rows.append(
                 (

@@ -177,13 +177,11 @@ def _judge_faults(run: EvaluationLoop, cases: list[Case]) -> tuple[list[Answer],
                 (outputs[row : row + 1], batch.labels[row : row + 1]),
                 cases[position].outcome - 1,
             )
-            part, margins = task.part_of(way), task.margins(*one)[0]
+            margins = task.part_scores(*one)[0, 1:]
             if way >= len(margins):
                 raise InputError(f"{cases[position].path} is of a class that the model lacks.")
             answers.append(task.fault(*one, way)[1])
-            wrong.append(
-                bool((margins[way] if part is None else task.parts(*one).margins[0, part]) > 0)
-            )
+            wrong.append(bool(margins[way] > 0))
     return answers, wrong
 
 

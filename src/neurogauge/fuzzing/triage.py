@@ -12,6 +12,7 @@ from torch import Tensor
 from neurogauge.engine.loop import EvaluationLoop
 from neurogauge.fuzzing.natural import Natural
 from neurogauge.results.cases import Case
+from neurogauge.tasks.spatial import NEAR_TIE
 
 _NEAR_TIE = math.log(1.5)  # The likeliest class is at most this much likelier than the next.
 
@@ -31,6 +32,8 @@ def triage(run: EvaluationLoop, space: Natural, cases: Sequence[Case]) -> dict[s
     other_fill = "reflect" if space.mutator.fill == "border" else "border"
     other = Natural(replace(space.mutator, fill=other_fill), space.white)
     runner, task, found = run.runner, run.runner.task, {}
+    if runner.spatial:
+        return {case.path: _of_part(run, space, other, case) for case in cases}
     cases = sorted(cases, key=lambda case: case.seed)
     for start in range(0, len(cases), run.batch_size):
         part = cases[start : start + run.batch_size]
@@ -54,6 +57,20 @@ def triage(run: EvaluationLoop, space: Natural, cases: Sequence[Case]) -> dict[s
                 mended[row] = mended[row] and not _is_near_tie(refilled[row])
             found[case.path] = Triage(confidences, is_tie, mended[row])
     return found
+
+
+def _of_part(run: EvaluationLoop, space: Natural, other: Natural, case: Case) -> Triage:
+    """No case of boxes or masks begins from a near tie, since those are not searched."""
+    (one,), task = run.batches("", np.array([case.seed])), run.runner.spatial
+    assert task is not None
+    x, point = one.x.float(), space.point_of(case.change)[None].to(one.x.device)
+    if not (motion := space.motion(x, index := one.index.to(x.device), point)).moves.any():
+        return Triage(None, False, False)
+    labels = one.labels
+    labels = task.predictions(run.runner.forward(x, side=one.side)) if labels is None else labels
+    refilled = run.runner.forward(other.render(x, index, point), side=one.side)
+    margin = task.part_scores(refilled, task.warp(labels, motion))[0, case.outcome]
+    return Triage(None, False, bool(margin < -NEAR_TIE))
 
 
 def _confidence(logits: Tensor) -> float:

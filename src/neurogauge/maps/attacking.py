@@ -26,6 +26,7 @@ class MapAttack:
     eps: float
     steps: int
     step_size: float
+    excused: Tensor | None = None
     passes: int = 0
 
     @property
@@ -75,7 +76,8 @@ class MapAttack:
         start = x + self.eps * (2 * uniform(mix(key + channels), *x.shape[1:]) - 1)
         moved = ascend(distance, x, start, self.eps, self.steps, self.step_size)
         outputs = self.run.runner.forward(moved, side=side_rows(self.inputs.side, rows))
-        return ~self.run.runner.task.right(outputs, self.inputs.labels[rows])
+        excused = None if self.excused is None else self.excused[rows]
+        return ~self.run.runner.task.right(outputs, self.inputs.labels[rows], excused)
 
     def _maps(
         self, layer: Layer, x: Tensor, rows: Tensor, take: Callable[[Tensor], Tensor]

@@ -4,7 +4,9 @@ import math
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
+from neurogauge.data.motion import Motion, mapped
 from neurogauge.data.pictures import on_grid
 from neurogauge.maps.distance import map_layers
 from neurogauge.models.execution.observed_model import ObservedModel
@@ -24,7 +26,8 @@ def grid_layers(runner: ObservedModel) -> list[Layer]:
 def grid_shape(layer: Layer, runner: ObservedModel) -> tuple[int, int]:
     """Rows and columns; or (1, 1) if the positions are not the image's, as in windows."""
     folded = layer.batch_axis is None or layer.single[layer.batch_axis] > 1
-    if folded or len(layer.shape) > 3:
+    # Tokens cannot be put back on a grid whose shape differs from one image to the next.
+    if folded or len(layer.shape) > 3 or (runner.any_size and len(layer.shape) < 3):
         return 1, 1
     rows, columns = on_grid(torch.empty(layer.shape[1:]), runner.pair.shape).shape
     return rows, columns
@@ -33,6 +36,18 @@ def grid_shape(layer: Layer, runner: ObservedModel) -> tuple[int, int]:
 def as_grids(maps: Tensor, shape: tuple[int, int]) -> Tensor:
     """(inputs, channels, *positions) as (inputs, channels, rows, columns), less any class token."""
     return maps if maps.ndim == 4 else maps[:, :, -math.prod(shape) :].unflatten(2, shape)
+
+
+def moved_with(maps: Tensor, motion: Motion, uncovered: Tensor) -> Tensor:
+    """(inputs, channels, rows, columns), moved as their images were. Tokens stay as they are."""
+    if maps.ndim != 4 or not motion.moves.any():
+        return maps
+    extent = motion.sources.new_tensor(motion.size[::-1])
+    down, across = ((torch.arange(n, device=maps.device) + 0.5) / n for n in maps.shape[2:])
+    cells = torch.stack(torch.meshgrid(across, down, indexing="xy"), 2) * extent
+    places = 2 * mapped(motion.sources, cells.expand(len(maps), -1, -1, -1)) / extent - 1
+    moved = F.grid_sample(maps.float(), places, padding_mode="border", align_corners=False)
+    return moved.to(maps.dtype).where((places.abs() <= 1).all(3)[:, None], uncovered)
 
 
 def peak_places(maps: Tensor, image: torch.Size) -> Tensor:

@@ -11,18 +11,27 @@ from neurogauge.data.random_keys import keys, uniform
 from neurogauge.data.stream import Batch
 from neurogauge.engine.loop import EvaluationLoop
 from neurogauge.maps.distance import Map
+from neurogauge.maps.grids import moved_with
 from neurogauge.maps.survey import Mutated
 from neurogauge.models.tracing.plan import Layer
+from neurogauge.perturb.mutating import Mutator
 from neurogauge.results.shares import Share
+from neurogauge.tasks.base import without
 
 Masks = dict[Layer, Tensor]  # Which channels to restore: (inputs or 1, channels).
 
 
 class Healer:
-    """Counts the failures healed by all the maps together, by two controls, and by each alone."""
+    """Counts the failures healed by all the maps together, by two controls, and by each alone.
 
-    def __init__(self, run: EvaluationLoop, maps: Sequence[Map], loudest: Sequence[Map]) -> None:
-        self.run, self.maps, self.loudest = run, maps, loudest
+    Of boxes and masks, each lost or invented part is a failure. Their answers move with the image,
+    so the clean maps are moved likewise before they are restored.
+    """
+
+    def __init__(
+        self, run: EvaluationLoop, maps: Sequence[Map], loudest: Sequence[Map], mutator: Mutator
+    ) -> None:
+        self.run, self.maps, self.loudest, self.mutator = run, maps, loudest, mutator
         self.per_layer = Counter(entry.layer for entry in maps)
         self._waiting: list[tuple[Batch, Tensor]] = []  # Clean inputs, and their mutations.
         self._failures, self._healed = 0, [0] * (3 + len(maps))
@@ -31,7 +40,8 @@ class Healer:
         if found.failed.any():
             clean = replace(found.batch, labels=found.labels)[found.failed]
             self._waiting.append((clean, found.x[found.failed]))
-        if sum(len(row[0]) for row in self._waiting) >= self.run.batch_size:
+        waiting = sum(len(row[0]) for row in self._waiting)
+        if waiting >= self.run.batch_size or self.run.runner.any_size:
             self._heal()
 
     def result(self) -> tuple[Share, Share, Share, list[Share]]:
@@ -66,18 +76,31 @@ class Healer:
         else:
             runner.forward_until(clean.x, layers, keep, side=clean.side)
 
+        faults = None
+        if runner.spatial:
+            motion = self.mutator.motion(clean.x, clean.index)
+            labels = self.mutator.labels(runner.task, labels, clean.x, clean.index)
+
+            def move(layer: Layer, grid: Tensor) -> None:
+                saved[layer] = moved_with(saved[layer], motion, grid)
+
+            outputs = runner.forward(mutated, layers, move, side=clean.side)
+            faults = without(runner.task.scores(outputs, labels), excused) > 0
+
         def healed_by(masks: Masks) -> int:
             def restore(layer: Layer, grid: Tensor) -> None:
                 mask = masks[layer].view(*masks[layer].shape, *[1] * (grid.ndim - 2))
                 grid.copy_(torch.where(mask, saved[layer], grid))
 
             outputs = runner.forward(mutated, list(masks), restore, side=clean.side)
+            if runner.spatial and faults is not None:
+                return int((faults & (runner.spatial.part_scores(outputs, labels) <= 0)).sum())
             return int(runner.task.right(outputs, labels, excused).sum())
 
         trials = [self._masks(self.maps), self._control(clean.index.to(mutated.device))]
         trials += [self._masks(self.loudest), *(self._masks([entry]) for entry in self.maps)]
         self._healed = [n + healed_by(masks) for n, masks in zip(self._healed, trials, strict=True)]
-        self._failures += len(labels)
+        self._failures += len(labels) if faults is None else int(faults.sum())
 
     def _masks(self, maps: Sequence[Map]) -> Masks:
         device = self.run.runner.device

@@ -147,7 +147,9 @@ def rank_by_fvs(
         count += len(found.batch)
         if keep_right:
             positions = found.batch.index[found.right.cpu()].tolist()
-            right |= zip(positions, found.labels[found.right].tolist(), strict=True)
+            # Boxes and masks are large, and are read again.
+            labels = torch.zeros_like(found.right) if survey.run.runner.spatial else found.labels
+            right |= zip(positions, labels[found.right].tolist(), strict=True)
     totals, counts, rights = zip(*survey.run.team.gather((total.cpu(), count, right)), strict=True)
     total, count = torch.stack(totals).sum(0), sum(counts)
     right = dict(sorted(pair for share in rights for pair in share.items()))
@@ -172,7 +174,7 @@ def _heal(
     assert survey.loudness is not None
     loudness, survey.loudness = torch.stack(survey.run.team.gather(survey.loudness)).sum(0), None
     loudest = [maps_of(survey.layers)[n] for n in loudness.topk(len(top)).indices.tolist()]
-    healer = Healer(survey.run, top, loudest)
+    healer = Healer(survey.run, top, loudest, survey.mutator)
     causes = Causes(survey.mutator, [numbers[m] for m in top])
     count = 0
     for found in survey.batches("Healing", picks):

@@ -41,7 +41,8 @@ def search(
     eps = options.eps
     if eps is None:
         eps = GREY_EPS if inputs.x.shape[1] == 1 else COLOUR_EPS
-    attack = MapAttack(run, inputs, eps, options.steps, options.step_size or eps / 3)
+    inputs, excused = _with_excuses(run, inputs) if run.runner.spatial else (inputs, None)
+    attack = MapAttack(run, inputs, eps, options.steps, options.step_size or eps / 3, excused)
 
     attacks = len(maps) * len(inputs)
     clean_passes = len({entry.layer for entry in maps}) * len(inputs)
@@ -64,6 +65,19 @@ def search(
     return ranked, MapSearch(*settings, attack.passes, exhaustive_passes)
 
 
+def _with_excuses(run: EvaluationLoop, inputs: Batch) -> tuple[Batch, torch.Tensor]:
+    """The images with labels or else the model's answers, and the faults they already have."""
+    task, labels, excused = run.runner.task, [], []
+    for start in range(0, len(inputs), run.batch_size):
+        part = inputs[start : start + run.batch_size]
+        outputs = run.runner.forward(part.x, side=part.side)
+        labels.append(task.predictions(outputs) if part.labels is None else part.labels)
+        excused.append(task.excused(outputs, labels[-1]))
+    return replace(inputs, labels=torch.cat(labels)), torch.cat(
+        [e for e in excused if e is not None]
+    )
+
+
 def _sample(run: EvaluationLoop, right: Indices, labels: Labels, count: int) -> Batch:
     """Up to `count` inputs, in an order of which every beginning is stratified."""
     if not len(right):
@@ -76,4 +90,6 @@ def _sample(run: EvaluationLoop, right: Indices, labels: Labels, count: int) -> 
     picks = np.sort(right[chosen])
     read = Batch.joined(list(run.batches("Reading", picks)))
     read = read[torch.from_numpy(np.searchsorted(picks, right[chosen]))]
+    if run.runner.spatial:
+        return read
     return replace(read, labels=torch.from_numpy(labels[chosen]).to(read.x.device))

@@ -30,12 +30,12 @@ class Survey:
 
     def __init__(self, run: EvaluationLoop, layers: Sequence[Layer], mutator: Mutator) -> None:
         self.run, self.layers, self.mutator = run, layers, mutator
-        self.changed = self.correct = 0
+        self.changed, self.correct = 0, 0.0
         self.moved_any = False
         self.loudness: Tensor | None = None  # Once this is set, each map's variances add up in it.
 
     def batches(self, activity: str, picks: Indices | None) -> Iterator[Mutated]:
-        run, changed, correct = self.run, 0, 0
+        run, changed, correct = self.run, 0, 0.0
         for batch, x in self._pairs(activity, run.divided(picks)):
             found = compare(run, self.layers, batch, x, self.loudness is not None)
             if self.loudness is not None and found.spreads is not None:
@@ -45,16 +45,19 @@ class Survey:
             before = task.predictions(found.clean_logits)
             labels = before if batch.labels is None else batch.labels
             self.moved_any = self.moved_any or not torch.equal(x, batch.x.to(x.dtype))
-            right = still = torch.ones(len(batch), dtype=torch.bool, device=x.device)
+            right = torch.ones(len(batch), dtype=torch.bool, device=x.device)
             failed = ~right
             if run.runner.has_answers:
-                right, still = (task.right(o, labels) for o in (found.clean_logits, found.logits))
-                changed += int((~task.right(found.logits, before)).sum())
-                correct += int(still.sum())
-                excused = task.excused(found.clean_logits, labels)
-                failed = task.can_break(found.clean_logits, labels) & ~task.right(
-                    found.logits, labels, excused
+                clean, outputs = found.clean_logits, found.logits
+                moved, own = (
+                    self.mutator.labels(task, one, batch.x, batch.index) for one in (labels, before)
                 )
+                near_ties = task.excused(clean, before) if run.runner.spatial else None
+                changed += int((~task.right(outputs, own, near_ties)).sum())
+                correct += float(task.credit(outputs, moved).sum())
+                can_break = task.can_break(clean, labels)
+                right = can_break if run.runner.spatial else task.right(clean, labels)
+                failed = can_break & ~task.right(outputs, moved, task.excused(clean, labels))
             yield Mutated(batch, x, found.distances, labels, right, failed)
         for share in run.team.gather((changed, correct, self.moved_any)):
             self.changed, self.correct = self.changed + share[0], self.correct + share[1]

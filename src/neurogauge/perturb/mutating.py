@@ -54,11 +54,15 @@ class Mutator:
         """The `labels` of the images `x`, for their mutations: boxes and masks move with them."""
         if not isinstance(task, SpatialTask):
             return labels
+        motion = self.motion(x, index, draw)
+        return task.warp(labels, motion) if motion.moves.any() else labels
+
+    def motion(self, x: Tensor, index: Tensor, draw: int = 0) -> Motion:
         motion = Motion.none(x)
         for family, rows, drawn in self._draws(index.to(x.device), draw):
             if (own := family.motion(x[rows], drawn)) is not None:
                 motion.sources[rows], motion.covered[rows] = own.sources, own.covered
-        return task.warp(labels, motion) if motion.moves.any() else labels
+        return motion
 
     def of_batch(self, task: Task, batch: Batch, draw: int = 0) -> Batch:
         """One mutation of each image, with its labels."""

@@ -151,8 +151,31 @@ def amount(value: float, signed: bool = False) -> str:
 
 
 def metric_name(name: str) -> str:
-    known = {"f1": "F1", "map": "mAP", "mae": "MAE", "mse": "MSE"}
+    known = {"f1": "F1", "map": "mAP", "mae": "MAE", "mse": "MSE", "miou": "mIoU"}
+    known["map50"] = "mAP at IoU 0.5"
     return known.get(name, name.replace("_", " ").capitalize())
+
+
+def measure_name(name: str) -> str:
+    """What a repair or a diff is judged by, within a sentence."""
+    return name if name == "accuracy" else metric_name(name)
+
+
+def part_name(task: str) -> str:
+    """What one image has many of. Empty for a task with one answer to an input."""
+    return {"detection": "object", "segmentation": "region"}.get(task, "")
+
+
+def parts_in_words(parts: Mapping[str, int], task: str) -> str:
+    """What fuzzing found of a detector's objects, or of a segmenter's regions."""
+    noun = part_name(task)
+    found = f"The model surely finds {parts['sure']:,} of {plural(parts['labelled'], noun)}"
+    found += f", and small changes make it miss {parts['lost']:,} of those."
+    if parts["invented"]:
+        found += f" They make it invent {plural(parts['invented'], 'other')}."
+    if parts["near_ties"]:
+        found += f" Left out as near ties, which flicker anyway: {parts['near_ties']:,}."
+    return found
 
 
 def plural(count: float, noun: str) -> str:
@@ -161,6 +184,14 @@ def plural(count: float, noun: str) -> str:
 
 def dimensions(shape: Sequence[int]) -> str:
     return "×".join(map(str, shape))
+
+
+def image_in_words(shape: Sequence[int]) -> str:
+    return dimensions(shape) if len(shape) > 1 else f"{plural(shape[0], 'channel')}, at any size"
+
+
+def left_out_in_words(modules: Sequence[str]) -> str:
+    return f"Left out, since each input takes its own path through them: {listing(modules, 4)}."
 
 
 def differences_in_words(differences: Sequence[str]) -> str:

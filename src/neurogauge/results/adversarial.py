@@ -35,6 +35,7 @@ class Adversarial(Shown):
         side: The model's other inputs, unchanged.
         wanted: For a task without classes, `before` and `after` are outcomes, of which this one is
             right. Otherwise None.
+        attacked_metrics: For labelled boxes or masks: the task's metrics on the attacked images.
     """
 
     setup: Setup = field(repr=False)
@@ -52,6 +53,7 @@ class Adversarial(Shown):
     normalisation: Scaling | None = field(default=None, repr=False)
     side: dict[str, NDArray[Any]] = field(default_factory=dict, repr=False)
     wanted: int | None = field(default=None, repr=False)
+    attacked_metrics: dict[str, float | None] = field(default_factory=dict, repr=False)
 
     @property
     def inputs(self) -> int:
@@ -79,6 +81,8 @@ class Adversarial(Shown):
     @property
     def attacked_accuracy(self) -> float | None:
         """The accuracy on the attacked inputs. None if they were not judged by true labels."""
+        if self.attacked_metrics:
+            return self.attacked_metrics["accuracy"]
         if self.y is None or (self.wanted is not None and self.against != "true"):
             return None
         return float((self.after == (self.y if self.wanted is None else self.wanted)).mean())
@@ -97,6 +101,7 @@ class Adversarial(Shown):
             "successes": len(sizes),
             "success_rate": self.success_rate,
             "attacked_accuracy": self.attacked_accuracy,
+            "attacked_metrics": self.attacked_metrics,
             "distances": {
                 name: {"median": float(np.median(column)), "largest": float(column.max())}
                 for name, column in zip(("linf", "l2", "changed"), sizes.T, strict=True)

@@ -45,6 +45,12 @@ class BoxPrecision(Statistic):
     def value(self) -> float | None:
         return self.of()
 
+    @property
+    def objects_by_size(self) -> list[int]:
+        areas = self.objects[self.objects[:, 5] != _CROWD, 7]
+        counts: list[int] = np.histogram(areas, [0, 32**2, 96**2, np.inf])[0].tolist()
+        return counts
+
     def of(self, number: int | None = None, size: str | None = None) -> float | None:
         """For one class or one size. None if there is no such object, or no pycocotools."""
         if find_spec("pycocotools") is None:

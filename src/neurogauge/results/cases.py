@@ -117,4 +117,6 @@ def as_answer(value: int | float | list[float]) -> Answer:
 def spell(answer: Answer, classes: tuple[str, ...] | None) -> str:
     if isinstance(answer, tuple):
         return " ".join(f"{part:.4g}" for part in answer)
-    return classes[answer] if classes and answer < len(classes) else str(answer)
+    if answer < 0:  # Where an object has no label.
+        return "nothing"
+    return (classes[answer] if classes and answer < len(classes) else "") or str(answer)

@@ -30,7 +30,7 @@ class Order:
 @dataclass(frozen=True)
 class Evaluation:
     faults: int
-    fdr: float  # Faults ÷ picks.
+    fdr: float  # Faults ÷ picks. For boxes or masks: wrong objects or pixels ÷ labelled ones.
     fault_types: int  # Distinct (true, predicted) pairs.
     apfd: float | None  # Of the whole order; None if the pool has no fault.
 
@@ -51,6 +51,17 @@ class RankedPool:
     # Given labels: which inputs are wrong, and a row for each that tells the type of its fault.
     wrong: NDArray[np.bool_] | None
     faults: NDArray[Any] | None
+    # For boxes and masks: `object` or `pixel`; and, given labels, each one's errors and units.
+    unit: str = ""
+    mistakes: NDArray[np.int64] | None = None
+
+    @property
+    def errors(self) -> tuple[NDArray[Any], NDArray[Any]]:
+        """Each input's errors, and what they are out of."""
+        if self.mistakes is not None:
+            return self.mistakes[:, 0], self.mistakes[:, 1]
+        assert self.wrong is not None
+        return self.wrong.astype(np.int64), np.ones(len(self.wrong), np.int64)
 
     def path(self, row: int) -> str:
         path = self.paths and self.paths[row]
@@ -58,23 +69,29 @@ class RankedPool:
 
     def class_name(self, row: int) -> str:
         """The answer in words, where the outputs have names."""
-        return self.spell(as_answer(self.predicted[row].tolist())) if self.classes else ""
+        return (
+            self.spell(as_answer(self.predicted[row].tolist())) if self.classes or self.unit else ""
+        )
 
     def answer(self, row: int) -> int | float | str:
+        if self.unit:
+            return self.class_name(row)
         if isinstance(answer := as_answer(self.predicted[row].tolist()), int):
             return answer
         numbers = [f"{number:.7g}" for number in answer]
         return float(numbers[0]) if len(numbers) == 1 else " ".join(numbers)
 
     def evaluate(self, method: str, budget: int) -> Evaluation:
-        assert self.wrong is not None
         assert self.faults is not None
-        rows, wrong, kinds = self.orders[method].rows, self.wrong, self.faults
-        places = np.flatnonzero(wrong[rows])
-        found = rows[places[places < budget]]
-        types = set(map(tuple, kinds[found].tolist()))
-        apfd = float(1 - (places.mean() + 0.5) / len(rows)) if len(places) else None
-        return Evaluation(len(found), len(found) / budget, len(types), apfd)
+        rows, (errors, units) = self.orders[method].rows, self.errors
+        picked, found = rows[:budget], int(errors[rows[:budget]].sum())
+        types = set(map(tuple, self.faults[picked[errors[picked] > 0]].tolist()))
+        apfd = None
+        if errors.any():
+            apfd = float(
+                1 - (np.average(np.arange(len(rows)), weights=errors[rows]) + 0.5) / len(rows)
+            )
+        return Evaluation(found, found / max(1, int(units[picked].sum())), len(types), apfd)
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,6 +154,7 @@ class Selection(Shown):
             **self.setup.to_dict(),
             **self.pool.tally.to_dict(),
             "method": self.method,
+            "unit": self.pool.unit or "input",
             "budget": self.budget,
             "passes": self.order.passes,
             "setup_passes": self.order.setup_passes,

@@ -47,6 +47,6 @@ def compared(
 ) -> dict[str, Paired | None]:
     found: dict[str, Paired | None] = {n: evaluator.paired(before[n], after[n]) for n in before}
     for number, paired in enumerate(evaluator.by_class(before, after)):
-        name = f"class {spell(number, evaluator.run.class_names) or number}"
+        name = f"class {spell(number, evaluator.run.class_names)}"
         found[f"{name} ({number})" if name in found else name] = paired
     return found

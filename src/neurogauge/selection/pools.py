@@ -64,7 +64,7 @@ def rank_pool(
     team, picks = (ProcessGroup(), run.stream.picks) if picks is None else (run.team, picks)
     originals = paired and paired.batches("Reading originals", picks, run.batch_size)
     scores, passes = [_Column() for _ in selectors], [0] * len(selectors)
-    index, predicted, labels, wrong, faults = (_Column() for _ in range(5))
+    index, predicted, labels, wrong, faults, mistakes = (_Column() for _ in range(6))
     task = runner.task
     for batch in run.batches(f"Scoring {run.name}", picks):
         if any("images" in selector.needs for selector in selectors):
@@ -81,9 +81,11 @@ def rank_pool(
         index.append(batch.index)
         predicted.append(task.answers(seen.logits, task.predictions(seen.logits)))
         if batch.labels is not None:
-            labels.append(batch.labels)
+            labels.append(task.as_answers(batch.labels))
             wrong.append(~task.right(seen.logits, batch.labels))
             faults.append(task.fault_types(seen.logits, batch.labels))
+            if runner.spatial:
+                mistakes.append(runner.spatial.mistakes(seen.logits, batch.labels)[:, :2])
     tally = run.tally()
 
     in_order = np.argsort(index.whole(team), kind="stable")
@@ -113,6 +115,8 @@ def rank_pool(
         spell=partial(task.spell, names=run.class_names),
         wrong=is_wrong,
         faults=fault_rows,
+        unit=runner.spatial.unit if runner.spatial else "",
+        mistakes=mistakes.whole(team)[in_order] if runner.spatial and known is not None else None,
     )
 
 

@@ -55,13 +55,14 @@ def _resampled_fdr(
     run: RankedPool, method: str, budget: int, weights: NDArray[np.uint8]
 ) -> NDArray[np.float64]:
     """Go down the method's order in each resampled pool until the budget is spent."""
-    spent, faults = np.zeros((2, weights.shape[1]))
-    rows, wrong = run.orders[method].rows, np.asarray(run.wrong)
+    spent, faults, units = np.zeros((3, weights.shape[1]))
+    rows, (errors, sizes) = run.orders[method].rows, run.errors
     for start in range(0, len(rows), 512):
         part = rows[start : start + 512]
         reached = np.minimum(spent + weights[run.index[part]].cumsum(0, dtype=np.int32), budget)
-        faults += np.diff(reached, axis=0, prepend=spent[None])[wrong[part]].sum(0)
+        taken = np.diff(reached, axis=0, prepend=spent[None])
+        faults, units = faults + errors[part] @ taken, units + sizes[part] @ taken
         if ((spent := reached[-1]) == budget).all():
             break
-    rates: NDArray[np.float64] = faults / np.maximum(spent, 1)
+    rates: NDArray[np.float64] = faults / np.maximum(units, 1)
     return rates

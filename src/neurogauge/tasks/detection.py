@@ -7,19 +7,21 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
+from PIL.Image import Image
 from torch import Tensor
 from torch.nn import functional as F
 
 from neurogauge.data import box_table
 from neurogauge.data.box_table import AREA, BOX, CLASS, COUNTED, INNER, NEITHER, OUTER, STATE
 from neurogauge.data.motion import Motion
+from neurogauge.data.overlays import RIGHT, WRONG, Mark, with_boxes
 from neurogauge.results.box_precision import BoxPrecision
 from neurogauge.results.cases import Answer
 from neurogauge.results.statistics import Ratio, Statistics
 from neurogauge.runtime.errors import InputError, ModelError, listing, warn
 from neurogauge.tasks.base import Names
 from neurogauge.tasks.box_labels import BoxLabelling
-from neurogauge.tasks.spatial import NEAR_TIE, Disputes, Parts, Size, SpatialTask, name_of
+from neurogauge.tasks.spatial import Disputes, Parts, Size, SpatialTask, name_of
 
 # Outputs are (inputs, 1 + MOST, 6). The first row's box is the picture. Each other row is a
 # detection, as x1, y1, x2, y2, score and class, the surest first; an empty one has the class −1.
@@ -49,7 +51,6 @@ class Detection(SpatialTask):
     part = unit = "object"
     headline = "f1"
     threshold: float = 0.5
-    _unlabelled: tuple[int, ...] = ()  # The model's classes that the data does not have.
 
     @property
     def meaning(self) -> str:  # type: ignore[override]
@@ -68,7 +69,7 @@ class Detection(SpatialTask):
 
     def with_classes(self, labelling: BoxLabelling) -> Self:
         task = copy.copy(self)
-        task.count, task._unlabelled = labelling.count, labelling.unlabelled
+        task.count, task.unjudged = labelling.count, labelling.unlabelled
         return task
 
     def gathered(self, returned: Any, size: Size) -> Tensor:
@@ -110,9 +111,9 @@ class Detection(SpatialTask):
 
     def decode(self, returned: Tensor) -> Tensor:
         """Detections of a class that the data does not have are dropped: no label could match."""
-        if not self._unlabelled:
+        if not self.unjudged:
             return returned
-        unjudged = torch.isin(returned[..., SAID], returned.new_tensor(self._unlabelled))
+        unjudged = torch.isin(returned[..., SAID], returned.new_tensor(self.unjudged))
         return returned.where(~unjudged[..., None], returned.new_tensor([0, 0, 0, 0, 0, -1]))
 
     def comparable(self, outputs: Tensor) -> Tensor:
@@ -188,10 +189,9 @@ class Detection(SpatialTask):
         other = other.where(other != 0, 1e-9)  # So that a missed object is one or the other.
         return _interleaved(missed.minimum(-other), missed.minimum(other), invented)
 
-    def excused(self, outputs: Tensor, labels: Tensor) -> Tensor:
-        """An object that is missed, or nearly, is excused in both of its ways."""
+    def part_scores(self, outputs: Tensor, labels: Tensor) -> Tensor:
         missed, _, invented = self._ways(outputs, labels)
-        return F.pad(_interleaved(missed, missed, invented) > -NEAR_TIE, (1, 0))
+        return F.pad(_interleaved(missed, missed, invented), (1, 0))
 
     def parts(self, outputs: Tensor, labels: Tensor) -> Parts:
         return Parts(_objects(labels)[..., STATE] == COUNTED, self._ways(outputs, labels)[0])
@@ -318,6 +318,37 @@ class Detection(SpatialTask):
         scores = outputs[:, 1:, SCORE]
         sureness, rows = (scores * (matches.judged & (scores >= self.threshold))).topk(_DISPUTED)
         return Disputes(sureness, true.gather(1, rows), said.gather(1, rows))
+
+    def drawn(self, x: Tensor, outputs: Tensor, labels: Tensor, names: Names) -> list[Image]:
+        matches, rows = self._match(outputs, labels), outputs[0, 1:]
+        is_said = matches.judged[0] & (rows[:, SCORE] >= self.threshold)
+        counted, is_right = matches.counted[0], matches.own[0] >= 0
+
+        def marks(boxes: Tensor, classes: Tensor, right: Tensor) -> list[Mark]:
+            """The largest mistakes are named, and lie on top."""
+            order = (_area(boxes) + 1e9 * ~right).argsort(stable=True).tolist()
+            return [
+                (boxes[n].tolist(), RIGHT if right[n] else WRONG, name)
+                for n in order
+                for name in [name_of(float(classes[n]), names) if n in order[-4:] else ""]
+            ]
+
+        objects = _objects(labels)[0, counted]
+        true = marks(objects[:, BOX], objects[:, CLASS], is_right.any(1)[counted])
+        said = marks(rows[is_said, :4], rows[is_said, SAID], is_right.any(0)[is_said])
+        return [with_boxes(x[0], true), with_boxes(x[0], said)]
+
+    def drawn_fault(self, x: Tensor, outputs: Tensor, labels: Tensor, way: int) -> Image:
+        label, answer = self.fault(outputs, labels, way)
+        assert isinstance(label, tuple)
+        assert isinstance(answer, tuple)
+        is_said, marks = answer[1] >= self.threshold, list[Mark]()
+        if (part := self.part_of(way)) is None:
+            return with_boxes(x[0], [(answer[2:], WRONG, "invented")] if is_said else [])
+        if self.parts(outputs, labels).found[0, part]:
+            return with_boxes(x[0], [(answer[2:], RIGHT, "found")])
+        marks += [(answer[2:], RIGHT, "")] if is_said else []
+        return with_boxes(x[0], [*marks, (label[1:], WRONG, ("lost", "misnamed")[way % 3 > 0])])
 
     def caution(self, metrics: Mapping[str, float | None]) -> str:
         found = metrics.get("f1") if metrics.get("map50") is None else metrics["map50"]

@@ -6,11 +6,13 @@ from typing import Any, Self
 
 import numpy as np
 import torch
+from PIL.Image import Image
 from torch import Tensor
 from torch.nn import functional as F
 
 from neurogauge.data.annotations import UNLABELLED
 from neurogauge.data.motion import Motion, determinants, inside, mapped
+from neurogauge.data.overlays import RIGHT, WRONG, class_colours, with_mask
 from neurogauge.data.source import Indices, Labels, Source
 from neurogauge.results.cases import Answer
 from neurogauge.results.statistics import Ratio, Statistics
@@ -76,7 +78,6 @@ class Segmentation(SpatialTask):
         "images. A class's region is lost if over half of its pixels are wrong."
     )
     form = "logits"  # What the network returns.
-    _spare: int | None = None  # An output for unlabelled pixels, which is no class to average over.
 
     def with_options(self, ignore: int | None, threshold: float | None) -> Self:
         task = copy.copy(super().with_options(None, threshold))
@@ -86,7 +87,8 @@ class Segmentation(SpatialTask):
     def with_classes(self, labelling: Masks) -> Self:
         task = copy.copy(self)
         task.count = labelling.outputs.count
-        task._spare = self.ignore if self.ignore in labelling.unused else None
+        # An output for unlabelled pixels is no class to average over.
+        task.unjudged = tuple(number for number in labelling.unused if number == self.ignore)
         return task
 
     def gathered(self, returned: Any, size: Size) -> Any:
@@ -161,7 +163,7 @@ class Segmentation(SpatialTask):
 
     def counts(self, outputs: Tensor, labels: Tensor) -> Tensor:
         said = self.predictions(outputs).masked_fill(labels < 0, UNLABELLED)
-        named = said if self._spare is None else said.masked_fill(said == self._spare, UNLABELLED)
+        named = said.masked_fill(said == self.unjudged[0], UNLABELLED) if self.unjudged else said
         masks = labels.masked_fill(said != labels, UNLABELLED), labels, named
         return torch.stack([_histograms(mask, outputs.shape[1]) for mask in masks], 1)
 
@@ -252,6 +254,14 @@ class Segmentation(SpatialTask):
         sureness, said = (sums[:, 1:] / _histograms(labels, count).clamp(min=1)[..., None]).max(2)
         classes = torch.arange(count, device=labels.device).expand_as(said)
         return Disputes(sureness * self.parts(outputs, labels).present, classes, said)
+
+    def drawn(self, x: Tensor, outputs: Tensor, labels: Tensor, names: Names) -> list[Image]:
+        colours = class_colours(outputs.shape[1])
+        return [with_mask(x[0], mask[0], colours) for mask in (labels, self.predictions(outputs))]
+
+    def drawn_fault(self, x: Tensor, outputs: Tensor, labels: Tensor, way: int) -> Image:
+        is_wrong = (self.predictions(outputs) != labels).long()
+        return with_mask(x[0], is_wrong.masked_fill(labels != way, -1)[0], (RIGHT, WRONG))
 
     def caution(self, metrics: Mapping[str, float | None]) -> str:
         if (miou := metrics.get("miou")) is None or miou >= min(0.1, 1.5 / self.count):

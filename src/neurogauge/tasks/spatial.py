@@ -4,6 +4,7 @@ from abc import abstractmethod
 from typing import Any, NamedTuple, Self
 
 import torch
+from PIL.Image import Image
 from torch import Tensor
 
 from neurogauge.data.annotations import Kind
@@ -12,6 +13,7 @@ from neurogauge.results.cases import Answer
 from neurogauge.tasks.base import Names, Task, refuse_tolerance
 
 NEAR_TIE = 0.1  # A margin that is nearer to zero than this only flickers across its threshold.
+_PLACEHOLDERS = ("", "n/a", "background", "__background__")
 Size = tuple[int, int]
 
 
@@ -48,6 +50,7 @@ class SpatialTask(Task):
         unit: What errors are counted in.
         headline: The metric by which two models are compared: `miou` or `f1`.
         count: The number of classes, once the data is known.
+        unjudged: Those of them that the data does not have, even as a name.
     """
 
     separate_ways = True
@@ -56,6 +59,7 @@ class SpatialTask(Task):
     unit: str
     headline: str
     count = 0
+    unjudged: tuple[int, ...] = ()
 
     def __init__(self, tolerance: float | None = None) -> None:
         refuse_tolerance(tolerance)
@@ -99,10 +103,23 @@ class SpatialTask(Task):
     def disputes(self, outputs: Tensor, labels: Tensor) -> Disputes: ...
 
     @abstractmethod
+    def drawn(self, x: Tensor, outputs: Tensor, labels: Tensor, names: Names) -> list[Image]:
+        """A batch of one image with its labels drawn on it, and then with the model's answer."""
+
+    @abstractmethod
+    def drawn_fault(self, x: Tensor, outputs: Tensor, labels: Tensor, way: int) -> Image:
+        """A batch of one image, which shows whether it fails in this way."""
+
+    @abstractmethod
     def warp(self, labels: Tensor, motion: Motion) -> Tensor: ...
 
     @abstractmethod
     def as_answers(self, labels: Tensor) -> Tensor: ...
+
+    def judged_classes(self, names: Names) -> list[int]:
+        """Those that the data could hold, if their `names` are known."""
+        real = (n for n, name in enumerate(names or ()) if name.casefold() not in _PLACEHOLDERS)
+        return [number for number in real if number not in self.unjudged]
 
     def answers(self, outputs: Tensor, labels: Tensor) -> Tensor:
         return self.as_answers(self.predictions(outputs))
@@ -113,8 +130,12 @@ class SpatialTask(Task):
 
     def excused(self, outputs: Tensor, labels: Tensor) -> Tensor:
         """Near ties are excused too."""
-        near = self.margins(outputs, labels) > -NEAR_TIE
+        near = self.part_scores(outputs, labels)[:, 1:] > -NEAR_TIE
         return torch.nn.functional.pad(near, (1, 0))
+
+    def part_scores(self, outputs: Tensor, labels: Tensor) -> Tensor:
+        """As `scores`, but each of a part's ways to fail is above zero if any of them is."""
+        return self.scores(outputs, labels)
 
     def fault_types(self, outputs: Tensor, labels: Tensor) -> Tensor:
         """The class with the most errors, and whether it is more often missed than invented."""

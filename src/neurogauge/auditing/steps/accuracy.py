@@ -10,6 +10,7 @@ from torch import Tensor
 
 from neurogauge.auditing.context import AuditContext
 from neurogauge.auditing.steps.base import Counts, Details, Step
+from neurogauge.auditing.steps.by_part import PartTotals
 from neurogauge.auditing.suggestions import Suggestions
 from neurogauge.engine.loop import EvaluationLoop
 from neurogauge.models.execution.observed_model import ObservedModel
@@ -43,7 +44,7 @@ class ClassRow(TypedDict):
 class AccuracyResult(Counts):
     accuracy_samples: int
     accuracy_interval: list[float] | None
-    correct: int
+    correct: float
     answers: int  # How many different ones the model gave.
     classes: list[ClassRow]
     untested: list[str]
@@ -54,6 +55,8 @@ class AccuracyResult(Counts):
     shares: NotRequired[list[str]]  # The metrics that run from 0 to 1.
     meaning: NotRequired[str]  # The task's sentence on what counts as right.
     caution: NotRequired[str]
+    unit: NotRequired[str]  # For boxes and masks: `object` or `pixel`.
+    sizes: NotRequired[list[dict[str, Any]]]  # A detector's mAP for each size of object.
 
 
 class AccuracyStep(Step[AccuracyResult]):
@@ -96,11 +99,15 @@ class AccuracyStep(Step[AccuracyResult]):
         runner, task, names = run.runner, run.runner.task, _output_names(run)
         answers, errors, confusion = _Answers(runner), list[float](), Counter[tuple[int, int]]()
         counts = torch.zeros(3, len(names), dtype=torch.long)  # Right, true and predicted.
+        parts = PartTotals(run) if runner.spatial else None
         for batch in run.batches("Accuracy"):
             run.record(batch, outputs := runner.forward(batch.x, side=batch.side))
             answers.add(outputs)
             if batch.labels is None:
                 continue
+            if parts:
+                parts.add(outputs, batch.labels)
+                counts = parts.units
             if (off := task.errors(outputs, batch.labels)) is not None:
                 errors += off.tolist()
             if (tables := task.by_output(outputs, batch.labels)) is not None:
@@ -120,7 +127,7 @@ class AccuracyStep(Step[AccuracyResult]):
             **Share(tally.correct, tally.labelled).as_fields("accuracy"),
             "correct": tally.correct,
             "answers": 1 if caution else len(answers),  # Then no gate can pass.
-            "classes": _by_class(counts, names),
+            "classes": parts.by_class(names, tally) if parts else _by_class(counts, names),
             "untested": _untested(run, names, counts[1] > 0) if tested else [],
             "confusion": sorted([*pair, count] for pair, count in confusion.items()),
             "mean_error": sum(errors) / len(errors) if errors else None,
@@ -129,6 +136,8 @@ class AccuracyStep(Step[AccuracyResult]):
             "meaning": task.meaning,
             "caution": caution,
         }
+        if parts:
+            result |= {"unit": parts.task.unit, "sizes": parts.by_size(tally)}
         return cast(AccuracyResult, result), {}
 
     def measures(self, result: AccuracyResult) -> dict[str, Measure]:
@@ -191,7 +200,42 @@ class AccuracyStep(Step[AccuracyResult]):
                 f"Nothing is known about {listing(untested, 4)}: the test data has none.",
                 suggest.command("select", "-o picks.csv", train="train", pool="pool"),
             )
-        yield from self._weakest_class(result, suggest)
+        if "unit" in result:
+            yield from self._weakest_parts(result, suggest)
+        else:
+            yield from self._weakest_class(result, suggest)
+
+    def _weakest_parts(self, result: AccuracyResult, suggest: Suggestions) -> Iterator[Finding]:
+        command = suggest.command("select", "-o picks.csv", train="train", pool="pool")
+        sizes = [
+            row for row in result["sizes"] if row["objects"] >= 30 and row["map50"] is not None
+        ]
+        if len(sizes) > 1 and (small := sizes[0])["map50"] < (large := sizes[-1])["map50"] / 2:
+            yield Finding(
+                FAULT,
+                self.section.anchor,
+                f"It finds {small['name']} objects far less well than {large['name']} ones",
+                f"mAP at IoU 0.5 is {share(small['map50'])} on {small['objects']:,} "
+                f"{small['name']} objects, and {share(large['map50'])} on {large['objects']:,} "
+                f"{large['name']} ones. If those matter, feed it larger images, or tiles of them.",
+                "",
+            )
+        judged = [row for row in result["classes"] if row["recall_samples"] >= 10]
+        if len(judged) < 2:
+            return
+        unit = result["unit"]
+        worst, best = min(judged, key=_recall), max(judged, key=_recall)
+        usual = sum(map(_recall, judged)) / len(judged)
+        if (interval := worst["recall_interval"]) and interval[1] < usual - 0.02:
+            yield Finding(
+                FAULT if _recall(worst) < usual - 0.1 else CAUTION,
+                self.section.anchor,
+                f"Class {worst['name']} has only {share(_recall(worst))} of its {unit}s found",
+                f"That is in {worst['recall_samples']:,} images. The classes average "
+                f"{share(usual)}, and {best['name']} reaches {share(_recall(best))}. Label more "
+                "images that have it.",
+                command,
+            )
 
     def _weakest_class(self, result: AccuracyResult, suggest: Suggestions) -> Iterator[Finding]:
         judged = [row for row in result["classes"] if row["recall_samples"] >= 10]
@@ -242,6 +286,10 @@ class _Answers:
         if self.runner.classes:
             self._seen.update(predicted.tolist())
             return
+        if self.runner.spatial:  # A mask of one class is one answer at any size.
+            means = predicted[:, 1:].flatten(1).float().mean(1)
+            self._seen.update(means.tolist() if len(self._seen) < 2 else ())
+            return
         self._first = predicted[:1] if self._first is None else self._first
         # Outputs that would be right for the same label are one answer.
         self._seen |= {True, *task.right(outputs, self._first.expand_as(predicted)).tolist()}
@@ -255,6 +303,7 @@ def _output_names(run: EvaluationLoop) -> list[str]:
     task, outputs = run.runner.task, run.runner.on_pair()
     tables = task.by_output(outputs, task.predictions(outputs))
     count = 0 if tables is None else tables[0].shape[1]
+    count = run.runner.spatial.count if run.runner.spatial else count
     names = [spell(number, run.class_names) for number in range(count)]
     counts = Counter(names)
     return [name if counts[name] == 1 else f"{name} ({n})" for n, name in enumerate(names)]
@@ -262,6 +311,11 @@ def _output_names(run: EvaluationLoop) -> list[str]:
 
 def _untested(run: EvaluationLoop, names: list[str], tested: Tensor) -> list[str]:
     """The classes that the test data lacks. One that only our own sample lacks is not its fault."""
+    if run.runner.spatial:
+        if (run.stream.size or 0) < (run.source.size or 0):
+            return []
+        lacking = (n for n in run.runner.spatial.judged_classes(run.class_names) if not tested[n])
+        return [names[number] for number in lacking]
     if (run.stream.size or 0) < (run.source.size or 0):
         if (labels := run.source.labels) is None:
             return []
@@ -285,7 +339,7 @@ def _by_class(counts: Tensor, names: list[str]) -> list[dict[str, Any]]:
 
 
 def _recall(tested: ClassRow) -> float:
-    return tested["correct"] / tested["recall_samples"]
+    return tested["recall"] or 0
 
 
 def _lost_classes(tested: list[ClassRow], answers: int) -> list[ClassRow]:

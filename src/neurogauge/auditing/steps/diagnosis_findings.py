@@ -84,7 +84,7 @@ def _slices(result: DiagnosisRecord, suggest: Suggestions) -> tuple[str, str, st
     )
     detail += f"{share(first['others'])}. "
     if first["unusual"]:
-        detail += f"They are {first['unusual']}. "
+        detail += f"The weak ones are {first['unusual']}. "
     if others:
         more = (f"{one['name']} ({share(one['accuracy'])})" for one in others)
         detail += f"Also weak: {listing(more, 3)}. "

@@ -17,12 +17,19 @@ from neurogauge.data.pictures import picture
 from neurogauge.data.readers.corpora import CorpusSource
 from neurogauge.data.stream import ReadOptions
 from neurogauge.engine.loop import EvaluationLoop
+from neurogauge.fuzzing.drawing import drawn_cases
 from neurogauge.fuzzing.driver import fuzz
 from neurogauge.fuzzing.natural import Natural
 from neurogauge.fuzzing.registry import USUAL_PASSES, USUAL_SEVERITY, make_space
 from neurogauge.fuzzing.triage import Triage, triage
 from neurogauge.perturb.families import without_flips
-from neurogauge.report.words import change_as_clause, fill_in_words, plural, share
+from neurogauge.report.words import (
+    change_as_clause,
+    fill_in_words,
+    part_name,
+    plural,
+    share,
+)
 from neurogauge.results.cases import Case, spell
 from neurogauge.results.fuzzing import Fuzzing
 from neurogauge.results.shares import Share
@@ -37,7 +44,7 @@ from neurogauge.results.summary import (
 )
 
 CORPUS = "corpus"
-_GALLERY = 120
+_GALLERY, _SCENES = 120, 36  # Cards; and those with boxes or masks, whose pictures are large.
 _ENOUGH = 30  # Originals, for their share to be worth stating.
 
 
@@ -93,6 +100,8 @@ class FuzzResult(Counts):
     fill_dependent: NotRequired[int]
     example: NotRequired[StoredCase | None]  # A simple one from the top of the gallery.
     example_fault: NotRequired[str | None]
+    parts: NotRequired[dict[str, int] | None]  # For boxes and masks.
+    task: NotRequired[str]
 
 
 class FuzzStep(Step[FuzzResult]):
@@ -136,6 +145,7 @@ class FuzzStep(Step[FuzzResult]):
         result = own_part(found.to_dict()) | {
             "survival": found.survivors.value or 0.0,
             "edge": edge,
+            "task": found.setup.task,
             "near_ties": sum(one.near_tie for one in worth.values()),
             "fill_dependent": sum(one.fill_dependent for one in worth.values()),
             "example_fault": example and example.fault(found.classes),
@@ -155,7 +165,10 @@ class FuzzStep(Step[FuzzResult]):
 
     def tile(self, result: FuzzResult) -> Tile:
         outcome = "are right and survive" if result["labelled"] else "survive"
-        note = f"of {plural(result['inputs'], 'input')} {outcome} fuzzing"
+        whole = plural(result["inputs"], "input")
+        if result.get("parts"):
+            whole = plural(result["robust_samples"], part_name(result["task"]))
+        note = f"of {whole} {outcome} fuzzing"
         return Tile("Robust", share(_robust(result)), note, "fuzz/robust", place=30)
 
     def findings(self, result: FuzzResult, suggest: Suggestions) -> Iterator[Finding]:
@@ -176,6 +189,24 @@ class FuzzStep(Step[FuzzResult]):
                 f"No small change broke any of {plural(result['seeds'], noun)}",
                 "That is no proof. A longer search, or larger changes, may find some.",
                 suggest.command("fuzz", "--severity 0.4 --passes 256 -o corpus", data="test"),
+            )
+        elif parts := result.get("parts"):
+            lost, noun = Share(parts["lost"], parts["sure"]), part_name(result["task"])
+            headline = (
+                f"Small changes lose {parts['lost']:,} of {plural(parts['sure'], f'found {noun}')}"
+            )
+            if parts["invented"]:
+                headline += f", and invent {parts['invented']:,}"
+            story = f"the model {result['example_fault']}"
+            example = result["example"] or result["by_fault"][0]["smallest"]
+            yield Finding(
+                FAULT if lost.interval[0] > 0.1 else CAUTION,
+                self.section.anchor,
+                headline,
+                f"For instance, in image {example['seed']} {story} when the image "
+                f"{change_as_clause(example['change'])}. "
+                + (fill_in_words(result) or "Every failure is saved as a regression test."),
+                suggest.command("replay", suggest.file(CORPUS)),
             )
         else:
             broken, seeds = result["failing_seeds"], result["seeds"]
@@ -297,8 +328,9 @@ def _to_show(found: Fuzzing, worth: dict[str, Triage]) -> list[Case]:
             by_mutation[name].append(case)
     turns = zip_longest(*(by_fault[group.name] for group in found.by_fault))
     ordered = [case for turn in turns for case in turn if case]
+    most = _SCENES if found.parts else _GALLERY
     firsts = (case for own in by_mutation.values() for case in own[:3])
-    chosen = set(islice(dict.fromkeys(case.path for case in (*firsts, *ordered)), _GALLERY))
+    chosen = set(islice(dict.fromkeys(case.path for case in (*firsts, *ordered)), most))
     return sorted((c for c in ordered if c.path in chosen), key=lambda c: worth[c.path].is_weak)
 
 
@@ -307,8 +339,12 @@ def _gallery(
 ) -> tuple[list[dict[str, Any]], float | None]:
     """The cards, and the mean value at their originals' edges."""
     seeds = inputs_at(context.runs["test"], [case.seed for case in shown])
-    changed, task = _images_of(found, shown, context), context.runs["test"].runner.task
-
+    task = context.runs["test"].runner.task
+    if found.parts:
+        pictures = drawn_cases(context.model, found, shown)
+    else:
+        changed = _images_of(found, shown, context)
+        pictures = {c.path: [picture(seeds[c.seed]), picture(changed[c.path])] for c in shown}
     gallery = [
         {
             **case.to_dict(),
@@ -316,13 +352,8 @@ def _gallery(
             "fault": case.fault(found.classes),
             "is_named": case.named_fault is not None,
             "mutations": case.mutations,
-            "answers": [
-                task.spell(answer, found.classes) for answer in (case.label, case.predicted)
-            ],
-            "inputs": [
-                picture(seeds[case.seed]),
-                picture(changed[case.path]),
-            ],
+            "answers": list(task.spell_fault(case.label, case.predicted, found.classes)),
+            "inputs": pictures[case.path],
         }
         for case in shown
     ]

@@ -11,7 +11,7 @@ from neurogauge.auditing.context import AuditContext, own_part
 from neurogauge.auditing.steps.base import Details, Step
 from neurogauge.auditing.steps.fuzz import CORPUS, fuzz_into, without_seeds
 from neurogauge.auditing.suggestions import Suggestions
-from neurogauge.report.words import share
+from neurogauge.report.words import measure_name, share
 from neurogauge.results.audit import Audit
 from neurogauge.results.summary import (
     CAUTION,
@@ -58,6 +58,7 @@ class RepairResult(TypedDict):
     notes: list[str]
     # An audit of the first release has none of these.
     blend: NotRequired[float]
+    measure: NotRequired[str]
     unlearning: NotRequired[dict[str, Any] | None]
     blends: NotRequired[list[dict[str, Any]]]
 
@@ -135,6 +136,7 @@ class RepairStep(Step[RepairResult]):
 
     def findings(self, result: RepairResult, suggest: Suggestions) -> Iterator[Finding]:
         before, after, control = result["before"], result["after"], result["control"]
+        measure = measure_name(result.get("measure", "accuracy"))
         moved = f"from {share(before['mutated'])} to {share(after['mutated'])}"
         if result["accepted"] and not result["harmed_on_test"]:
             gained = result["over_control"]["mutated"]["change_interval"][0] > 0
@@ -143,8 +145,8 @@ class RepairStep(Step[RepairResult]):
             yield Finding(
                 GOOD if gained else CAUTION,
                 self.section.anchor,
-                f"A repair takes accuracy under mutation {moved}",
-                f"Plain further training reaches {share(control['mutated'])}. Clean accuracy goes "
+                f"A repair takes {measure} under mutation {moved}",
+                f"Plain further training reaches {share(control['mutated'])}. Clean {measure} goes "
                 f"from {share(before['clean'])} to {share(after['clean'])}. "
                 f"The guard, on {result['guard'][0]['samples']:,} inputs, could show no harm."
                 + "".join(map(_unlearnt, (result.get("unlearning") or {}).get("shortcuts", ()))),
@@ -161,7 +163,7 @@ class RepairStep(Step[RepairResult]):
                 FAULT,
                 self.section.anchor,
                 "The repair did harm" if result["accepted"] else "The repair was not accepted",
-                f"It takes accuracy under mutation {moved}, but {objection}",
+                f"It takes {measure} under mutation {moved}, but {objection}",
                 suggest.command("repair", "--learning-rate 0.005", train="train", test="test"),
                 urgent=True,
             )

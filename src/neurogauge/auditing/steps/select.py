@@ -1,7 +1,7 @@
 """The inputs of the pool to label first."""
 
 from collections.abc import Iterator
-from typing import Any, cast
+from typing import Any, NotRequired, cast
 
 import numpy as np
 
@@ -27,6 +27,7 @@ _PICKS_SHOWN = 24
 class SelectResult(Counts):
     neurons: int
     method: str
+    unit: NotRequired[str]
     budget: int
     passes: int
     setup_passes: int
@@ -99,12 +100,15 @@ class SelectStep(Step[SelectResult]):
         return cast(SelectResult, own_part(chosen.to_dict())), {"picks": picks}
 
     def findings(self, result: SelectResult, suggest: Suggestions) -> Iterator[Finding]:
+        step, cases = "Add a column named label to their table", suggest.file(PICKS)
+        if result.get("unit", "input") != "input":
+            step, cases = f"Label the images in {suggest.path(PICKS)}", "LABELLED"
         yield Finding(
             GOOD,
             self.section.anchor,
             f"{plural(result['budget'], 'input')} of the pool should be labelled first",
-            "Add a column named label to their table, and train on them.",
-            suggest.command("repair", f"--cases {suggest.file(PICKS)}", train="train", test="test"),
+            f"{step}, and train on them.",
+            suggest.command("repair", f"--cases {cases}", train="train", test="test"),
         )
 
 

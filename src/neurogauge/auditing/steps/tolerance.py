@@ -1,9 +1,10 @@
 """Accuracy against the strength of each mutation."""
 
 import shlex
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any, NotRequired, TypedDict, cast
 
 from neurogauge.auditing.context import AuditContext
@@ -77,18 +78,25 @@ class ToleranceStep(Step[ToleranceResult]):
         trials = {
             family: _amounts(family, context.mutator.severity) for family in _families(context)
         }
-        task, right = run.runner.task, Counter[tuple[str, float]]()
+        task, right = run.runner.task, defaultdict[tuple[str, float], float](float)
         for batch in run.batches("Tolerance"):
             require_pixels(batch.x, run.name)
             run.record(batch, clean := run.runner.forward(batch.x, side=batch.side))
             labels = task.predictions(clean) if batch.labels is None else batch.labels
-            excused = task.excused(clean, labels)
+            judge = (
+                task.credit
+                if run.runner.spatial
+                else partial(task.right, excused=task.excused(clean, labels))
+            )
             for family, amounts in trials.items():
-                right[family.name, family.identity] += int(task.right(clean, labels, excused).sum())
+                right[family.name, family.identity] += float(judge(clean, labels).sum())
                 for amount in amounts:
-                    x = mutator.only(replace(family, low=amount, high=amount))(batch.x, batch.index)
-                    run.require_finite(outputs := run.runner.forward(x, side=batch.side), batch)
-                    right[family.name, amount] += int(task.right(outputs, labels, excused).sum())
+                    one = mutator.only(replace(family, low=amount, high=amount))
+                    changed = one.of_batch(task, replace(batch, labels=labels))
+                    assert changed.labels is not None
+                    outputs = run.runner.forward(changed.x, side=batch.side)
+                    run.require_finite(outputs, batch)
+                    right[family.name, amount] += float(judge(outputs, changed.labels).sum())
         tally = run.tally()
 
         def curve(family: Mutation) -> dict[str, Any]:
@@ -113,7 +121,7 @@ class ToleranceStep(Step[ToleranceResult]):
 
         curves = sorted(map(curve, trials), key=lambda found: found["worst"]["accuracy"])
         result = {**tally.to_dict(), "bearable": BEARABLE, "curves": curves}
-        result["new_faults_only"] = task.separate_ways
+        result["new_faults_only"] = task.separate_ways and not run.runner.spatial
         return cast(ToleranceResult, result), {}
 
     def measures(self, result: ToleranceResult) -> dict[str, Measure]:

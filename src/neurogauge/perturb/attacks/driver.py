@@ -6,14 +6,17 @@ from collections import defaultdict
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from neurogauge.data.opening import Data
 from neurogauge.data.random_keys import keys
-from neurogauge.data.side_inputs import side_rows
-from neurogauge.data.stream import Batch, ReadOptions
+from neurogauge.data.side_inputs import SideInputs, side_rows
+from neurogauge.data.stream import ONE_SIZE, Batch, ReadOptions, joined_labels
 from neurogauge.engine.loop import EvaluationLoop
-from neurogauge.models.execution.evaluation import full_precision
+from neurogauge.engine.metrics import MetricTotals
+from neurogauge.models.execution.evaluation import evaluating, full_precision
 from neurogauge.models.execution.needs import Needs
+from neurogauge.models.execution.own_loss import has_own_loss, own_loss
 from neurogauge.models.model import AnyModel
 from neurogauge.perturb.attacks.base import MASKED_GRADIENT, Attack, Target, by_row
 from neurogauge.perturb.attacks.registry import ATTACKS, Amount, make_attack, settings_of
@@ -21,6 +24,8 @@ from neurogauge.perturb.pixels import require_pixels
 from neurogauge.results.adversarial import Adversarial
 from neurogauge.results.formats.attack import SIDE
 from neurogauge.runtime.errors import InputError, unknown, warn
+from neurogauge.tasks.base import without
+from neurogauge.tasks.detection import Detection
 
 
 def needs_of(chosen: Attack) -> Needs:
@@ -83,19 +88,26 @@ def attack(
     )
     needs_of(chosen).require(run.runner)
     columns: dict[str, list[Tensor]] = defaultdict(list)
+    attacked, sizes = MetricTotals(), set()
     with tempfile.TemporaryFile() as spool:
         for batch in run.batches(f"Attacking with {chosen.name}"):
+            sizes.add(batch.x.shape[1:])
+            if len(sizes) > 1:
+                raise InputError(f"The attacked images are kept as one array. {ONE_SIZE}")
             against = against or ("predicted" if batch.labels is None else "true")
-            x, found = _attack_batch(run, chosen, batch, against)
+            x, found = _attack_batch(run, chosen, batch, against, attacked)
             spool.write(x.cpu().contiguous().numpy().data)
             for name, column in found.items():
                 columns[name].append(column.cpu())
         tally = run.tally()
         spool.flush()
         images = np.memmap(spool, np.float32, "c", shape=(tally.inputs, *x.shape[1:]))
-    if type(chosen) in ATTACKS.values() and not run.runner.has_gradient:
+    if type(chosen) in ATTACKS.values() and not (run.runner.has_gradient or _has_loss(run)):
         warn(f"{MASKED_GRADIENT} Search without one: neurogauge fuzz --space linf.")
-    arrays = {name: torch.cat(parts).numpy() for name, parts in columns.items()}
+    arrays = {name: joined_labels(parts).numpy() for name, parts in columns.items()}
+    metrics = {name: one.value for name, one in attacked.result(run.runner.task).items()}
+    if "credit" in arrays:
+        metrics = {"accuracy": float(arrays.pop("credit").mean())} | metrics
     plain = (str, int, float, type(None))
     settings = {k: v for k, v in settings_of(chosen).items() if isinstance(v, plain)}
     return Adversarial(
@@ -110,12 +122,13 @@ def attack(
         normalisation=run.runner.normalisation,
         side={name: arrays.pop(SIDE + name) for name in run.runner.pair_side},
         wanted=None if run.runner.classes else 0,
+        attacked_metrics=metrics,
         **arrays,
     )
 
 
 def _attack_batch(
-    run: EvaluationLoop, chosen: Attack, batch: Batch, against: str
+    run: EvaluationLoop, chosen: Attack, batch: Batch, against: str, attacked: MetricTotals
 ) -> tuple[Tensor, dict[str, Tensor]]:
     require_pixels(batch.x, run.name, run.runner.images)
     x, runner, task = batch.x.float(), run.runner, run.runner.task
@@ -127,7 +140,10 @@ def _attack_batch(
         raise InputError(f"{run.name} has no labels. Attack it with --against predicted.")
 
     def scores(images: Tensor, rows: Tensor | slice = slice(None)) -> Tensor:
-        outputs = runner.forward(images, side=side_rows(batch.side, rows))
+        side = side_rows(batch.side, rows)
+        if runner.spatial:
+            return F.pad(_loss(run, images, labels[rows], side)[:, None], (1, 0))
+        outputs = runner.forward(images, side=side)
         # A classifier's are its logits, of which an attack may ask for any number of rows.
         return task.scores(outputs, labels[rows])
 
@@ -135,9 +151,8 @@ def _attack_batch(
     if chosen.eps != 0:
         key = keys(run.reading.seed, "attack", batch.index.to(x.device))
         with full_precision(x.device):
-            moved = chosen.perturb(
-                Target(scores, given, task.scores(clean, labels), task.wanted(labels), key, scores)
-            )
+            before = scores(given) if runner.spatial else task.scores(clean, labels)
+            moved = chosen.perturb(Target(scores, given, before, task.wanted(labels), key, scores))
         moved = _projected(moved, x, chosen)
     logits = runner.forward(moved, side=batch.side)
     run.require_finite(logits, batch)
@@ -151,7 +166,33 @@ def _attack_batch(
             [change.abs().amax(1), change.norm(dim=1), (change != 0).float().mean(1)], 1
         ),
     }
+    if runner.spatial:  # Hardly an image is wholly right, so the attack must cause a new fault.
+        can_break = task.can_break(clean.detach(), labels)
+        after = without(task.scores(logits, labels), task.excused(clean.detach(), labels))
+        found["before"] = found["before"].clamp(min=1).masked_fill(can_break, 0)
+        found["after"] = after.max(1).indices
+        if batch.labels is not None:
+            attacked.add(task, logits, batch.labels)
+            found["credit"] = task.credit(logits, batch.labels)
     return moved, found if batch.labels is None else found | {"y": batch.labels}
+
+
+def _has_loss(run: EvaluationLoop) -> bool:
+    return isinstance(run.runner.task, Detection) and has_own_loss(run.runner.net)
+
+
+def _loss(run: EvaluationLoop, x: Tensor, labels: Tensor, side: SideInputs) -> Tensor:
+    """Of each image with boxes or a mask: the model's own loss if it has one, else the task's."""
+    runner, task = run.runner, run.runner.task
+    if not isinstance(task, Detection) or not _has_loss(run):
+        return task.losses(runner.forward(x, side=side), labels)
+    losses, cuda = [], [x.device] if x.is_cuda else []
+    for row, targets in enumerate(task.targets(labels)):
+        # Its loss may sample proposals, which must depend neither on the batch nor on the user.
+        with torch.random.fork_rng(cuda), evaluating(runner.network, runner.device):
+            torch.manual_seed(run.reading.seed % 2**63)
+            losses.append(own_loss(runner.net, runner.inputs(x[row : row + 1], {}), [targets]))
+    return torch.stack(losses)
 
 
 def _projected(moved: object, x: Tensor, chosen: Attack) -> Tensor:

@@ -151,6 +151,11 @@ def _round_up(value: float) -> float:
     return next(step * unit for step in (1, 2, 4, 6, 8, 10) if step * unit >= value - 1e-12)
 
 
+def worst_parts(accuracy: dict[str, Any]) -> list[Any]:
+    rows = sorted(accuracy["classes"], key=lambda row: row["correct"] - row["labelled"])
+    return rows[:MOST_CLASSES]
+
+
 def shown_classes(result: dict[str, Any]) -> list[dict[str, Any]]:
     """All of them, or those that are missed most."""
     rows: list[dict[str, Any]] = result["classes"]

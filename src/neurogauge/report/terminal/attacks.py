@@ -3,7 +3,7 @@
 from rich.console import Console
 
 from neurogauge.report.terminal.elements import describe, print_facts, print_table, setup_facts
-from neurogauge.report.words import share
+from neurogauge.report.words import metric_name, share
 from neurogauge.results.adversarial import Adversarial
 
 _SIZES = {
@@ -21,12 +21,17 @@ def show_attack(console: Console, result: Adversarial) -> None:
         if value is not None
     )
     pool = "correctly classified inputs" if result.against == "true" else "predictions"
+    if result.setup.task in ("detection", "segmentation"):
+        pool = "images"
     outcome = "none to measure: every input was already wrong"
     if result.success_rate is not None:
         counts = f"{summary['successes']:,} of {summary['eligible']:,} {pool} changed"
         outcome = f"{share(result.success_rate)}: {counts}"
     if result.attacked_accuracy is not None:
         outcome += f"; accuracy is now {result.attacked_accuracy:.2%}"
+    for name in ("map", "miou"):
+        if (value := result.attacked_metrics.get(name)) is not None:
+            outcome += f", and {metric_name(name)} {value:.2%}"
     facts = [
         *setup_facts(result.setup)[:2],
         ("Data", describe(result.tally)),

@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from neurogauge.report.words import dimensions, plural
+from neurogauge.report.words import dimensions, image_in_words, left_out_in_words, plural
 from neurogauge.results.setup import Setup
 from neurogauge.results.tally import Tally
 from neurogauge.runtime.text import printable
@@ -78,12 +78,13 @@ def print_facts(console: Console, facts: Iterable[tuple[str, str]]) -> None:
 
 def setup_facts(setup: Setup, counted: str = "") -> list[tuple[str, str]]:
     """What a run used, so that wrong preprocessing is seen at once."""
-    steps = [dimensions(setup.image)] if setup.image else []
+    steps = [image_in_words(setup.image)] if setup.image else []
     steps += [
         f"{name} {dimensions(size)}"
         for name, size in (("resize", setup.resize), ("crop", setup.crop))
         if size
     ]
+    steps += [name for name, on in (("letterbox", setup.letterbox), ("BGR", setup.bgr)) if on]
     steps += [f"transform {setup.transform}"] if setup.transform else []
     scaling = [
         f"{name} {','.join(f'{number:g}' for number in numbers)}"
@@ -95,7 +96,9 @@ def setup_facts(setup: Setup, counted: str = "") -> list[tuple[str, str]]:
     steps += [f"with {', '.join(map(_input_name, setup.side_inputs))}"] if setup.side_inputs else []
     task = "" if setup.task == "classification" else f"; {setup.task}"
     task += "" if setup.tolerance is None else f", tolerance {setup.tolerance:g}"
+    task += "" if setup.threshold is None else f", threshold {setup.threshold:g}"
     layers = f"{setup.selection}: {plural(len(layout.layers), 'layer')}, {counted}"
+    layers += f". {left_out_in_words(setup.left_out)}" if setup.left_out else ""
     return [
         ("Model", f"{setup.model} ({setup.precision} on {setup.device}{task})"),
         ("Inputs", "; ".join(steps + (scaling or ["no --mean or --std"]))),

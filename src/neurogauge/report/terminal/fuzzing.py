@@ -13,7 +13,7 @@ from neurogauge.report.terminal.elements import (
     setup_facts,
     text,
 )
-from neurogauge.report.words import change_in_words, plural, share, space_in_words
+from neurogauge.report.words import change_in_words, parts_in_words, plural, share, space_in_words
 from neurogauge.results.cases import Case, spell
 from neurogauge.results.fuzzing import Fuzzing, Replay
 from neurogauge.runtime.errors import listing
@@ -31,16 +31,10 @@ def show_fuzzing(console: Console, found: Fuzzing) -> None:
     headline = f"{plural(found.failures, 'distinct failure')}, around {broken}"
     console.print()
     console.print(text(f"{headline} ({share(found.failing_seeds / found.seeds)})", "bold"))
-    partly = (
-        ", at least in part" if found.tally.labelled and found.seeds > found.tally.correct else ""
-    )
-    robust = share(found.robust.value or 0)
-    console.print(f"{robust} of all {plural(found.tally.inputs, 'input')} are right and survive.")
-    print_note(
-        console,
-        f"An original is an input that the model gets right{partly}. "
-        "Each wrong answer counts once.",
-    )
+    if found.parts:
+        console.print(parts_in_words(found.parts._asdict(), found.setup.task), soft_wrap=True)
+    else:
+        _show_robust(console, found)
     natural = found.settings["space"] == "natural"
     for title, groups in (
         ("Fault type", found.by_fault),
@@ -65,6 +59,18 @@ def show_fuzzing(console: Console, found: Fuzzing) -> None:
         print_note(console, f"{plural(found.deleted, 'case')} that you deleted stayed out.")
     if not found.complete:
         print_note(console, "The time ran out before the passes did. The same command goes on.")
+
+
+def _show_robust(console: Console, found: Fuzzing) -> None:
+    is_partly = found.tally.labelled and found.seeds > found.tally.correct
+    partly = ", at least in part" if is_partly else ""
+    robust = share(found.robust.value or 0)
+    console.print(f"{robust} of all {plural(found.tally.inputs, 'input')} are right and survive.")
+    print_note(
+        console,
+        f"An original is an input that the model gets right{partly}. "
+        "Each wrong answer counts once.",
+    )
 
 
 def _story(found: Fuzzing, case: Case, title: str) -> str:

@@ -11,7 +11,7 @@ from neurogauge.report.terminal.elements import (
     print_verdict,
     setup_facts,
 )
-from neurogauge.report.words import cue_in_words, points
+from neurogauge.report.words import cue_in_words, measure_name, metric_name, part_name, points
 from neurogauge.results.paired import Paired
 from neurogauge.results.repair import HARMED, INCONCLUSIVE, Repair
 from neurogauge.runtime.errors import listing
@@ -30,7 +30,7 @@ def show_repair(console: Console, repair: Repair) -> None:
         rows.append([title, *(f"{n:.2%}" for n in figures), _change(paired), *counts])
     headings = ["Inputs", ">Before", ">After", *([">Control"] if control else [])]
     headings += [">Change (95% interval)", ">Fixed", ">Broken"]
-    print_table(console, f"Accuracy on {repair.test_data}", headings, rows)
+    print_table(console, f"{metric_name(repair.measure)} on {repair.test_data}", headings, rows)
     of_control = " The control is plain further training." if control else ""
     print_note(console, f"* Not trained on.{of_control}")
     console.print()
@@ -42,8 +42,9 @@ def show_repair(console: Console, repair: Repair) -> None:
         facts.append(
             ("Cases", f"{repair.cases.before:.1%} right before, {repair.cases.after:.1%} after")
         )
+    searched = part_name(repair.setup.task) or "original"
     if fuzzed := [
-        f"{found.survivors.count:,} of {found.survivors.samples:,} originals survive {when}"
+        f"{found.survivors.count:,} of {found.survivors.samples:,} {searched}s survive {when}"
         for when, found in repair.fuzzing.items()
     ]:
         facts.append(("Fuzzing", "; ".join(fuzzed)))
@@ -110,7 +111,8 @@ def _show_guard(console: Console, repair: Repair) -> None:
     refusal = "Not accepted. Train on what fell, with --mutations, or lower --learning-rate."
     if not repair.harmed and (clean := repair.checks[0].paired):
         refusal = (
-            f"Not accepted: {clean.samples:,} inputs cannot rule out a fall in clean accuracy of "
+            f"Not accepted: {clean.samples:,} inputs cannot rule out a fall in clean "
+            f"{measure_name(repair.measure)} of "
             f"{-100 * clean.interval[0]:.1f} points. Give a larger --val."
         )
     print_verdict(console, repair.accepted, verdict if repair.accepted else refusal)

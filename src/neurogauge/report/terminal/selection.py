@@ -20,6 +20,10 @@ _MEASURES = (
     "FDR is the share of the picks that the model gets wrong. A fault type is a pair of true and "
     "predicted class. APFD says how early the whole order finds the faults; chance is 50%."
 )
+_OF_PARTS = (
+    "Faults are the wrong {0}s in the picks, and FDR is their number for each labelled {0}. A "
+    "fault type is the class with most of an image's errors."
+)
 
 
 def show_selection(console: Console, selection: Selection) -> None:
@@ -49,7 +53,7 @@ def show_selection(console: Console, selection: Selection) -> None:
         )
         headings = ("Method", ">Faults", ">FDR", ">Fault types", ">APFD")
         print_table(console, "Judged by the pool's labels", headings, judged)
-        print_note(console, _MEASURES)
+        print_note(console, _OF_PARTS.format(pool.unit) if pool.unit else _MEASURES)
     for note in order.notes:
         print_note(console, note)
 

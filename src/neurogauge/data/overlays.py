@@ -1,0 +1,58 @@
+"""Boxes and masks drawn over an image, for a page."""
+
+import colorsys
+from collections.abc import Iterable, Sequence
+
+import torch
+from PIL import Image, ImageDraw, ImageFont
+from torch import Tensor
+from torch.nn import functional as F
+
+from neurogauge.data.images import to_image
+from neurogauge.data.pictures import visible
+
+SIDE = 320
+RIGHT, WRONG = (60, 170, 255), (255, 140, 25)  # Blue and orange, which every eye tells apart.
+Colour = tuple[int, int, int]
+Mark = tuple[Sequence[float], Colour, str]  # A box, its colour and its caption.
+
+
+def with_boxes(x: Tensor, marks: Iterable[Mark]) -> Image.Image:
+    """A box without a caption is drawn thin. Later ones lie on top."""
+    image = _sized(x)
+    pen, scale, font = ImageDraw.Draw(image), image.width / x.shape[2], ImageFont.load_default(12)
+    for box, colour, caption in marks:
+        line = 2 if caption else 1
+        left, top, right, bottom = (scale * edge for edge in box)
+        left, top, right, bottom = left - line, top - line, max(left, right), max(top, bottom)
+        pen.rectangle((left, top, right + line, bottom + line), outline=colour, width=line)
+        if caption:
+            width = pen.textlength(caption, font) + 4
+            left, top = (
+                max(0, min(left, image.width - width)),
+                top - 14 if top >= 14 else max(0, top),
+            )
+            pen.rectangle((left, top, left + width, top + 14), fill=colour)
+            pen.text((left + 2, top), caption, "black", font)
+    return image
+
+
+def with_mask(x: Tensor, mask: Tensor, colours: Sequence[Colour]) -> Image.Image:
+    """Each pixel is tinted with the colour of its number. One of −1 stays grey."""
+    image = _sized(x).convert("L").convert("RGB")
+    numbers = F.interpolate(mask[None, None].cpu().float(), image.size[::-1], mode="nearest-exact")
+    numbers = numbers[0, 0].long()
+    tints = torch.tensor(colours, dtype=torch.uint8)[numbers.clamp(min=0)].permute(2, 0, 1)
+    return Image.composite(to_image(tints), image, to_image((150 * (numbers >= 0)).byte()[None]))
+
+
+def class_colours(count: int) -> list[Colour]:
+    """Each is a golden angle from the last, so that neighbours differ."""
+    shades = (colorsys.hsv_to_rgb((0.58 + 0.382 * n) % 1, 0.8, 1 - n % 3 / 6) for n in range(count))
+    return [(int(255 * r), int(255 * g), int(255 * b)) for r, g, b in shades]
+
+
+def _sized(x: Tensor) -> Image.Image:
+    image = to_image(visible(x)).convert("RGB")
+    factor = SIDE / max(image.size)
+    return image.resize((max(1, round(factor * image.width)), max(1, round(factor * image.height))))
