@@ -12,8 +12,11 @@ from torch.utils.data import DataLoader, Dataset, IterableDataset
 
 from neurogauge.data import images
 from neurogauge.data.annotations import Kind
-from neurogauge.data.readers.annotated_paths import open_annotated
-from neurogauge.data.readers.arrays import ArraySource
+from neurogauge.data.readers.annotated_objects import open_annotated_object
+from neurogauge.data.readers.annotated_paths import FORMATS, open_annotated, open_unannotated
+from neurogauge.data.readers.arrays import ArraySource, MaskedArrays
+from neurogauge.data.readers.class_lists import YAML
+from neurogauge.data.readers.coco import is_coco
 from neurogauge.data.readers.corpora import TABLE, CorpusSource
 from neurogauge.data.readers.csv_lists import open_csv
 from neurogauge.data.readers.datasets import DatasetSource, IterableSource, open_loader
@@ -61,8 +64,14 @@ def open_data(data: Data, annotated: Kind | None = None) -> Source:
     if isinstance(data, Source):
         return data
     if isinstance(data, str | os.PathLike):
-        return _open_path(os.fspath(data), annotated)
-    return _open_object(data)
+        source = _open_path(os.fspath(data), annotated)
+    else:
+        source = (annotated and open_annotated_object(data, annotated)) or _open_object(data)
+    if annotated and source.labels is not None and not isinstance(source, CorpusSource):
+        raise InputError(
+            f"{source.name} has a label for each image, but no {annotated}. {FORMATS[annotated]}"
+        )
+    return source
 
 
 def named_data(given: Any, option: str) -> list[tuple[str | None, Any]]:
@@ -85,7 +94,10 @@ def _open_object(data: Any) -> Source:
     if are_several_arrays(data):
         return SeveralArrays(data)
     if isinstance(data, Adversarial):
-        source = ArraySource(f"the {data.method} suite", data.x, data.y)
+        masked = data.y is not None and data.y.ndim == 3
+        source = (MaskedArrays if masked else ArraySource)(
+            f"the {data.method} suite", data.x, data.y
+        )
         source.made_with, source.normalisation = data.setup, data.normalisation
         source.give_side(data.setup.main_input, data.side)
         return source
@@ -113,7 +125,7 @@ def _open_path(text: str, annotated: Kind | None) -> Source:
     if annotated and path.exists() and (source := open_annotated(path, annotated)):
         return source
     if path.is_dir():
-        return _open_folder(path)
+        return _open_folder(path, annotated)
     if not path.exists() and (files := expand(str(path))):
         if shards := _open_shards(text, files):
             return shards
@@ -129,6 +141,8 @@ def _open_path(text: str, annotated: Kind | None) -> Source:
         return reader(path)
     if is_idx(path):
         return open_idx(path)
+    if path.suffix.lower() in YAML or (path.suffix.lower() == ".json" and is_coco(path)):
+        raise InputError(f"{path} seems to describe boxes. To read them, give --task detection.")
     raise InputError(
         f"{path} is empty, or not data of a kind that we read. Give a folder of images, a CSV, "
         "JSON Lines, Parquet, tar shards, .npz, .npy, IDX, SVHN's .mat or file.py:name."
@@ -142,9 +156,9 @@ def _open_shards(name: str, files: list[Path]) -> Source | None:
     return None
 
 
-def _open_folder(folder: Path) -> Source:
+def _open_folder(folder: Path, annotated: Kind | None) -> Source:
     if not (files := shards_in(folder, sum(_SHARDED, ()))):
-        return open_folder(folder)
+        return open_unannotated(folder, annotated) if annotated else open_folder(folder)
     if not (shards := _open_shards(str(folder), files)):
         raise InputError(
             f"{folder} holds both Parquet and tar files. Name one kind with a pattern, in quotes, "

@@ -8,7 +8,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, Any
 
@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from neurogauge.data.labels import as_labels, index_names
+from neurogauge.data.masks import mask_numbers
 from neurogauge.data.source import Chunk, Indices, Source
 from neurogauge.runtime.errors import InputError, reason
 from neurogauge.runtime.memory import in_units, require_memory
@@ -132,9 +133,7 @@ class ArraySource(Source):
             raise InputError(f"{name} has {self.size} inputs but {len(self.labels)} labels.")
 
     def read(self, picks: Indices | None, batch_size: int) -> Generator[Chunk]:
-        x, batches = self.x, self.batched(picks, batch_size)
-        rows = x.rows(batches) if isinstance(x, StoredArray) else ((i, x[_run(i)]) for i in batches)
-        for index, items in rows:
+        for index, items in _rows(self.x, self.batched(picks, batch_size)):
             labels = None if self.labels is None else self.labels[index]
             side = {name: as_tensor(rows[index], self.name) for name, rows in self._side.items()}
             yield Chunk(as_tensor(items, self.name), labels, index, Chunk.by_item(side))
@@ -151,6 +150,32 @@ class ArraySource(Source):
 
     def strata(self) -> Indices:
         return np.zeros(len(self.x), np.int64) if self.labels is None else super().strata()
+
+
+class MaskedArrays(ArraySource):
+    annotated = "masks"
+
+    def __init__(self, name: str, x: Any, masks: Any) -> None:
+        super().__init__(name, x)
+        self._masks, shape = masks, tuple(masks.shape)
+        if len(shape) not in (3, 4) or shape[0] != self.size:
+            raise InputError(
+                f"The labels of {name} have shape {shape}, but masks for its images must be "
+                f"({self.size}, height, width), with the class number of each pixel."
+            )
+
+    def read(self, picks: Indices | None, batch_size: int) -> Generator[Chunk]:
+        masks = _rows(self._masks, self.batched(picks, batch_size))
+        for chunk, (index, rows) in zip(super().read(picks, batch_size), masks, strict=True):
+            names = (f"The mask of {self.describe(i)}" for i in index)
+            found = map(mask_numbers, as_tensor(rows, self.name), names)
+            yield replace(chunk, annotations=list(found))
+
+
+def _rows(array: Any, batches: Iterator[Indices]) -> Iterator[tuple[Indices, Any]]:
+    if isinstance(array, StoredArray):
+        return array.rows(batches)
+    return ((index, array[_run(index)]) for index in batches)
 
 
 def _run(index: Indices) -> Indices | slice:

@@ -111,7 +111,7 @@ def _find(names: list[str], path: Path) -> list[str]:
     places = list(filter(Path.is_dir, dict.fromkeys(places)))
     for given in (names, [name.rpartition("/")[2] for name in names]):
         tried = given[:: len(given) // 50 + 1]
-        held = {place: sum(os.path.isfile(place / name) for name in tried) for place in places}
+        held = {place: sum((place / name).is_file() for name in tried) for place in places}
         if held[best := max(places, key=held.__getitem__)]:
             return _each_once([str(best / name) for name in given], path)
     raise InputError(

@@ -39,6 +39,7 @@ HEADINGS = (*PATHS, *IDS, *TEXTS, *HALVES_OF_PAIRS, *LABELS)  # Any of them mark
 ARRAY_INPUTS = ("x", "image", "images", "pixelvalues", "input", "inputs", "inputids", *IMAGES[1:])
 USUAL_ARRAY_LABELS = ("y", "label", "labels", "target", "targets")
 ARRAY_LABELS = (*USUAL_ARRAY_LABELS, *LABELS)
+MASKS = ("mask", "masks", "segmentation", "annotation", *USUAL_ARRAY_LABELS)
 
 ROW_NUMBERS = ("index", "level0", "idx", "id")  # Which a feature might be called, too.
 _ADDED_BY_PANDAS = re.compile(r"unnamed\d+|indexlevel\d+")

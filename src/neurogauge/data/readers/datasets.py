@@ -90,7 +90,7 @@ class DatasetSource(_UsersData):
         self, name: str, dataset: Any, loader: torch_data.DataLoader[Any] | None = None
     ) -> None:
         self.name, self.dataset, self.loader, self.size = name, dataset, loader, len(dataset)
-        self.stated_classes = _classes_of(dataset)
+        self.stated_classes = classes_of(dataset)
 
     def _chunks(self, picks: Indices | None, batch_size: int) -> Generator[Chunk]:
         batches = list(self.batched(picks, batch_size))
@@ -128,7 +128,7 @@ class IterableSource(_UsersData):
 
     def __init__(self, name: str, iterable: Iterable[Any], batched: bool) -> None:
         self.name, self.iterable, self.is_batched = name, iterable, batched
-        self.stated_classes = _classes_of(iterable)
+        self.stated_classes = classes_of(iterable)
 
     def _chunks(self, picks: Indices | None, batch_size: int) -> Generator[Chunk]:
         read = self._batches if self.is_batched else self._items
@@ -159,7 +159,7 @@ class IterableSource(_UsersData):
             yield self._from_items(list(held.values()), np.array(list(held)))
 
 
-def _classes_of(data: Any) -> tuple[str, ...] | None:
+def classes_of(data: Any) -> tuple[str, ...] | None:
     """The names that a data set gives its class numbers, as torchvision's do in `classes`."""
     if getattr(data, "target_transform", None) is not None:  # Which may number them anew.
         return None
@@ -170,8 +170,8 @@ def _classes_of(data: Any) -> tuple[str, ...] | None:
         trusted = len(numbers) == len(names) > 0 and stated == numbers
         return tuple(numbers) if trusted else None
     if isinstance(data, torch_data.Subset | torch_data.DataLoader):
-        return _classes_of(data.dataset)
+        return classes_of(data.dataset)
     if isinstance(data, torch_data.ConcatDataset):
-        orders = set(map(_classes_of, data.datasets))
+        orders = set(map(classes_of, data.datasets))
         return orders.pop() if len(orders) == 1 else None
     return None

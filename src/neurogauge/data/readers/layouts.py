@@ -52,7 +52,7 @@ def layouts(folder: Path, label_folders: Sequence[str]) -> list[Layout]:
     if held := subfolders(folder, IMAGE_FOLDERS):
         return [Layout(held[0], found, folder) for found in subfolders(folder, label_folders)]
     parent = above(folder)
-    name = Path(os.path.abspath(folder)).name
+    name = Path(os.path.normpath(folder.absolute())).name
     for root, side, split in ((parent, name, ""), (above(parent), parent.absolute().name, name)):
         if side.lower() in IMAGE_FOLDERS:
             others = [found / split for found in subfolders(root, label_folders)]
@@ -64,7 +64,8 @@ def layouts(folder: Path, label_folders: Sequence[str]) -> list[Layout]:
 
 
 def above(folder: Path) -> Path:
-    return Path(os.path.normpath(folder / ".."))
+    parent = Path(os.path.normpath(folder / ".."))
+    return Path(os.path.normpath(parent.absolute())) if parent.name == ".." else parent
 
 
 def subfolders(folder: Path, names: Sequence[str]) -> list[Path]:
@@ -94,7 +95,7 @@ def only_split(whole: Path, splits: Sequence[Path]) -> Path:
 def by_stem(files: Iterable[str], folder: Path) -> dict[str, str]:
     """Files under the folder, by their path from it, less the extension."""
     found: dict[str, str] = {}
-    start = len(os.path.join(folder, ""))
+    start = len(str(folder).rstrip(os.sep)) + 1
     for file in files:
         if (stem := file[start:].rpartition(".")[0]) in found:
             raise InputError(

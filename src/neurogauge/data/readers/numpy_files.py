@@ -10,8 +10,14 @@ from typing import IO, Any, cast
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
-from neurogauge.data.readers.arrays import ArraySource, StoredArray, reading
-from neurogauge.data.readers.column_names import ARRAY_INPUTS, ARRAY_LABELS, find_key, plain_name
+from neurogauge.data.readers.arrays import ArraySource, MaskedArrays, StoredArray, reading
+from neurogauge.data.readers.column_names import (
+    ARRAY_INPUTS,
+    ARRAY_LABELS,
+    MASKS,
+    find_key,
+    plain_name,
+)
 from neurogauge.data.side_inputs import Parameters
 from neurogauge.results.formats import attack
 from neurogauge.runtime.errors import InputError, listing, warn
@@ -21,7 +27,20 @@ def open_npy(path: Path) -> ArraySource:
     return ArraySource(str(path), _array(path, lambda: path.open("rb"), path.stat().st_size))
 
 
-def open_npz(path: Path) -> ArraySource:
+def open_npz_masks(path: Path) -> ArraySource | None:
+    """None unless it has both images and their labels."""
+    members, member = _members(path)
+    x, y = member(find_key(members, ARRAY_INPUTS)), member(find_key(members, MASKS))
+    if x is None or y is None:
+        return None
+    source = MaskedArrays(str(path), x, y)
+    if (header := member(attack.HEADER)) is not None:
+        source.made_with, source.normalisation = attack.read_setup(str(header.whole()), path)
+    return source
+
+
+def _members(path: Path) -> tuple[list[str], Callable[[str | None], StoredArray | None]]:
+    """The names of an archive's arrays, and a function that finds one."""
     with reading(path), zipfile.ZipFile(path) as archive:
         members = {info.filename.removesuffix(".npy"): info for info in archive.infolist()}
 
@@ -37,6 +56,11 @@ def open_npz(path: Path) -> ArraySource:
 
         return _array(path, open_member, info.file_size)
 
+    return list(members), member
+
+
+def open_npz(path: Path) -> ArraySource:
+    members, member = _members(path)
     x_name, y_name = find_key(members, ARRAY_INPUTS), find_key(members, ARRAY_LABELS)
     x = member(x_name)
     if x is None:

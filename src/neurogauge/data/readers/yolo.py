@@ -25,18 +25,18 @@ def open_yolo(name: str, layout: Layout, class_list: Path | None = None) -> BoxF
         )
     labels = {image: texts.get(stem) for stem, image in images.items()}
     class_list = class_list or find_class_list(layout.nearby(), with_yaml=True)
-    return yolo_source(name, labels, layout.labels, class_list)
+    return _source(name, labels, layout.labels, class_list)
 
 
-def yolo_source(
+def _source(
     name: str, labels: Mapping[str, str | None], folder: Path, class_list: Path | None
 ) -> BoxFiles:
     """`labels` has each image's text file, if there is one in `folder`."""
     if not any(labels.values()):
-        image = Path(next(iter(labels)))
+        first = Path(next(iter(labels)))
         raise InputError(
             f"No label file in {folder} matches an image of {name}. "
-            f"The boxes of {image} belong in a file named {image.stem}.txt."
+            f"The boxes of {first} belong in a file named {first.stem}.txt."
         )
     names = read_class_list(class_list)
     entries = []
