@@ -9,6 +9,7 @@ from safetensors.torch import save
 from torch import Tensor
 
 from neurogauge.coverage.criterion import State
+from neurogauge.models.loading.wrappers import Wrapper
 from neurogauge.models.model import Model
 from neurogauge.results.formats.versions import VERSIONS
 from neurogauge.runtime.errors import InputError
@@ -17,10 +18,11 @@ from neurogauge.runtime.files import atomic, check_target
 
 def under_own_keys(model: Model, repaired: State) -> State:
     """A wrapper such as DataParallel has other keys for the same tensors."""
+    own = model.net.body if isinstance(model.net, Wrapper) else model.given
     inner = {id(tensor): name for name, tensor in model.net.state_dict(keep_vars=True).items()}
     return {
         key: repaired[inner[id(tensor)]].to(tensor.dtype).contiguous().clone()
-        for key, tensor in model.given.state_dict(keep_vars=True).items()
+        for key, tensor in own.state_dict(keep_vars=True).items()
         if isinstance(tensor, Tensor)
     }
 

@@ -11,6 +11,7 @@ from neurogauge.models.defaults import Defaults
 from neurogauge.models.loading.checkpoints import Checkpoint
 from neurogauge.models.loading.hugging_face import load_transformer
 from neurogauge.models.loading.publishers import Publisher, matched, timm_defaults
+from neurogauge.models.loading.torchvision_scenes import load_detector, load_segmenter
 from neurogauge.runtime.errors import InputError, reason, unknown
 from neurogauge.runtime.extras import require_extra
 
@@ -62,21 +63,32 @@ def _projects(timm: Any, net: Any) -> bool:
 
 
 def _torchvision(name: str, own: Checkpoint | None) -> Published:
-    pretrained = own is None
     models = require_extra("torchvision.models", "torchvision", f"torchvision:{name}")
     family, _, version = name.partition(".")
-    if family not in models.list_models(models):
-        raise unknown("torchvision model", family, models.list_models(models))
+    loaders = {
+        **dict.fromkeys(models.list_models(models), _torchvision_classifier),
+        **dict.fromkeys(models.list_models(models.detection), load_detector),
+        **dict.fromkeys(models.list_models(models.segmentation), load_segmenter),
+    }
+    if family not in loaders:
+        raise unknown("torchvision model", family, loaders)
     versions = models.get_model_weights(family).__members__
     if (weights := versions.get(version.upper() or "DEFAULT")) is None:
         raise unknown(f"set of weights for {family}", version, versions)
     with _fetching(f"torchvision:{name}", "Check the network, or give --weights."):
-        # These two rescale their input only when loaded with weights, as for any fine-tuning.
-        rescaling = {"transform_input": True, "init_weights": False}
-        options = rescaling if family in ("googlenet", "inception_v3") and not pretrained else {}
-        if options and family == "googlenet":
-            options["aux_logits"] = False
-        net = models.get_model(family, weights=weights if pretrained else None, **options)
+        return loaders[family](models, family, weights, own)
+
+
+def _torchvision_classifier(
+    models: Any, family: str, weights: Any, own: Checkpoint | None
+) -> Published:
+    pretrained = own is None
+    # These two rescale their input only when loaded with weights, as for any fine-tuning.
+    rescaling = {"transform_input": True, "init_weights": False}
+    options = rescaling if family in ("googlenet", "inception_v3") and not pretrained else {}
+    if options and family == "googlenet":
+        options["aux_logits"] = False
+    net = models.get_model(family, weights=weights if pretrained else None, **options)
     steps = weights.transforms()
     guess = Defaults(
         mean=tuple(steps.mean),

@@ -19,6 +19,7 @@ from neurogauge.models.loading.checkpoints import (
     read_checkpoint,
 )
 from neurogauge.models.loading.embeddings import POOLINGS, Embedder, UnitLength
+from neurogauge.models.loading.hugging_face_scenes import drop_dropout, fitted, scene_maker, wrapped
 from neurogauge.models.loading.processors import image_defaults
 from neurogauge.models.loading.renamings import TIMM_PREFIX
 from neurogauge.runtime.errors import InputError, warn
@@ -34,10 +35,13 @@ def load_transformer(hub: Any, name: str, weights: Checkpoint | None) -> tuple[n
         if _fetched(name, "config.json") is None and _fetched(name, ADAPTER_CONFIG):
             raise adapter_error(name)
         config = hub.AutoConfig.from_pretrained(name, trust_remote_code=False)
+        if (maker := scene_maker(hub, name, config, weights)) is not None:
+            return wrapped(hub, name, _scene_model(hub, maker, name, config, weights))
         sees = type(config) in hub.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING
         if not sees and type(config) not in hub.MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING:
             raise InputError(
-                f"hf:{name} is a {config.model_type}, which classifies no image or text."
+                f"hf:{name} is a {config.model_type}, which classifies no image or text, and is "
+                "no detector or segmenter."
             )
         maker = (
             hub.AutoModelForImageClassification if sees else hub.AutoModelForSequenceClassification
@@ -56,6 +60,18 @@ def load_transformer(hub: Any, name: str, weights: Checkpoint | None) -> tuple[n
     return net, replace(
         usual, class_names=None if names[0] == "LABEL_0" else names, task=_task(config)
     )
+
+
+def _scene_model(hub: Any, maker: Any, name: str, config: Any, weights: Checkpoint | None) -> Any:
+    if maker is hub.AutoModelForObjectDetection:
+        drop_dropout(config)
+    if weights is not None:
+        return fitted(maker, config, weights)
+    net, info = maker.from_pretrained(
+        name, config=config, output_loading_info=True, dtype="float32"
+    )
+    _warn_of_untrained(name, info["missing_keys"])
+    return net
 
 
 def _task(config: Any) -> str | None:

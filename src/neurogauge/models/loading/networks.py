@@ -26,6 +26,7 @@ from neurogauge.models.loading.keras_models import load_keras
 from neurogauge.models.loading.onnx_files import load_onnx
 from neurogauge.models.loading.pt2 import load_pt2
 from neurogauge.models.loading.weights import load_weights
+from neurogauge.models.loading.wrappers import Wrapper
 from neurogauge.models.loading.zoo import ZOO
 from neurogauge.models.model import Model, unwrapped
 from neurogauge.runtime.errors import InputError, listing, reason, unknown
@@ -74,8 +75,10 @@ def load_network(
 def _published(model: str, own: Checkpoint | None, key: str | None) -> nn.Module:
     hub, _, name = model.partition(":")
     net, usual = HUBS[hub](name, own)
-    if own is not None and isinstance(net, Embedder):
+    if own is not None and isinstance(net, Embedder | Wrapper):
         load_weights(net.body, own, key)
+    elif own is not None and usual.task == "detection":  # It was built for the file's classes.
+        load_weights(net, own, key)
     elif own is not None and load_weights(net, own, key, any_head=True):
         task = "classification" if usual.task == "embedding" else usual.task
         usual = replace(usual, class_names=None, task=task)

@@ -13,7 +13,7 @@ from neurogauge.models.execution.devices import dtype_of
 from neurogauge.models.execution.failures import stated_size_advice
 from neurogauge.models.fingerprint import hash_weights
 from neurogauge.models.loading.exported import Foreign, Shape, in_batches, regrown, require_match
-from neurogauge.models.loading.onnx_runtime import OnnxRuntime
+from neurogauge.models.loading.onnx_runtime import SUPPRESSION, OnnxRuntime, operators_in
 from neurogauge.models.tracing.operations import tensors_in
 from neurogauge.runtime.errors import InputError, ModelError, reason
 from neurogauge.runtime.extras import require_extra
@@ -99,6 +99,8 @@ def load_onnx(path: Path) -> nn.Module:
         # A dynamic one scales by the whole batch, so that one input would sway another's answer.
         apart = any(name.startswith("DynamicQuantize") for name in operators)
         return OnnxRuntime(path, f"{path} is quantised.", one_at_a_time=apart)
+    if SUPPRESSION in operators_in(model.graph):
+        return OnnxRuntime(path, f"{path} chooses among its boxes itself (NMS).")
     try:
         return _converted(path, model, onnx, converter)
     except ModelError as error:

@@ -15,6 +15,8 @@ from neurogauge.runtime.errors import InputError, ModelError, reason
 from neurogauge.runtime.extras import require_extra
 
 _TYPES = {"float": "float32", "double": "float64"}  # NumPy spells the others as ONNX does.
+SUPPRESSION = "NonMaxSuppression"
+_FILTERS = {"NonZero", "Compress"}  # Classifiers use these too, on their way to a whole batch.
 
 
 def open_session(model: Path | bytes) -> Any:
@@ -45,7 +47,11 @@ class OnnxRuntime(BlackBox, Foreign):
         shape: Shape = [size if isinstance(size, int) else None for size in main.shape] or [None]
         super().__init__(torch.nn.Identity(), shape[1:], types[main.name].kind == "i")
         self.path, self.session, self._types, self._main = path, session, types, main.name
-        self._batch = shape[0] or (1 if one_at_a_time else None)
+        self._batched = {
+            one.name for one in session.get_outputs() if _starts_alike(one.shape, main.shape)
+        }
+        self._ragged = _is_ragged(path, session.get_outputs(), self._batched, shape[0])
+        self._batch = shape[0] or (1 if one_at_a_time or self._ragged else None)
         self.neurogauge_parameters = Parameters(names, names)
         self.reason = f"{cause} It is run by ONNX Runtime."
         with path.open("rb") as stream:
@@ -70,18 +76,71 @@ class OnnxRuntime(BlackBox, Foreign):
         parts = [
             self.session.run(None, {n: a[rows] for n, a in arrays.items()}) for rows in batches
         ]
-        outputs = {
-            output.name: torch.from_numpy(np.concatenate(pieces)[: len(x)]).to(x.device)
+        made = {
+            output.name: pieces
             for output, pieces in zip(
                 self.session.get_outputs(), zip(*parts, strict=True), strict=True
             )
-            if isinstance(pieces[0], np.ndarray) and pieces[0].shape[:1] == (size,)
+            if isinstance(pieces[0], np.ndarray)
+        }
+        stacked = [n for n, pieces in made.items() if all(p.shape[:1] == (size,) for p in pieces)]
+        if self._ragged or (made and not stacked and self._batch == 1):
+            return self._for_each_input(made, size, x)
+        outputs = {
+            name: torch.from_numpy(np.concatenate(made[name])[: len(x)]).to(x.device)
+            for name in stacked
         }
         return next(iter(outputs.values())) if len(outputs) == 1 else outputs
+
+    def _for_each_input(
+        self, made: dict[str, tuple[Any, ...]], size: int, x: Tensor
+    ) -> list[dict[str, Tensor]]:
+        """`made` has each output for each batch of `size` inputs."""
+        if size > 1 and not made.keys() <= self._batched:
+            raise ValueError(
+                f"it lists what it finds in {size} inputs together; export it for a batch of one"
+            )
+        return [
+            {
+                name: torch.as_tensor(
+                    pieces[n // size][n % size] if name in self._batched else pieces[n],
+                    device=x.device,
+                )
+                for name, pieces in made.items()
+            }
+            for n in range(len(x))
+        ]
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "OnnxRuntime":
         """It has nothing to move or to change, and a session cannot be copied."""
         return self
+
+
+def operators_in(graph: Any) -> set[str]:
+    """With those inside its branches and loops."""
+    inner = (part.g for node in graph.node for part in node.attribute if part.HasField("g"))
+    return {node.op_type for node in graph.node}.union(*map(operators_in, inner))
+
+
+def _starts_alike(output: list[Any], main: list[Any]) -> bool:
+    """Whether an output is declared with the input's first axis. A size is a number or a name."""
+    return bool(output) and output[0] is not None and output[:1] == main[:1]
+
+
+def _is_ragged(path: Path, outputs: list[Any], batched: set[str], batch: int | None) -> bool:
+    """Whether the outputs' lengths depend on the data, as a detector's do.
+
+    The graph decides, since one box that is found in one image looks just like a batch.
+    """
+    if all(
+        one.name in batched and all(isinstance(size, int) for size in one.shape[1:])
+        for one in outputs
+    ):
+        return False
+    onnx = require_extra("onnx", "onnx", "An ONNX model")
+    operators = operators_in(onnx.load(path, load_external_data=False).graph)
+    filters = batch == 1 and len(outputs) > 1 and not batched and operators & _FILTERS
+    return SUPPRESSION in operators or bool(filters)
 
 
 def _type_of(graph_input: Any) -> np.dtype[Any]:

@@ -17,10 +17,10 @@ def image_defaults(processor: Any, name: str, config: Any) -> Defaults:
     published, _ = processor.get_image_processor_dict(name)
     channels = getattr(config, "num_channels", 3)
     publisher = Publisher(json.dumps(published, sort_keys=True), channels, steps)
-    return matched(_guess(processor.to_dict()), publisher)
+    return matched(stated_defaults(processor.to_dict()), publisher)
 
 
-def _guess(steps: dict[str, Any]) -> Defaults:
+def stated_defaults(steps: dict[str, Any]) -> Defaults:
     """What a processor's settings most often mean."""
 
     def sides(size: dict[str, int] | None) -> tuple[int, ...] | None:

@@ -18,7 +18,7 @@ from neurogauge.models.defaults import Defaults
 from neurogauge.runtime.errors import reason, warn
 
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
-_ROUNDING = 2 / 255  # The mean gap between pixels that two libraries' resizing may leave.
+ROUNDING = 2 / 255  # The mean gap between pixels that two libraries' resizing may leave.
 _PROBE_SIZES = ((150, 211), (333, 260))  # One to be enlarged and one to be shrunk, as a rule.
 
 
@@ -45,7 +45,7 @@ class PublishedSteps:
 
     def __call__(self, image: Image | Tensor) -> Tensor:
         fed = self.publisher(to_image(image) if isinstance(image, Tensor) else image)
-        return (255 * _denormalised(fed, self.mean, self.std)).round().clamp(0, 255) / 255
+        return (255 * denormalised(fed, self.mean, self.std)).round().clamp(0, 255) / 255
 
 
 def matched(guess: Defaults, publisher: Publisher) -> Defaults:
@@ -57,7 +57,7 @@ def matched(guess: Defaults, publisher: Publisher) -> Defaults:
     if publisher.channels not in _MODES:
         return guess  # No image has that many, so the publisher's steps cannot apply.
     guess = replace(guess, publisher=publisher)
-    probes = [_probe(publisher.channels, size) for size in _PROBE_SIZES]
+    probes = [noise(publisher.channels, size) for size in _PROBE_SIZES]
 
     def agrees(usual: Defaults) -> bool:
         ours = _preparation(usual)
@@ -124,13 +124,13 @@ def _difference(usual: Defaults, preparation: Preparation, pixels: Tensor) -> st
         fed = usual.publisher(to_image(pixels))
         if ours.shape != fed.shape:
             return f"ours has shape {tuple(ours.shape)}, and theirs {tuple(fed.shape)}"
-        theirs = _denormalised(fed, usual.mean or (0,), usual.std or (1,))
+        theirs = denormalised(fed, usual.mean or (0,), usual.std or (1,))
     except Exception as error:  # Each library has its own types.
         return f"they cannot be compared ({reason(error)})"
     # Libraries round an odd margin differently, which moves a crop by a pixel.
     shifts = product((0, 1, -1), repeat=2) if usual.crop else [(0, 0)]
     gap = min(_gap(ours, theirs, down, right) for down, right in shifts)
-    return None if gap <= _ROUNDING else f"pixels differ by {255 * gap:.1f} of 255 on average"
+    return None if gap <= ROUNDING else f"pixels differ by {255 * gap:.1f} of 255 on average"
 
 
 def _gap(one: Tensor, other: Tensor, down: int, right: int) -> float:
@@ -141,7 +141,7 @@ def _gap(one: Tensor, other: Tensor, down: int, right: int) -> float:
     return float(gaps[:, rows, columns].mean())
 
 
-def _denormalised(fed: Tensor, mean: tuple[float, ...], std: tuple[float, ...]) -> Tensor:
+def denormalised(fed: Tensor, mean: tuple[float, ...], std: tuple[float, ...]) -> Tensor:
     return fed.float() * torch.tensor(std).view(-1, 1, 1) + torch.tensor(mean).view(-1, 1, 1)
 
 
@@ -165,7 +165,7 @@ def _measured_scaling(publisher: Publisher) -> tuple[tuple[float, ...], tuple[fl
     )
 
 
-def _probe(channels: int, size: tuple[int, int]) -> Tensor:
+def noise(channels: int, size: tuple[int, int]) -> Tensor:
     """Noise, in which any other geometry, interpolation or order of channels shows."""
     generator = torch.Generator().manual_seed(0)
     return torch.randint(256, (channels, *size), generator=generator, dtype=torch.uint8)
