@@ -136,12 +136,13 @@ def test_a_detector_finds_what_its_publishers_pipeline_does(kind, tmp_path):
     assert defaults_of(net).class_names == ("N/A", "car", "bus")
     for size in [(45, 60), (230, 90)]:
         x = pictures(*size)
-        output = body(**processor(as_images(x), return_tensors="pt"))
+        # As floats, since a processor rounds an image of bytes once it has resized it.
+        output = body(**processor(list(x), do_rescale=False, return_tensors="pt"))
         theirs = processor.post_process_object_detection(output, 0, [size] * 2)
         for ours, wanted in zip(run(net, x), theirs, strict=True):
             assert ours["labels"].tolist() == wanted["labels"].tolist()
-            assert_close(ours["boxes"], wanted["boxes"], atol=0.5, rtol=0)
-            assert_close(ours["scores"], wanted["scores"], atol=0.005, rtol=0)
+            assert_close(ours["boxes"], wanted["boxes"], atol=0.01, rtol=0)
+            assert_close(ours["scores"], wanted["scores"], atol=1e-4, rtol=0)
 
 
 def padding_processor():
