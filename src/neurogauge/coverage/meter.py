@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Callable, Sequence
-from functools import partial
 
 from torch import Tensor
 
@@ -49,11 +48,13 @@ class Meter:
     def add(self, batch: Batch, forward: Forward | None = None) -> None:
         """Count a batch in. `forward` makes the pass, where that is the user's own."""
         run, runner = self.run, self.run.runner
-        if self.sweeper and self._in_place:
-            watching = runner.layers, self.sweeper
-            own = partial(runner.forward, batch.x, side=batch.side)
-            logits = (forward or own)(*watching)
-            if not run.sentinel.deferring and self.sweeper.broken_layer():
+        if (sweeper := self.sweeper) and self._in_place:
+            if forward is None:
+                watching = runner.layers, lambda rows: sweeper
+                logits = runner.fast.forward_in_pieces(batch.x, *watching, side=batch.side)
+            else:
+                logits = forward(runner.layers, sweeper)
+            if not run.sentinel.deferring and sweeper.broken_layer():
                 measure(run, batch)  # Which names the input.
         else:
             if forward is None:

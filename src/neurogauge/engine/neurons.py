@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -16,6 +17,7 @@ from neurogauge.data.stream import Batch, ReadOptions
 from neurogauge.engine.loop import EvaluationLoop
 from neurogauge.models.execution.needs import Needs
 from neurogauge.models.execution.observed_model import ObservedModel
+from neurogauge.models.execution.observer import Callback
 from neurogauge.models.model import AnyModel, Model, as_model
 from neurogauge.models.tracing.plan import Layer
 from neurogauge.results.layout import Layout
@@ -106,14 +108,18 @@ class NeuronRecorder:
             reduction: torch.empty(shape, dtype=torch.float32, device=runner.device)
             for reduction in (neuron_values, *reductions)
         }
-        self.features: Tensor | None = None
+        self._features: list[Tensor] = []
 
-    def __call__(self, layer: Layer, grid: Tensor) -> None:
+    def for_rows(self, rows: slice) -> Callback:
+        """The callback of a part of the pass. The parts must come in order."""
+        return partial(self, rows=rows)
+
+    def __call__(self, layer: Layer, grid: Tensor, rows: slice = slice(None)) -> None:
         if layer is self.runner.plan.features:
-            self.features = grid.movedim(1, -1).flatten(1).to(torch.float32, copy=True)
+            self._features.append(grid.movedim(1, -1).flatten(1).to(torch.float32, copy=True))
             return
         for reduction, matrix in self.filled.items():
-            columns = matrix[:, self.layout.slices[layer.name]]
+            columns = matrix[rows, self.layout.slices[layer.name]]
             if reduction is neuron_values and self.layout.neuron == "element":
                 require_size(layer, grid)
                 columns.view(grid.shape).copy_(grid)
@@ -133,7 +139,8 @@ class NeuronRecorder:
         batch = replace(batch, index=batch.index.to(values.device, non_blocking=True))
         run.require_finite(values, batch, list(self.layout.slices.items()))
         known = batch.labels, batch.index, run.reading.seed, self.layout
-        return Activations(values, logits, *known, self.features, reduced)
+        features = torch.cat(self._features) if self._features else None
+        return Activations(values, logits, *known, features, reduced)
 
 
 def require_size(layer: Layer, grid: Tensor) -> None:
@@ -153,7 +160,8 @@ def measure(
 
     def recorded(x: Tensor, side: SideInputs | None = None) -> tuple[NeuronRecorder, Tensor]:
         recorder = NeuronRecorder(runner, len(x), reductions, features)
-        return recorder, runner.forward(x, recorder.layers, recorder, side=side)
+        watching = recorder.layers, recorder.for_rows
+        return recorder, runner.fast.forward_in_pieces(x, *watching, side=side)
 
     def of_one_size(batch: Batch) -> Activations:
         recorder, logits = recorded(batch.x, batch.side)

@@ -29,6 +29,14 @@ def choose_device(name: str | torch.device) -> torch.device:
     return probe.device
 
 
+def has_bfloat16(device: torch.device) -> bool:
+    """Whether the processor has instructions for it. Without them it is slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device)[0] >= 8
+    found = torch.cpu.get_capabilities() if device.type == "cpu" else {}
+    return bool(found.get("avx512_bf16") or found.get("amx_bf16"))
+
+
 def device_of(net: nn.Module) -> torch.device:
     return next((t.device for t in chain(net.parameters(), net.buffers())), torch.device("cpu"))
 

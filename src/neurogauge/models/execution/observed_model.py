@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 import torch
@@ -18,10 +18,12 @@ from neurogauge.data.source import Item, Source
 from neurogauge.kernels.choosing import triton_kernels
 from neurogauge.models.black_boxes import BlackBox, why_no_gradient
 from neurogauge.models.decoding import refuse_detections
-from neurogauge.models.execution import observer
+from neurogauge.models.execution import devices, observer
 from neurogauge.models.execution.devices import device_of, dtype_of, on_device
 from neurogauge.models.execution.evaluation import evaluating, full_precision
+from neurogauge.models.execution.fast_model import FastModel, Resume
 from neurogauge.models.execution.graphs import Recording
+from neurogauge.models.execution.groundwork import Prepared, groundwork_for
 from neurogauge.models.execution.input_format import find_format
 from neurogauge.models.execution.needs import Needs
 from neurogauge.models.execution.scaling import normalisation_in, without_published_geometry
@@ -29,7 +31,6 @@ from neurogauge.models.fingerprint import (
     describe_code,
     hash_packed_weights,
     hash_tensors,
-    hash_weights,
 )
 from neurogauge.models.inputs import Inputs
 from neurogauge.models.loading.onnx_files import Converted
@@ -49,10 +50,6 @@ T = TypeVar("T")
 _EMBEDDINGS = (nn.Embedding, nn.EmbeddingBag)
 
 
-def _ignore(layer: Layer, grid: Tensor) -> None:
-    pass
-
-
 class ObservedModel:
     """Runs a model on batches. Users' classes get one as `run.runner`.
 
@@ -64,7 +61,10 @@ class ObservedModel:
         no_gradient: Why the model has no gradients by its nature. Empty if it should have them.
         refusal: Why its outputs cannot be called right or wrong. Empty if they can.
         passes: Inputs that have gone forwards, in whole or in part.
+        exact: True: its passes are those of the user's own model.
     """
+
+    exact = True
 
     def __init__(self, model: Model, first: list[tuple[Item, SideInputs]], source: Source) -> None:
         self.model, self.task, self.device, self.dtype = (
@@ -88,12 +88,37 @@ class ObservedModel:
                     raise
                 self._open(runtime := model.net.in_runtime(error), first)
                 self.black_box = runtime.reason
-            self.plan = self._make_plan()
+            self._groundwork, key = groundwork_for(model), self._plan_key()
+            known = self._groundwork.prepared.get(key)
+            self.plan = replace(known.plan, network=self.network) if known else self._make_plan()
         self.no_gradient = why_no_gradient(self.net)
         self.refusal = self.task.obstacle(self.output_shape)
         self.layers = self.plan.layers[:1] if self.black_box else self.plan.select(model.layers)
         self.layout = Layout(tuple(layer.info(model.neuron) for layer in self.layers), model.neuron)
-        self._try_channels_last()
+        if known is None:
+            self._try_channels_last()
+            known = Prepared(self.plan, self._channels_last)
+            # Any other form of output was told from its values on this data.
+            is_certain = self.plan.output.form == "logits" or self.plan.output.softmax is not None
+            if key and is_certain and not self.black_box:
+                self._groundwork.keep(key, known)
+        self._channels_last = known.channels_last
+        self._forms = known.forms if self.net is known.plan.network.net else {}
+
+    def _plan_key(self) -> Hashable:
+        """All that the plan depends on besides the weights, or None if it cannot be shared.
+
+        One pass shows whether the model's code, or anything that it reads, has changed.
+        """
+        model, pair = self.model, self.inputs(self.pair, self.pair_side)
+        if self.black_box or not pair.x.isfinite().all():
+            return None
+        with evaluating(self.network, self.device):
+            calls = hash_computation(self.network, pair[[0, 1]], places=True)
+        given = {pair.main: pair.x, **pair.side}
+        kinds = tuple((name, t.shape, t.dtype, t.device) for name, t in given.items())
+        options = model.logits, model.output, model.kernels, model.layers, id(model.decoder)
+        return calls, kinds, options, self.images, self._as_list, self.task.has_classes
 
     def _open(self, net: nn.Module, first: list[tuple[Item, SideInputs]]) -> None:
         """Find the form in which `net` takes the data."""
@@ -184,7 +209,7 @@ class ObservedModel:
         self,
         x: Tensor,
         layers: Sequence[Layer] = (),
-        callback: observer.Callback = _ignore,
+        callback: observer.Callback = observer.ignore,
         *,
         side: SideInputs | None = None,
     ) -> Tensor:
@@ -208,8 +233,48 @@ class ObservedModel:
                     raise
                 # It was followed only to see the logits before its softmax. Its outputs serve too.
                 plan = replace(self.plan, output=replace(self.plan.output, softmax=None))
-                logits = observer.observe(plan, self.inputs(x, side), (), _ignore)
+                logits = observer.observe(plan, self.inputs(x, side), (), observer.ignore)
             return self.answers(logits, x)
+
+    def forward_in_pieces(
+        self,
+        x: Tensor,
+        layers: Sequence[Layer],
+        callback_for: Callable[[slice], observer.Callback],
+        *,
+        side: SideInputs | None = None,
+    ) -> Tensor:
+        """As `forward`, with a callback for any rows of `x`. The user's model takes all at once."""
+        return self.forward(x, layers, callback_for(slice(None)), side=side)
+
+    def paused(
+        self, x: Tensor, layers: Sequence[Layer], *, side: SideInputs | None = None
+    ) -> Resume:
+        """For many passes of `x`: a function of some of `layers` and a callback, like `forward`.
+
+        A fast form goes on from the first of those layers. The user's code must start again.
+        """
+        return partial(self.forward, x, side=side)
+
+    @cached_property
+    def fast(self) -> "ObservedModel | FastModel":
+        """The fast form in the model's own precision, or this model where it has none that pays."""
+        convolutions = sum(step.operation == "conv2d" for step in self.plan.steps)
+        return (self._fast_form(None) if convolutions > 1 else None) or self
+
+    @cached_property
+    def searcher(self) -> "ObservedModel | FastModel":
+        """The fastest form that the processor has. Unless it is `exact`, confirm what it finds."""
+        lowers = self.dtype == torch.float32 and devices.has_bfloat16(self.device)
+        return (self._fast_form(torch.bfloat16) if lowers else None) or self.fast
+
+    def _fast_form(self, lower: torch.dtype | None) -> FastModel | None:
+        kernels, is_cpu = self.model.kernels, self.device.type == "cpu"
+        wanted = kernels == "fused" or (kernels == "auto" and is_cpu)
+        if not (wanted and self.images and self.pair.is_floating_point()) or self.black_box:
+            return None
+        made = FastModel(self, lower, self._forms)
+        return None if made.obstacle else made
 
     def replayed(self, key: Hashable, work: Callable[[Tensor], T], x: Tensor) -> T:
         """`work(x)`, one pass of the model, from a CUDA graph."""
@@ -327,7 +392,7 @@ class ObservedModel:
             model=model.name,
             weights=self.net.identity
             if isinstance(self.net, BlackBox)
-            else hash_weights(model.net),
+            else self._groundwork.weights(),
             precision=str(self.dtype).removeprefix("torch."),
             device=str(self.device),
             mean=model.mean,
@@ -420,7 +485,7 @@ class ObservedModel:
             with torch.no_grad(), evaluating(self.network, self.device):
                 side = {name: torch.zeros_like(one) for name, one in self.pair_side.items()}
                 inputs = self._with_side(self._feed(x, self.images), side)
-                logits = observer.observe(self.plan, inputs, (), _ignore)
+                logits = observer.observe(self.plan, inputs, (), observer.ignore)
         except Exception:  # The model owes us nothing on inputs that are not the user's.
             return None
         if self.spatial is not None:

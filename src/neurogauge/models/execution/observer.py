@@ -18,6 +18,10 @@ from neurogauge.models.tracing.plan import Layer, Plan
 Callback = Callable[[Layer, Tensor], None]
 
 
+def ignore(layer: Layer, grid: Tensor) -> None:
+    """The callback of a pass that watches nothing."""
+
+
 class _Finished(BaseException):
     """Ends a pass early. It is no Exception, so that a model's own handlers let it through."""
 
@@ -95,7 +99,7 @@ def observe(plan: Plan, x: Inputs, layers: Sequence[Layer], callback: Callback) 
     """Run the model, call back for each of `layers`, and return its logits in float32."""
     if plan.output.softmax is None and not (layers and plan.steps):
         logits = plan.logits(plan.output.logits(x.given_to(plan.network.net), x.size), len(x))
-        _show_outputs(logits, layers, callback)
+        show_outputs(logits, layers, callback)
         return logits
     run = partial(x.given_to, plan.network.net)
     return observe_call(plan, run, len(x), layers, callback, x.size)[1]
@@ -116,11 +120,11 @@ def observe_call(
         raise different_paths(plan.steps[observer.step], None)
     found = plan.output.logits(returned, size) if observer.logits is None else observer.logits
     logits = plan.logits(found, inputs)
-    _show_outputs(logits, layers, callback)
+    show_outputs(logits, layers, callback)
     return returned, logits
 
 
-def _show_outputs(logits: Tensor, layers: Sequence[Layer], callback: Callback) -> None:
+def show_outputs(logits: Tensor, layers: Sequence[Layer], callback: Callback) -> None:
     for layer in layers:
         if layer.kind == ops.OUTPUT:
             callback(layer, logits)

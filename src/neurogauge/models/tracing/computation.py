@@ -15,16 +15,17 @@ from torch.utils.weak import WeakIdKeyDictionary
 from neurogauge.models.fingerprint import hash_tensors
 from neurogauge.models.inputs import Inputs
 from neurogauge.models.tracing.intercept import Call, Interceptor, Network
-from neurogauge.models.tracing.operations import tensors_in
+from neurogauge.models.tracing.operations import STEPS, tensors_in
 
 
-def hash_computation(network: Network, inputs: Inputs) -> str:
+def hash_computation(network: Network, inputs: Inputs, places: bool = False) -> str:
     """Of every call of one pass: the operation, where its operands come from, and its constants.
 
     A model takes the same path for every input, so this and the weights decide its outputs. No
-    computed value enters it, so it is the same on any processor.
+    computed value enters it, so it is the same on any processor. With `places`, the module
+    and the line of each step count too.
     """
-    recorder = _Recorder(network, inputs)
+    recorder = _Recorder(network, inputs, places)
     recorder.note("return", recorder.run(lambda: inputs.given_to(network.net)))
     return recorder.digest.hexdigest()[:16]
 
@@ -40,9 +41,9 @@ def hash_sources(network: Network) -> str:
 
 
 class _Recorder(Interceptor):
-    def __init__(self, network: Network, inputs: Inputs) -> None:
+    def __init__(self, network: Network, inputs: Inputs, places: bool) -> None:
         super().__init__(network)
-        self.digest, self._count = hashlib.sha256(), 0
+        self.digest, self._count, self._places = hashlib.sha256(), 0, places
         self._names = WeakIdKeyDictionary()
         for tensor in chain([inputs.x], inputs.side.values(), network.net.parameters()):
             self._name(tensor)
@@ -52,6 +53,8 @@ class _Recorder(Interceptor):
         made = list(tensors_in(result))
         if made or call.operation == "setitem":  # The others only ask, as `size` does.
             self.note(call.operation, call.args, sorted(call.kwargs.items()))
+        if self._places and call.operation in STEPS:
+            self.note(self.place(call.operation))
         for tensor in made:
             self._name(tensor)
         return result

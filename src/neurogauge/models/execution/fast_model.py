@@ -1,0 +1,218 @@
+"""Run a model in its fast form wherever that agrees with it, and otherwise as it is."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor
+
+from neurogauge.data.random_keys import keys, uniform
+from neurogauge.data.side_inputs import SideInputs, side_rows
+from neurogauge.models.execution.evaluation import full_precision
+from neurogauge.models.execution.fast_form import FastForm
+from neurogauge.models.execution.observer import Callback, ignore
+from neurogauge.models.execution.program import Unfit, has_global_hooks
+from neurogauge.models.tracing.plan import Layer
+
+if TYPE_CHECKING:
+    from neurogauge.models.execution.observed_model import ObservedModel
+
+Resume = Callable[[Sequence[Layer], Callback], Tensor]  # Ends a pass, and gives its outputs.
+Forms = dict[torch.dtype | None, FastForm | None]
+
+
+class FastModel:
+    """Makes the passes of `runner`, and counts them there. Gradients reach only the input.
+
+    Attributes:
+        exact: False: it rounds otherwise than the user's model, which should confirm its findings.
+        lower: The type of its convolutions and products, where that is not the model's own.
+        obstacle: Why it has gone back to the user's model. Empty if it has not.
+    """
+
+    exact = False
+
+    def __init__(self, runner: "ObservedModel", lower: torch.dtype | None, forms: Forms) -> None:
+        self.runner, self.lower, self._forms, self.obstacle = runner, lower, forms, ""
+        self._form = forms.get(lower)
+        if lower not in forms:
+            self._make_form()
+        elif self._form is None:
+            self.obstacle = "it had none in an earlier run"
+
+    def forward(
+        self,
+        x: Tensor,
+        layers: Sequence[Layer] = (),
+        callback: Callback = ignore,
+        *,
+        side: SideInputs | None = None,
+    ) -> Tensor:
+        """As `ObservedModel.forward`."""
+        if (form := self._form_for(x, side)) is None:
+            return self.runner.forward(x, layers, callback, side=side)
+        if layers:
+            return self._whole(form, x, side, layers, callback)
+        return self._in_pieces(form, x, side, (), lambda rows: ignore)
+
+    def forward_in_pieces(
+        self,
+        x: Tensor,
+        layers: Sequence[Layer],
+        callback_for: Callable[[slice], Callback],
+        *,
+        side: SideInputs | None = None,
+    ) -> Tensor:
+        """As `forward`, a few rows at a time, so that each layer is read while it is in cache."""
+        if (form := self._form_for(x, side)) is None:
+            return self.runner.forward_in_pieces(x, layers, callback_for, side=side)
+        return self._in_pieces(form, x, side, layers, callback_for)
+
+    def forward_until(
+        self,
+        x: Tensor,
+        layers: Sequence[Layer],
+        callback: Callback,
+        *,
+        side: SideInputs | None = None,
+    ) -> None:
+        """As `ObservedModel.forward_until`."""
+        if (form := self._form_for(x, side)) is None:
+            self.runner.forward_until(x, layers, callback, side=side)
+            return
+        with self._passing(x):
+            form.run_until(form.start(self.runner.inputs(x, side), layers), layers, callback)
+
+    def paused(
+        self, x: Tensor, layers: Sequence[Layer], *, side: SideInputs | None = None
+    ) -> Resume:
+        """As `ObservedModel.paused`. What comes before a call's first layer is kept for the next
+        call, so it is quickest to go through the layers in the model's order.
+        """
+        runner, whole = self.runner, partial(self.forward, x, side=side)
+        if x.requires_grad or (form := self._form_for(x, side)) is None:
+            return whole
+        with torch.no_grad():
+            start = latest = form.start(runner.inputs(x, side), layers)
+
+        def resume(chosen: Sequence[Layer], callback: Callback) -> Tensor:
+            nonlocal latest
+            if not set(chosen) <= set(layers) or not form.holds():
+                return whole(chosen, callback)
+            with self._passing(x):
+                if (position := form.position(start, chosen)) != latest.position:
+                    origin = latest if position > latest.position else start
+                    latest = form.advanced(form.copied(origin), position)
+                return runner.answers(form.finish(form.copied(latest), chosen, callback), x)
+
+        return resume
+
+    @contextmanager
+    def _passing(self, x: Tensor) -> Iterator[None]:
+        self.runner.passes += len(x)
+        with torch.set_grad_enabled(x.requires_grad), full_precision(self.runner.device):
+            yield
+
+    def _whole(
+        self,
+        form: FastForm,
+        x: Tensor,
+        side: SideInputs | None,
+        layers: Sequence[Layer],
+        callback: Callback,
+    ) -> Tensor:
+        with self._passing(x):
+            start = form.start(self.runner.inputs(x, side), layers)
+            return self.runner.answers(form.finish(start, layers, callback), x)
+
+    def _in_pieces(
+        self,
+        form: FastForm,
+        x: Tensor,
+        side: SideInputs | None,
+        layers: Sequence[Layer],
+        callback_for: Callable[[slice], Callback],
+    ) -> Tensor:
+        if len(x) <= form.piece or self.runner.spatial:  # Boxes differ in number.
+            return self._whole(form, x, side, layers, callback_for(slice(None)))
+        size = -(-len(x) // -(-len(x) // form.piece))  # As even as can be.
+        parts = []
+        with torch.set_grad_enabled(x.requires_grad):
+            for number, part in enumerate(x.split(size)):
+                rows = slice(number * size, (number + 1) * size)
+                own = side_rows(side or {}, rows)
+                parts.append(self._whole(form, part, own, layers, callback_for(rows)))
+            return torch.cat(parts)
+
+    def _form_for(self, x: Tensor, side: SideInputs | None) -> FastForm | None:
+        """The form, if it is up to date and was recorded for such inputs."""
+        runner, given = self.runner, side or {}
+        if _kind(x, given) != _kind(runner.pair, runner.pair_side) or has_global_hooks():
+            return None
+        if not len(x) or any(len(one) != len(x) for one in given.values()):
+            return None
+        if torch.is_autocast_enabled(runner.device.type):
+            return None
+        if self._form is not None and not self._form.holds():
+            self._make_form()
+        # The model's code may take another path for a batch of many.
+        if self._form is not None and len(x) > 2 * self._form.checked:
+            with self._trying():
+                self._check(self._form, x.detach(), given)
+        return self._form
+
+    def _make_form(self) -> None:
+        runner, side = self.runner, self.runner.pair_side
+        with self._trying():
+            x = runner.pair.to(runner.device, copy=True)
+            # The first inputs may be blank, and then any form would agree with the model.
+            x[1].lerp_(uniform(keys(0, "fast form", torch.zeros(1)), *x.shape[1:])[0].to(x), 0.25)
+            form = FastForm(runner.plan, runner.inputs(x, side), self.lower)
+            self._check(form, x, side)
+            if not form.holds():
+                raise Unfit("it changes as it runs")
+            self._form = self._forms[self.lower] = form
+
+    @contextmanager
+    def _trying(self) -> Iterator[None]:
+        """Whatever fails here, the user's model can still be run, and will raise what it should."""
+        passes = self.runner.passes
+        try:
+            with torch.inference_mode(False), torch.no_grad():
+                yield
+        except Exception as error:
+            self._form = self._forms[self.lower] = None
+            self.obstacle = str(error) or type(error).__name__
+        finally:
+            self.runner.passes = passes
+
+    def _check(self, form: FastForm, x: Tensor, side: SideInputs) -> None:
+        """The first two inputs, each alone, must give what they give the model in the batch."""
+        runner = self.runner
+        layers = [layer for layer in runner.layers if layer.step is not None]
+
+        def seen(forward: Resume) -> dict[str, Tensor]:
+            found = {}
+
+            def keep(layer: Layer, grid: Tensor) -> None:
+                found[f"layer {layer.name}"] = grid[:2].to(torch.float32, copy=True)
+
+            outputs = runner.task.comparable(forward(layers, keep))[:2]
+            return found | {"output": outputs.float()}
+
+        expected = seen(partial(runner.forward, x, side=side))
+        rounding = max(1e-4, 16 * torch.finfo(self.lower or runner.dtype).eps)
+        for rows in (slice(0, 1), slice(1, 2)):
+            found = seen(partial(self._whole, form, x[rows], side_rows(side, rows)))
+            for name, both in expected.items():
+                ours, own = found[name], both[rows]
+                if ours.shape != own.shape or not (ours - own).norm() <= rounding * both.norm():
+                    raise Unfit(f"its {name} differs in the fast form")
+        form.checked = len(x)
+
+
+def _kind(x: Tensor, side: SideInputs) -> list[object]:
+    named = ((name, one.shape[1:], one.dtype) for name, one in side.items())
+    return [x.shape[1:], x.is_floating_point(), *named]
