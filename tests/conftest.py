@@ -33,8 +33,8 @@ def pytest_runtest_makereport():
 
 # These files take most of the time: they train, download, or start programs.
 SLOW = """architectures audit black_boxes corpus demo diagnose_command docs exported gates hosts
-hubs kernels misreading page plugin publishers real_models repair side_inputs support_table teams
-unlearning"""
+hub_detectors hubs kernels misreading page plugin publishers real_models repair scenes side_inputs
+support_table teams unlearning"""
 
 
 def pytest_collection_modifyitems(items):

@@ -9,6 +9,7 @@ from neurogauge.coverage.criterion import Context, Criterion, Training
 from neurogauge.coverage.scoring import States, merge_states
 from neurogauge.coverage.sweeping import Sweeper, is_sweepable
 from neurogauge.data.stream import Batch
+from neurogauge.engine.close_calls import confirmed
 from neurogauge.engine.loop import EvaluationLoop
 from neurogauge.engine.neurons import NEEDS, Activations, NeuronRecorder, joined, measure
 from neurogauge.kernels.choosing import choose_sweep
@@ -52,6 +53,7 @@ class Meter:
             if forward is None:
                 watching = runner.layers, lambda rows: sweeper
                 logits = runner.fast.forward_in_pieces(batch.x, *watching, side=batch.side)
+                logits = confirmed(runner, batch, logits)
             else:
                 logits = forward(runner.layers, sweeper)
             if not run.sentinel.deferring and sweeper.broken_layer():

@@ -91,7 +91,10 @@ def _moved(table: Tensor, motion: Motion, mirrors: bool) -> Tensor:
     lowest = points.masked_fill(~shown[..., None], torch.inf).amin(2)
     highest = points.masked_fill(~shown[..., None], -torch.inf).amax(2)
     cut = torch.cat([inner[..., :2].maximum(lowest), inner[..., 2:].minimum(highest)], 2)
-    inner = inner.where(shown.all(2, keepdim=True), cut)
+    # What is hidden may hold the ends of a thin object, so any edge may move in by that share.
+    hidden = 1 - shown.float().mean(2, keepdim=True)
+    cut = cut.lerp(cut.roll(2, 2), hidden.clamp(max=0.5))
+    inner = inner.where(hidden == 0, cut).nan_to_num(0, 0, 0)
 
     for part, boxes in ((BOX, around(before[..., BOX])), (INNER, inner), (OUTER, around(outer))):
         after[..., part] = boxes.clamp(min=0).minimum(extent.repeat(2))

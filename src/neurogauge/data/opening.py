@@ -11,10 +11,10 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, IterableDataset
 
 from neurogauge.data import images
-from neurogauge.data.annotations import Kind
+from neurogauge.data.annotations import KINDS, Kind
 from neurogauge.data.readers.annotated_objects import open_annotated_object
 from neurogauge.data.readers.annotated_paths import FORMATS, open_annotated, open_unannotated
-from neurogauge.data.readers.arrays import ArraySource, MaskedArrays
+from neurogauge.data.readers.arrays import ArraySource, ReadyArrays
 from neurogauge.data.readers.class_lists import YAML
 from neurogauge.data.readers.coco import is_coco
 from neurogauge.data.readers.corpora import TABLE, CorpusSource
@@ -67,6 +67,8 @@ def open_data(data: Data, annotated: Kind | None = None) -> Source:
         source = _open_path(os.fspath(data), annotated)
     else:
         source = (annotated and open_annotated_object(data, annotated)) or _open_object(data)
+    if annotated and source.annotated not in (None, annotated):
+        raise InputError(f"{source.name} has {source.annotated}, and no {annotated}.")
     if annotated and source.labels is not None and not isinstance(source, CorpusSource):
         raise InputError(
             f"{source.name} has a label for each image, but no {annotated}. {FORMATS[annotated]}"
@@ -94,10 +96,11 @@ def _open_object(data: Any) -> Source:
     if are_several_arrays(data):
         return SeveralArrays(data)
     if isinstance(data, Adversarial):
-        masked = data.y is not None and data.y.ndim == 3
-        source = (MaskedArrays if masked else ArraySource)(
-            f"the {data.method} suite", data.x, data.y
-        )
+        name, kind = f"the {data.method} suite", KINDS.get(data.setup.task)
+        if kind and data.y is not None:
+            source: ArraySource = ReadyArrays(name, data.x, data.y, kind)
+        else:
+            source = ArraySource(name, data.x, data.y)
         source.made_with, source.normalisation = data.setup, data.normalisation
         source.give_side(data.setup.main_input, data.side)
         return source

@@ -14,6 +14,7 @@ from neurogauge.data.padding import by_length
 from neurogauge.data.random_keys import keys
 from neurogauge.data.side_inputs import SideInputs
 from neurogauge.data.stream import Batch, ReadOptions
+from neurogauge.engine.close_calls import confirmed
 from neurogauge.engine.loop import EvaluationLoop
 from neurogauge.models.execution.needs import Needs
 from neurogauge.models.execution.observed_model import ObservedModel
@@ -165,7 +166,7 @@ def measure(
 
     def of_one_size(batch: Batch) -> Activations:
         recorder, logits = recorded(batch.x, batch.side)
-        return recorder.read(run, batch, logits)
+        return recorder.read(run, batch, confirmed(runner, batch, logits))
 
     if runner.model.kernels == "graphed" and not (runner.tokens or batch.side or runner.black_box):
         recorder, logits = runner.replayed((reductions, features), recorded, batch.x)

@@ -12,6 +12,8 @@ from neurogauge.data.side_inputs import side_rows
 from neurogauge.data.stream import Batch
 from neurogauge.engine.loop import EvaluationLoop
 from neurogauge.fuzzing.space import Space
+from neurogauge.models.execution.fast_model import FastModel
+from neurogauge.models.execution.observed_model import ObservedModel
 from neurogauge.perturb.attacks.base import gradient
 from neurogauge.results.cases import Answer
 from neurogauge.runtime.errors import InputError
@@ -123,6 +125,11 @@ class Arena:
         return len(self.seeds)
 
     @property
+    def exact(self) -> bool:
+        """Whether the search runs on the user's own model, as one of two close models must."""
+        return bool(self.referee or self.rescore) or self.run.runner.searcher.exact
+
+    @property
     def unbroken(self) -> Tensor:
         """For each row, whether no failure has been found yet."""
         return (self.open == self._sought).all(1)
@@ -157,9 +164,27 @@ class Arena:
             *watching: Optionally layers, and a function that is called with each and its tensor.
 
         Returns:
-            The outputs, which have a gradient if `images` require one.
+            The outputs, which have a gradient if `images` require one. Unless the arena is
+            `exact`, they come from the model's fastest form, and differ from its own by rounding.
         """
-        outputs = self.run.runner.forward(images, *watching, side=side_rows(self.seeds.side, rows))
+        model = self.run.runner if self.exact else self.run.runner.searcher
+        return self._run(model, rows, images, *watching)
+
+    def confirm(self, rows: Tensor, points: Tensor, images: Tensor) -> tuple[Tensor, Tensor]:
+        """The outputs and scores of the user's own model on the `images` at `points` around `rows`.
+
+        Their passes count, but no budget is checked and nothing is recorded.
+        """
+        started, outputs = time.perf_counter(), self._run(self.run.runner, rows, images)
+        scores = self._scores(rows, points, images, outputs)
+        self.passes += len(rows)
+        self.model_seconds += time.perf_counter() - started
+        return outputs, scores
+
+    def _run(
+        self, model: ObservedModel | FastModel, rows: Tensor, images: Tensor, *watching: Any
+    ) -> Tensor:
+        outputs = model.forward(images, *watching, side=side_rows(self.seeds.side, rows))
         return outputs if self.referee is None else self.referee(rows, images, outputs)
 
     def attempt(
@@ -171,7 +196,8 @@ class Arena:
     ) -> Trial:
         """Try a point around each of `rows`, and record whatever fails.
 
-        Each costs one pass, or two with the gradient of an `objective`.
+        Each costs one pass, or two with the gradient of an `objective`. Unless the arena is
+        `exact`, the user's own model confirms each new failure, for one more.
 
         Args:
             rows: Originals, at least one. They may repeat.
@@ -197,7 +223,8 @@ class Arena:
                 f"its rows, without NaN. It gave {tuple(points.shape)} for {len(rows)} rows."
             )
         points = points.detach().to(self.low).clamp(max=1).maximum(self.low)
-        most_each = 1 + (objective is not None) + (probe is not None)
+        recheck = probe is not None or not self.exact
+        most_each = 1 + (objective is not None) + recheck
         pieces, start = [], 0
         while start < len(rows):
             size = min(self.run.batch_size, (self.budget - self.passes) / most_each)
@@ -206,7 +233,7 @@ class Arena:
             part = slice(start, start := start + int(size))
             images, outputs, *found = self.evaluate(rows, points, part, objective, probe)
             assert found[0] is not None
-            self._record(rows[part], points[part], images, outputs, found[0], probe is not None)
+            self._record(rows[part], points[part], images, outputs, found[0], recheck)
             pieces.append(found)
             self.after_batch()
         scores, signal, slope = (
@@ -296,13 +323,8 @@ class Arena:
         rows, points, images, outputs, scores = (
             column[new] for column in (rows, points, images, outputs, scores)
         )
-        if recheck:  # A probe runs the model its own way, so its word is not taken.
-            started, outputs = time.perf_counter(), self.forward(rows, images)
-            scores, self.passes = (
-                self._scores(rows, points, images, outputs),
-                self.passes + len(new),
-            )
-            self.model_seconds += time.perf_counter() - started
+        if recheck:  # Neither a probe nor a fast form is taken at its word.
+            outputs, scores = self.confirm(rows, points, images)
         for n, outcome in self.happened(outputs, scores).nonzero().tolist():
             if self.open[row := int(rows[n]), outcome]:
                 self.open[row, outcome] = False

@@ -12,41 +12,67 @@ from neurogauge.fuzzing.space import Ball
 from neurogauge.perturb.attacks.base import by_row
 from neurogauge.runtime.errors import ModelError
 
-BUDGET = 64  # Passes for each failure, at most.
+BUDGET = 64  # Passes for each failure, at most, besides those that confirm the result.
 _REPAIRS = 3  # Steps of an attack that try to regain the failure in a smaller ball.
+_REMEMBERED = 6  # The latest steps of a trail, in case the user's model refutes the last ones.
 
+Trail = list[Failure]  # The failure as it was found, and then ever smaller ones.
 Point = list[int]  # In thousandths.
 Shrinker = Generator[Point, bool]  # Yields what to try, and is told whether it still fails.
 
 
 def shrink(arena: Arena, failures: Sequence[Failure]) -> list[Failure]:
     """`failures` are few enough to be one batch."""
-    found = list(failures)
+    found = [[failure] for failure in failures]
     if isinstance(arena.space, Natural):
         _shrink_mutations(arena, found, list(arena.space.columns.values()))
     elif isinstance(arena.space, Ball):
         _shrink_radius(arena, found, arena.space.levels)
-    return found
+    if not arena.exact:
+        _confirm(arena, found)
+    return [trail[-1] for trail in found]
+
+
+def _confirm(arena: Arena, found: list[Trail]) -> None:
+    """Go back along each trail until the user's own model fails too, as it does at the start."""
+    waiting = found
+    while waiting := [trail for trail in waiting if len(trail) > 1]:
+        claims = [trail.pop() for trail in waiting]
+        rows = arena.rows.new_tensor([claim.row for claim in claims])
+        points, images = (
+            torch.stack(c) for c in zip(*((c.point, c.image) for c in claims), strict=True)
+        )
+        outputs, scores = arena.confirm(rows, points, images)
+        happened, refuted = arena.happened(outputs, scores).tolist(), []
+        for trail, claim, output, fails in zip(waiting, claims, outputs, happened, strict=True):
+            if fails[claim.outcome]:
+                trail.append(
+                    arena.failure(claim.row, claim.outcome, claim.point, claim.image, output)
+                )
+            else:
+                refuted.append(trail)
+        waiting = refuted
 
 
 def _try(
-    arena: Arena, found: list[Failure], numbers: list[int], points: Tensor, slope: bool = False
+    arena: Arena, found: list[Trail], numbers: list[int], points: Tensor, slope: bool = False
 ) -> tuple[list[bool], Tensor | None]:
     """Try a point for each of the failures at `numbers`, and adopt those that still fail."""
-    rows = arena.rows.new_tensor([found[n].row for n in numbers])
-    targets = rows.new_tensor([found[n].outcome for n in numbers])
+    rows = arena.rows.new_tensor([found[n][0].row for n in numbers])
+    targets = rows.new_tensor([found[n][0].outcome for n in numbers])
     objective = towards(targets, arena.spatial is not None) if slope else None
     images, outputs, scores, _, gradient = arena.evaluate(rows, points, slice(None), objective)
     fails: list[bool] = arena.happened(outputs, scores).gather(1, targets[:, None])[:, 0].tolist()
     for place, n in enumerate(numbers):
         if fails[place]:
-            tried = points[place], images[place], outputs[place]
-            found[n] = arena.failure(found[n].row, found[n].outcome, *tried)
+            tried, first = (points[place], images[place], outputs[place]), found[n][0]
+            found[n].append(arena.failure(first.row, first.outcome, *tried))
+            del found[n][1 : -1 if arena.exact else -_REMEMBERED]
     return fails, gradient
 
 
-def _shrink_mutations(arena: Arena, found: list[Failure], families: list[slice]) -> None:
-    starts = ((STEPS * failure.point).round().long().tolist() for failure in found)
+def _shrink_mutations(arena: Arena, found: list[Trail], families: list[slice]) -> None:
+    starts = ((STEPS * trail[-1].point).round().long().tolist() for trail in found)
     shrinkers = [_smaller_points(start, families) for start in starts]
     answers: dict[int, bool | None] = dict.fromkeys(range(len(found)))
     for _ in range(BUDGET):
@@ -108,7 +134,7 @@ def _smaller_points(point: Point, families: list[slice]) -> Shrinker:
                 passing = value
 
 
-def _shrink_radius(arena: Arena, found: list[Failure], levels: int) -> None:
+def _shrink_radius(arena: Arena, found: list[Trail], levels: int) -> None:
     """Bisect the radius. At each, cut the change down, and attack again if that undid it."""
     passing = [0] * len(found)
     failing = [levels] * len(found)
@@ -118,7 +144,7 @@ def _shrink_radius(arena: Arena, found: list[Failure], levels: int) -> None:
         if not numbers:
             return
         radii = {n: (passing[n] + failing[n]) // 2 for n in numbers}
-        points = torch.stack([found[n].point for n in numbers])
+        points = torch.stack([found[n][-1].point for n in numbers])
         for step in range(_REPAIRS + 1):
             bound = by_row(points.new_tensor([radii[n] for n in numbers])) / levels
             points = points.clamp(-bound, bound)

@@ -19,7 +19,10 @@ from neurogauge.perturb.attacks.signed import ascend
 
 @dataclass
 class MapAttack:
-    """L∞ PGD from a random start. `inputs` are classified as their labels say."""
+    """L∞ PGD from a random start. `inputs` are classified as their labels say.
+
+    Its steps run on the fastest form, and end at the map's layer. The model itself judges the end.
+    """
 
     run: EvaluationLoop
     inputs: Batch
@@ -83,7 +86,7 @@ class MapAttack:
         self, layer: Layer, x: Tensor, rows: Tensor, take: Callable[[Tensor], Tensor]
     ) -> Tensor:
         taken: list[Tensor] = []
-        self.run.runner.forward_until(
+        self.run.runner.searcher.forward_until(
             x,
             [layer],
             lambda _, grid: taken.append(take(grid)),

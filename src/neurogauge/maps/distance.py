@@ -92,7 +92,7 @@ def compare(
             clean = grid[:count].float()
             variances.append(mean_square(clean - clean.mean(tuple(range(2, clean.ndim)), True)))
 
-    logits = run.runner.forward(
+    logits = run.runner.fast.forward(
         torch.cat([batch.x, changed]), layers, reduce, side=joined_sides([batch.side] * 2)
     )
     distances = torch.cat(parts, 1)

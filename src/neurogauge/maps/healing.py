@@ -1,5 +1,6 @@
 """The healing test: give a failing input its clean maps back, and see if it recovers."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
@@ -71,10 +72,10 @@ class Healer:
         layers, excused = list({entry.layer for entry in (*self.maps, *self.loudest)}), None
         if runner.task.separate_ways:
             excused = runner.task.excused(
-                runner.forward(clean.x, layers, keep, side=clean.side), labels
+                runner.fast.forward(clean.x, layers, keep, side=clean.side), labels
             )
         else:
-            runner.forward_until(clean.x, layers, keep, side=clean.side)
+            runner.fast.forward_until(clean.x, layers, keep, side=clean.side)
 
         faults = None
         if runner.spatial:
@@ -87,19 +88,23 @@ class Healer:
             outputs = runner.forward(mutated, layers, move, side=clean.side)
             faults = without(runner.task.scores(outputs, labels), excused) > 0
 
+        resume = runner.fast.paused(mutated, layers, side=clean.side)
+
         def healed_by(masks: Masks) -> int:
             def restore(layer: Layer, grid: Tensor) -> None:
                 mask = masks[layer].view(*masks[layer].shape, *[1] * (grid.ndim - 2))
                 grid.copy_(torch.where(mask, saved[layer], grid))
 
-            outputs = runner.forward(mutated, list(masks), restore, side=clean.side)
+            outputs = resume(list(masks), restore)
             if runner.spatial and faults is not None:
                 return int((faults & (runner.spatial.part_scores(outputs, labels) <= 0)).sum())
             return int(runner.task.right(outputs, labels, excused).sum())
 
         trials = [self._masks(self.maps), self._control(clean.index.to(mutated.device))]
         trials += [self._masks(self.loudest), *(self._masks([entry]) for entry in self.maps)]
-        self._healed = [n + healed_by(masks) for n, masks in zip(self._healed, trials, strict=True)]
+        # In the model's order, so that each trial goes on from where the last one began.
+        for number in sorted(range(len(trials)), key=lambda n: _first_step(trials[n])):
+            self._healed[number] += healed_by(trials[number])
         self._failures += len(labels) if faults is None else int(faults.sum())
 
     def _masks(self, maps: Sequence[Map]) -> Masks:
@@ -119,3 +124,7 @@ class Healer:
             key = keys(self.run.reading.seed, f"control {layer.name}", index)
             masks[layer] = uniform(key, layer.shape[0]).argsort(dim=1, stable=True) < count
         return masks
+
+
+def _first_step(masks: Masks) -> float:
+    return min(math.inf if layer.step is None else layer.step for layer in masks)

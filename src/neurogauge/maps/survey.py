@@ -1,13 +1,14 @@
 """Go through the data beside its mutations: the passes that FVS and healing share."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
 from neurogauge.data.source import Indices
 from neurogauge.data.stream import Batch
+from neurogauge.engine.close_calls import confirmed
 from neurogauge.engine.loop import EvaluationLoop
 from neurogauge.maps.distance import compare
 from neurogauge.models.tracing.plan import Layer
@@ -40,18 +41,18 @@ class Survey:
             found = compare(run, self.layers, batch, x, self.loudness is not None)
             if self.loudness is not None and found.spreads is not None:
                 self.loudness += found.spreads.sum(0).cpu()
-            run.record(batch, found.clean_logits)
+            run.record(batch, clean := confirmed(run.runner, batch, found.clean_logits))
             task = run.runner.task
-            before = task.predictions(found.clean_logits)
+            before = task.predictions(clean)
             labels = before if batch.labels is None else batch.labels
             self.moved_any = self.moved_any or not torch.equal(x, batch.x.to(x.dtype))
             right = torch.ones(len(batch), dtype=torch.bool, device=x.device)
             failed = ~right
             if run.runner.has_answers:
-                clean, outputs = found.clean_logits, found.logits
                 moved, own = (
                     self.mutator.labels(task, one, batch.x, batch.index) for one in (labels, before)
                 )
+                outputs = confirmed(run.runner, replace(batch, x=x, labels=moved), found.logits)
                 near_ties = task.excused(clean, before) if run.runner.spatial else None
                 changed += int((~task.right(outputs, own, near_ties)).sum())
                 correct += float(task.credit(outputs, moved).sum())

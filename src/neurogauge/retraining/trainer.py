@@ -3,7 +3,7 @@
 import math
 import statistics
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 
 import torch
@@ -77,8 +77,11 @@ class Trainer:
 
     def losses(self, x: Tensor, labels: Tensor, side: SideInputs | None = None) -> Tensor:
         """In evaluation mode, so that trying an input changes no statistic."""
-        size = self.run.batch_size
-        with torch.no_grad(), full_precision(self.run.runner.device):
+        size, runner = self.run.batch_size, self.run.runner
+        # They only choose what to train on, so they can bear the rounding of a search.
+        lower = runner.searcher.lower
+        rounding = torch.autocast(runner.device.type, lower) if lower else nullcontext()
+        with torch.no_grad(), full_precision(runner.device), rounding:
             whole = Batch(x, labels, torch.arange(len(x)), side or {})
             parts = (whole[start : start + size] for start in range(0, len(x), size))
             return torch.cat([self._losses(self.net, part) for part in parts])

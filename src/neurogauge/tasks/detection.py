@@ -134,14 +134,22 @@ class Detection(SpatialTask):
     def predictions(self, outputs: Tensor) -> Tensor:
         boxes, found = _in_picture(outputs.detach()), outputs.detach()[:, 1:]
         sure = (found[..., SCORE] >= self.threshold) & (boxes[..., 2:] > boxes[..., :2]).all(2)
+        rows, sizes = slice(_rows_up_to_last(sure)), outputs[:, 0, 2:4].detach()
         return box_table.table_of(
-            boxes, found[..., SAID], sure * COUNTED, outputs[:, 0, 2:4].detach()
+            boxes[:, rows], found[:, rows, SAID], sure[:, rows] * COUNTED, sizes
         )
 
     def warp(self, labels: Tensor, motion: Motion) -> Tensor:
         return box_table.warped(labels, motion)
 
     def _match(self, outputs: Tensor, labels: Tensor) -> _Matches:
+        """Most rows are empty, and only the others are worth comparing with every object."""
+        used = _rows_up_to_last(outputs[:, 1:, SAID] >= 0)
+        found, rest = self._match_all(outputs[:, : 1 + used], labels), (0, MOST - used)
+        evidence = (F.pad(one, rest, value=-0.5) for one in found[:3])
+        return _Matches._make([*evidence, F.pad(found.judged, rest), found.counted])
+
+    def _match_all(self, outputs: Tensor, labels: Tensor) -> _Matches:
         objects, boxes = _objects(labels), _in_picture(outputs)
         counted, crowds = objects[..., STATE] == COUNTED, objects[..., STATE] == NEITHER
         scores, said = outputs[:, 1:, SCORE], outputs[:, 1:, SAID]
@@ -364,6 +372,12 @@ class Detection(SpatialTask):
 def _objects(labels: Tensor) -> Tensor:
     """At least one row, though it may be empty."""
     return labels[:, 1:] if labels.shape[1] > 1 else torch.zeros_like(labels)
+
+
+def _rows_up_to_last(flags: Tensor) -> int:
+    """How many of (inputs, rows) hold every one that is flagged. At least one."""
+    numbers = torch.arange(1, flags.shape[1] + 1, device=flags.device)
+    return max(1, int((numbers * flags.any(0)).max()))
 
 
 def _in_picture(outputs: Tensor) -> Tensor:

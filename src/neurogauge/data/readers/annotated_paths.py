@@ -16,7 +16,7 @@ from neurogauge.data.readers.layouts import (
     subfolders,
 )
 from neurogauge.data.readers.mask_folders import MASK_FOLDERS, open_masks
-from neurogauge.data.readers.numpy_files import open_npz_masks
+from neurogauge.data.readers.numpy_files import open_npz_annotated
 from neurogauge.data.readers.voc import VOC_FOLDERS, image_set, open_voc
 from neurogauge.data.readers.yolo import open_yolo
 from neurogauge.data.source import Source
@@ -38,8 +38,8 @@ def open_annotated(path: Path, kind: Kind) -> Source | None:
         if found := _holding(root, MASK_FOLDERS if kind == "masks" else VOC_FOLDERS, kind):
             read = open_masks if kind == "masks" else open_voc
             return read(str(path), found, image_set(path, found))
-    elif kind == "masks" and suffix == ".npz":
-        return open_npz_masks(path)
+    elif suffix == ".npz":
+        return open_npz_annotated(path, kind)
     elif kind == "boxes" and suffix == ".json":
         return open_coco(path)
     elif kind == "boxes" and suffix in YAML:

@@ -17,6 +17,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from neurogauge.data.annotations import Kind, Ready
 from neurogauge.data.labels import as_labels, index_names
 from neurogauge.data.masks import mask_numbers
 from neurogauge.data.source import Chunk, Indices, Source
@@ -170,6 +171,19 @@ class MaskedArrays(ArraySource):
             names = (f"The mask of {self.describe(i)}" for i in index)
             found = map(mask_numbers, as_tensor(rows, self.name), names)
             yield replace(chunk, annotations=list(found))
+
+
+class ReadyArrays(ArraySource):
+    """The images of an attack, with the boxes or masks that it saved beside them."""
+
+    def __init__(self, name: str, x: Any, labels: Any, kind: Kind) -> None:
+        super().__init__(name, x)
+        self._labels, self.annotated = labels, kind
+
+    def read(self, picks: Indices | None, batch_size: int) -> Generator[Chunk]:
+        labels = _rows(self._labels, self.batched(picks, batch_size))
+        for chunk, (_, rows) in zip(super().read(picks, batch_size), labels, strict=True):
+            yield replace(chunk, annotations=[Ready(one) for one in torch.tensor(rows)])
 
 
 def _rows(array: Any, batches: Iterator[Indices]) -> Iterator[tuple[Indices, Any]]:

@@ -10,7 +10,14 @@ from typing import IO, Any, cast
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
-from neurogauge.data.readers.arrays import ArraySource, MaskedArrays, StoredArray, reading
+from neurogauge.data.annotations import KINDS, Kind
+from neurogauge.data.readers.arrays import (
+    ArraySource,
+    MaskedArrays,
+    ReadyArrays,
+    StoredArray,
+    reading,
+)
 from neurogauge.data.readers.column_names import (
     ARRAY_INPUTS,
     ARRAY_LABELS,
@@ -27,15 +34,19 @@ def open_npy(path: Path) -> ArraySource:
     return ArraySource(str(path), _array(path, lambda: path.open("rb"), path.stat().st_size))
 
 
-def open_npz_masks(path: Path) -> ArraySource | None:
-    """None unless it has both images and their labels."""
+def open_npz_annotated(path: Path, kind: Kind) -> ArraySource | None:
+    """None unless it has images and their masks, or is an attack's file with masks or boxes."""
     members, member = _members(path)
     x, y = member(find_key(members, ARRAY_INPUTS)), member(find_key(members, MASKS))
     if x is None or y is None:
         return None
-    source = MaskedArrays(str(path), x, y)
-    if (header := member(attack.HEADER)) is not None:
-        source.made_with, source.normalisation = attack.read_setup(str(header.whole()), path)
+    if (header := member(attack.HEADER)) is None:
+        return MaskedArrays(str(path), x, y) if kind == "masks" else None
+    setup, normalisation = attack.read_setup(str(header.whole()), path)
+    if setup.task not in KINDS:
+        return None
+    source = ReadyArrays(str(path), x, y, KINDS[setup.task])
+    source.made_with, source.normalisation = setup, normalisation
     return source
 
 

@@ -44,7 +44,7 @@ class FastForm:
     def __init__(self, plan: Plan, pair: Inputs, lower: torch.dtype | None) -> None:
         program = record(plan, pair[[0, 1]], pair[[0, 1, 0]])
         self.plan, self.program, self.checked = plan, program, 0
-        self.holds = Stamp(plan.network.by_id.values(), program.constants.values()).holds
+        self.stamp = Stamp(plan.network.by_id.values(), program.constants.values())
         made = (program.shapes[slot] for node in program.nodes for slot in node.made)
         largest = max(math.prod(shape) for shape in made) // 2
         room = _CACHED * torch.get_num_threads() if pair.x.is_cpu else 2**62

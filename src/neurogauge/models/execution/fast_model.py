@@ -1,5 +1,6 @@
 """Run a model in its fast form wherever that agrees with it, and otherwise as it is."""
 
+import copy
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -14,6 +15,7 @@ from neurogauge.models.execution.evaluation import full_precision
 from neurogauge.models.execution.fast_form import FastForm
 from neurogauge.models.execution.observer import Callback, ignore
 from neurogauge.models.execution.program import Unfit, has_global_hooks
+from neurogauge.models.execution.stamps import Stamp
 from neurogauge.models.tracing.plan import Layer
 
 if TYPE_CHECKING:
@@ -36,11 +38,17 @@ class FastModel:
 
     def __init__(self, runner: "ObservedModel", lower: torch.dtype | None, forms: Forms) -> None:
         self.runner, self.lower, self._forms, self.obstacle = runner, lower, forms, ""
-        self._form = forms.get(lower)
+        self._form, self._holds = forms.get(lower), Stamp.holds
         if lower not in forms:
             self._make_form()
         elif self._form is None:
             self.obstacle = "it had none in an earlier run"
+
+    def for_searching(self) -> "FastModel":
+        """One that does not read the weights before each pass, since its findings are confirmed."""
+        made = copy.copy(self)
+        made._holds = Stamp.seems_to_hold
+        return made
 
     def forward(
         self,
@@ -99,7 +107,7 @@ class FastModel:
 
         def resume(chosen: Sequence[Layer], callback: Callback) -> Tensor:
             nonlocal latest
-            if not set(chosen) <= set(layers) or not form.holds():
+            if not set(chosen) <= set(layers):
                 return whole(chosen, callback)
             with self._passing(x):
                 if (position := form.position(start, chosen)) != latest.position:
@@ -155,7 +163,7 @@ class FastModel:
             return None
         if torch.is_autocast_enabled(runner.device.type):
             return None
-        if self._form is not None and not self._form.holds():
+        if self._form is not None and not self._holds(self._form.stamp):
             self._make_form()
         # The model's code may take another path for a batch of many.
         if self._form is not None and len(x) > 2 * self._form.checked:
@@ -171,7 +179,7 @@ class FastModel:
             x[1].lerp_(uniform(keys(0, "fast form", torch.zeros(1)), *x.shape[1:])[0].to(x), 0.25)
             form = FastForm(runner.plan, runner.inputs(x, side), self.lower)
             self._check(form, x, side)
-            if not form.holds():
+            if not form.stamp.holds():
                 raise Unfit("it changes as it runs")
             self._form = self._forms[self.lower] = form
 

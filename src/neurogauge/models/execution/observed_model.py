@@ -1,5 +1,6 @@
 """A model made ready for inputs of one kind: on its device, with its layer plan."""
 
+import math
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
@@ -35,6 +36,7 @@ from neurogauge.models.fingerprint import (
 from neurogauge.models.inputs import Inputs
 from neurogauge.models.loading.onnx_files import Converted
 from neurogauge.models.model import Model
+from neurogauge.models.tracing import operations as ops
 from neurogauge.models.tracing.computation import hash_computation
 from neurogauge.models.tracing.discovery import discover, outputs_only
 from neurogauge.models.tracing.intercept import Network
@@ -48,6 +50,7 @@ from neurogauge.tasks.spatial import SpatialTask
 
 T = TypeVar("T")
 _EMBEDDINGS = (nn.Embedding, nn.EmbeddingBag)
+_WORTH_CONFIRMING = 50_000  # Values that convolutions and linear layers make of one input.
 
 
 class ObservedModel:
@@ -61,10 +64,10 @@ class ObservedModel:
         no_gradient: Why the model has no gradients by its nature. Empty if it should have them.
         refusal: Why its outputs cannot be called right or wrong. Empty if they can.
         passes: Inputs that have gone forwards, in whole or in part.
-        exact: True: its passes are those of the user's own model.
+        exact: True: its passes are those of the user's own model, so no type is `lower`.
     """
 
-    exact = True
+    exact, lower = True, None
 
     def __init__(self, model: Model, first: list[tuple[Item, SideInputs]], source: Source) -> None:
         self.model, self.task, self.device, self.dtype = (
@@ -258,15 +261,26 @@ class ObservedModel:
 
     @cached_property
     def fast(self) -> "ObservedModel | FastModel":
-        """The fast form in the model's own precision, or this model where it has none that pays."""
+        """The fast form in the model's own precision, or this model where it has none that pays.
+
+        Boxes and masks have close calls in every image, so their figures come from the model.
+        """
+        return self if self.spatial else self._folded
+
+    @cached_property
+    def _folded(self) -> "ObservedModel | FastModel":
         convolutions = sum(step.operation == "conv2d" for step in self.plan.steps)
         return (self._fast_form(None) if convolutions > 1 else None) or self
 
     @cached_property
     def searcher(self) -> "ObservedModel | FastModel":
         """The fastest form that the processor has. Unless it is `exact`, confirm what it finds."""
+        heavy = (one for one in self.plan.layers if one.kind in (ops.CONVOLUTION, ops.LINEAR))
+        if sum(math.prod(layer.shape) for layer in heavy) < _WORTH_CONFIRMING:
+            return self
         lowers = self.dtype == torch.float32 and devices.has_bfloat16(self.device)
-        return (self._fast_form(torch.bfloat16) if lowers else None) or self.fast
+        found = (self._fast_form(torch.bfloat16) if lowers else None) or self._folded
+        return found.for_searching() if isinstance(found, FastModel) else found
 
     def _fast_form(self, lower: torch.dtype | None) -> FastModel | None:
         kernels, is_cpu = self.model.kernels, self.device.type == "cpu"

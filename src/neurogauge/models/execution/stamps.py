@@ -27,6 +27,14 @@ class Stamp:
         self._readable = all(map(is_ordinary, self._tensors))
         if self._readable:
             self._places, self._sums = self._locate(), self._sum()
+            self._writes = self._count_writes()
+
+    def seems_to_hold(self) -> bool:
+        """By the writes that torch counts, which takes next to no time."""
+        return self._readable and self._count_writes() == self._writes
+
+    def _count_writes(self) -> list[int]:
+        return [t._version for t in self._tensors if not t.is_inference()]
 
     def holds(self) -> bool:
         """Never, for a network with tensors that cannot be read."""
