@@ -1,6 +1,7 @@
 """Where a strategy meets the model. The arena keeps the budget, and alone decides what fails."""
 
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -23,6 +24,7 @@ from neurogauge.tasks.base import without
 Objective = Callable[[slice, Tensor, Tensor | None], Tensor]
 # Runs the model on (originals' rows, images), and gives its outputs and a signal of its own.
 Probe = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
+_CLAIMS = 32  # That are confirmed in one batch.
 
 
 class Spent(BaseException):
@@ -53,6 +55,15 @@ class Failure:
     image: Tensor
     answers: tuple[Answer, Answer] | None  # For boxes and masks: what is true, and what was said.
     output: Tensor | None  # For any other task.
+
+
+class _Claim(NamedTuple):
+    """Failures that one image showed, in a pass that is not taken at its word."""
+
+    row: int
+    outcomes: list[int]
+    point: Tensor
+    image: Tensor
 
 
 def leads(scores: Tensor) -> Tensor:
@@ -106,8 +117,9 @@ class Arena:
         sought = (
             torch.ones_like(self.clean, dtype=torch.bool) if self.excused is None else ~self.excused
         )
-        self._sought = sought.scatter(1, self.wanted[:, None], 0)
-        self.open = self._sought.clone()
+        self.open = sought.scatter(1, self.wanted[:, None], 0)
+        self._found = torch.zeros_like(self.rows)
+        self._claims: list[_Claim] = []
         self.low = space.low(seeds.x.shape[1:]).to(self.device)
         self.passes, self.model_seconds = 0, 0.0
         self.budget: float = torch.inf
@@ -132,7 +144,7 @@ class Arena:
     @property
     def unbroken(self) -> Tensor:
         """For each row, whether no failure has been found yet."""
-        return (self.open == self._sought).all(1)
+        return self._found == 0
 
     def leads(self, scores: Tensor) -> Tensor:
         """How far past happening each outcome of these `scores` is. Below zero, it did not."""
@@ -181,6 +193,20 @@ class Arena:
         self.model_seconds += time.perf_counter() - started
         return outputs, scores
 
+    def settle(self) -> None:
+        """Have the user's own model judge the claims that wait. The driver does so at the end."""
+        if not (claims := self._claims):
+            return
+        self._claims, rows = [], self.rows.new_tensor([claim.row for claim in claims])
+        points, images = (
+            torch.stack([c.point for c in claims]),
+            torch.stack([c.image for c in claims]),
+        )
+        for claim in claims:
+            for outcome in claim.outcomes:
+                self._mark(claim.row, outcome, found=False)
+        self._record(rows, points, images, *self.confirm(rows, points, images), recheck=False)
+
     def _run(
         self, model: ObservedModel | FastModel, rows: Tensor, images: Tensor, *watching: Any
     ) -> Tensor:
@@ -197,7 +223,8 @@ class Arena:
         """Try a point around each of `rows`, and record whatever fails.
 
         Each costs one pass, or two with the gradient of an `objective`. Unless the arena is
-        `exact`, the user's own model confirms each new failure, for one more.
+        `exact`, the user's own model confirms each new failure, for one more. It does so for
+        several at once, so `failures` may lag, and an outcome that it refutes is `open` again.
 
         Args:
             rows: Originals, at least one. They may repeat.
@@ -225,16 +252,24 @@ class Arena:
         points = points.detach().to(self.low).clamp(max=1).maximum(self.low)
         recheck = probe is not None or not self.exact
         most_each = 1 + (objective is not None) + recheck
-        pieces, start = [], 0
+        pieces, start, most = [], 0, self.run.batch_size
+        if not (objective or probe or self.exact or self.run.reading.batch_size):
+            most *= 2  # A fast form takes it in pieces, and each batch has a fixed cost.
         while start < len(rows):
-            size = min(self.run.batch_size, (self.budget - self.passes) / most_each)
+            left = self.budget - self.passes - len(self._claims)
+            size = min(most, left / most_each)
             if size < 1 or not self.open.any():
-                raise Spent
+                if not self._claims:
+                    raise Spent
+                self.settle()
+                continue
             part = slice(start, start := start + int(size))
             images, outputs, *found = self.evaluate(rows, points, part, objective, probe)
             assert found[0] is not None
             self._record(rows[part], points[part], images, outputs, found[0], recheck)
             pieces.append(found)
+            if probe is not None or len(self._claims) >= min(_CLAIMS, self.run.batch_size):
+                self.settle()
             self.after_batch()
         scores, signal, slope = (
             None if column[0] is None else torch.cat(column) for column in zip(*pieces, strict=True)
@@ -316,16 +351,19 @@ class Arena:
         scores: Tensor,
         recheck: bool,
     ) -> None:
-        claims = (self.happened(outputs, scores) & self.open[rows]).nonzero().tolist()
-        firsts = {(int(rows[n]), outcome): n for n, outcome in reversed(claims)}
-        if not (new := sorted(set(firsts.values()))):
+        shown = (self.happened(outputs, scores) & self.open[rows]).nonzero().tolist()
+        if not shown:
             return
-        rows, points, images, outputs, scores = (
-            column[new] for column in (rows, points, images, outputs, scores)
-        )
-        if recheck:  # Neither a probe nor a fast form is taken at its word.
-            outputs, scores = self.confirm(rows, points, images)
-        for n, outcome in self.happened(outputs, scores).nonzero().tolist():
-            if self.open[row := int(rows[n]), outcome]:
-                self.open[row, outcome] = False
+        numbers, by_image = rows.tolist(), defaultdict[int, list[int]](list)
+        firsts = {(numbers[n], outcome): n for n, outcome in reversed(shown)}
+        for (row, outcome), n in sorted(firsts.items(), key=lambda pair: (pair[1], pair[0])):
+            self._mark(row, outcome, found=True)
+            by_image[n].append(outcome)
+            if not recheck:
                 self.failures.append(self.failure(row, outcome, points[n], images[n], outputs[n]))
+        for n, outcomes in by_image.items() if recheck else ():
+            self._claims.append(_Claim(numbers[n], outcomes, points[n].clone(), images[n].clone()))
+
+    def _mark(self, row: int, outcome: int, found: bool) -> None:
+        self.open[row, outcome] = not found
+        self._found[row] += 1 if found else -1

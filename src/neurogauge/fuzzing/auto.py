@@ -15,6 +15,7 @@ from neurogauge.fuzzing.surrogate import Surrogate
 from neurogauge.perturb.attacks.base import by_row, others
 
 _UNBROKEN = 0.4  # The discount on a seed's first failure, which tells the most.
+_LEAST_AIMS, _MOST_AIMS = 64, 1024  # For each seed, by its budget: the outcomes nearest to it.
 
 _FIRST_CORNERS = 3
 _CANDIDATES = 24
@@ -50,24 +51,31 @@ def towards(targets: Tensor, alone: bool = False) -> Objective:
     return objective
 
 
-def _cheapest(arena: Arena, cost: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """The open (seed, outcome) pairs of least cost."""
-    unbroken = arena.unbroken[:, None]
-    cost = cost.where(~unbroken, cost * _UNBROKEN).nan_to_num().masked_fill(~arena.open, torch.inf)
-    pairs = cost.flatten().argsort(stable=True)[: max(1, min(count, int(arena.open.sum())))]
+def _aims(arena: Arena) -> Tensor:
+    """(seeds, a few): the outcomes that are aimed at. Any other still counts if it happens."""
+    most = int(min(max(_LEAST_AIMS, arena.budget / len(arena) / 4), _MOST_AIMS))
+    return arena.clean.topk(min(most, arena.clean.shape[1])).indices.sort().values
+
+
+def _cheapest(arena: Arena, aims: Tensor, cost: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """The open pairs of least cost: of a seed, and a column of its `aims`."""
+    unbroken, is_open = arena.unbroken[:, None], arena.open.gather(1, aims)
+    cost = cost.where(~unbroken, cost * _UNBROKEN).nan_to_num().masked_fill(~is_open, torch.inf)
+    pairs = cost.flatten().argsort(stable=True)[: max(1, min(count, int(is_open.sum())))]
     return pairs // cost.shape[1], pairs % cost.shape[1]
 
 
 def _follow_surrogate(arena: Arena) -> None:
     """Each pass gives every class's score, so it teaches a small model of them all."""
-    model = Surrogate(arena.clean, len(arena.low))
-    nearest, tries = arena.leads(arena.clean), torch.zeros_like(arena.clean)
-    best = arena.clean.new_zeros(*arena.clean.shape, len(arena.low))  # Where each was nearest.
+    aims = _aims(arena)
+    model = Surrogate(arena.clean.gather(1, aims), len(arena.low))
+    nearest, tries = arena.leads(model.clean), torch.zeros_like(model.clean)
+    best = arena.clean.new_zeros(*aims.shape, len(arena.low))  # Where each was nearest.
 
     def learn(rows: Tensor, points: Tensor) -> None:
         trial = arena.attempt(rows, points)
-        model.update(rows, trial.points, trial.scores)
-        lead = arena.leads(trial.scores)
+        model.update(rows, trial.points, trial.scores.gather(1, aims[rows]))
+        lead = arena.leads(trial.scores).gather(1, aims[rows])
         nearest.scatter_reduce_(0, rows[:, None].expand_as(lead), lead, "amax")
         tried, outcome = (lead == nearest[rows]).nonzero().T
         best[rows[tried], outcome] = trial.points[tried]
@@ -80,7 +88,7 @@ def _follow_surrogate(arena: Arena) -> None:
     while True:
         # A pair costs more the further it is from failing, and the more often it was tried.
         cost = (0.1 - nearest / model.spread[:, None]) * (1 + tries) ** 0.7
-        rows, targets = _cheapest(arena, cost, max(8, len(arena) // 4))
+        rows, targets = _cheapest(arena, aims, cost, max(8, len(arena) // 2))
         tries[rows, targets] += 1
         # Candidates differ from the nearest point in a few coordinates, most often at their ends.
         shape = (len(rows), _CANDIDATES, len(arena.low))
@@ -96,7 +104,7 @@ def _follow_surrogate(arena: Arena) -> None:
 def _follow_gradients(arena: Arena, eps: float) -> None:
     """Short attacks on many pairs, then longer ones on those that came close."""
     start, tries = arena.leads(arena.clean), torch.zeros_like(arena.clean)
-    nearest = start.clone()
+    nearest, aims = start.clone(), _aims(arena)
     rows, targets = arena.rows, others(start, arena.wanted).argmax(1)
     while True:
         _attack(arena, eps, rows, targets, tries[rows, targets].clamp(max=2), nearest)
@@ -105,7 +113,8 @@ def _follow_gradients(arena: Arena, eps: float) -> None:
         gap, left = -start / reach, -nearest / reach
         untried = ((gap - 1).clamp(min=0) / 2).minimum(left) + gap / 100
         cost = untried.where(tries == 0, (0.03 + left) * tries**1.5)
-        rows, targets = _cheapest(arena, cost, max(8, len(arena) // 2))
+        rows, columns = _cheapest(arena, aims, cost.gather(1, aims), max(8, len(arena) // 2))
+        targets = aims[rows, columns]
 
 
 def _attack(

@@ -79,6 +79,8 @@ class Search:
             arena.after_batch = after_batch
             with suppress(Spent):
                 self.strategy.search(arena)
+            arena.settle()
+            self._save(arena, arena.failures[saved:], shrunk=False)
         advance(room - shown)
         self.left -= time.monotonic() - started
         self.seconds += time.monotonic() - searching

@@ -47,6 +47,7 @@ class Convolution:
     dilation: list[int]
     groups: int
     shape: list[int]  # Of a usual input.
+    gives: torch.dtype  # The type of its result.
 
     @cached_property
     def _geometry(self) -> tuple[Any, ...]:
@@ -66,16 +67,16 @@ class Convolution:
         y = F.conv2d(x.to(self.weight.dtype), self._channels_last, self.bias, *geometry)
         if other is not None:
             y += other
-        return y.relu_() if relu else y
+        return (y.relu_() if relu else y).to(self.gives)
 
     def fused(self, x: Tensor, other: Tensor | None, relu: bool) -> Any:
         """One call of oneDNN. The result may be written over `other`, which is added to it."""
         x = x.to(self.weight.dtype).contiguous(memory_format=torch.channels_last)
         given = x, self._packed, self.bias, *self._geometry
         if other is None:
-            return _ONEDNN._convolution_pointwise.default(
-                *given, "relu" if relu else "none", [], ""
-            )
+            y = _ONEDNN._convolution_pointwise.default(*given, "relu" if relu else "none", [], "")
+            return y.to(self.gives)
         other = other.to(x.dtype).contiguous(memory_format=torch.channels_last)
         after = "relu" if relu else None
-        return _ONEDNN._convolution_pointwise_.binary(other, *given, "add", 1, after, [], None)
+        y = _ONEDNN._convolution_pointwise_.binary(other, *given, "add", 1, after, [], None)
+        return y.to(self.gives)

@@ -15,7 +15,7 @@ from neurogauge.models.inputs import Inputs
 from neurogauge.models.tracing import operations as ops
 from neurogauge.models.tracing.plan import Layer, Plan
 
-_CACHED = 2**20  # Elements of the largest tensor, for each thread, that stay in a CPU's cache.
+_CACHED = 2**19  # Elements of the largest tensor, for each thread, that stay in a CPU's cache.
 _FUSIBLE = {"conv2d", "batch_norm", "add"}  # Whose results a fused call does not make.
 
 
@@ -46,9 +46,9 @@ class FastForm:
         self.plan, self.program, self.checked = plan, program, 0
         self.stamp = Stamp(plan.network.by_id.values(), program.constants.values())
         made = (program.shapes[slot] for node in program.nodes for slot in node.made)
-        largest = max(math.prod(shape) for shape in made) // 2
+        largest = max(2, *map(math.prod, made)) // 2
         room = _CACHED * torch.get_num_threads() if pair.x.is_cpu else 2**62
-        self.piece = max(1, room // max(1, largest))
+        self.piece = max(1, room // largest, min(4, 16 * _CACHED // largest))  # Four share weights.
         head = None if plan.features is None else plan.features.step
         self._fuser = Fuser(program, min(self.piece, 512), lower, head)
         self._constants = [self._fuser.constants.get(n) for n in range(len(program.shapes))]

@@ -101,6 +101,7 @@ class Fuser:
             _pair(given["dilation"]),
             given["groups"],
             [max(1, two * self._piece // 2), *rest],
+            self._lower or dtype,
         )
 
     def _batch_norm(self, node: Node) -> BatchNorm | None:
