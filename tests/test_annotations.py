@@ -69,7 +69,7 @@ def test_every_layout_gives_the_same_box(tmp_path, monkeypatch, images, files, d
     assert first.areas.tolist() == [pytest.approx(160)]
     assert [source.stated_classes[n] for n in first.classes] == ["dog"]
     assert second.corners.shape == (0, 4)
-    assert (source.most_objects, source.used_classes) == (1, tuple(first.classes))
+    assert source.used_classes == tuple(first.classes)
     assert source.names_only == first.crowd[0] == (XML in files.values())
 
 

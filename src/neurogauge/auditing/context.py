@@ -2,6 +2,8 @@
 
 import copy
 import time
+import timeit
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -36,6 +38,7 @@ class Costs:
 
     read: float
     forward: float
+    search: float  # A pass of the fastest form.
     mutate: float
 
     @property
@@ -166,19 +169,24 @@ class AuditContext:
     @cached_property
     def costs(self) -> Costs:
         run, started = self.runs["test"], time.perf_counter()
-        batch = next(run.batches("", run.stream.positions()[: 2 * run.batch_size]))
-        read, forward, mutate = time.perf_counter() - started, [], 0.0
-        for _ in range(3):
-            started = time.perf_counter()
-            run.runner.forward(batch.x, side=batch.side).cpu()
-            forward.append(time.perf_counter() - started)
-        if self.mutable:
-            self.mutator(batch.x, batch.index)
-            started = time.perf_counter()
-            self.mutator(batch.x, batch.index).cpu()
-            mutate = time.perf_counter() - started
+        picks = run.stream.positions()[: 2 * run.batch_size]
+        batch, *rest = run.batches("", picks)
+        read = (time.perf_counter() - started) / (len(batch) + sum(map(len, rest)))
         run.take_tally()
-        return Costs(*(seconds / len(batch) for seconds in (read, sorted(forward)[1], mutate)))
+
+        def seconds(work: Callable[[], torch.Tensor]) -> float:
+            times = timeit.repeat(lambda: work().cpu(), number=1, repeat=3)
+            return sorted(times)[1] / len(batch)
+
+        fast, searcher = run.runner.fast, run.runner.searcher
+        forward = seconds(lambda: fast.forward(batch.x, side=batch.side))
+        search = (
+            forward
+            if searcher.exact
+            else seconds(lambda: searcher.forward(batch.x, side=batch.side))
+        )
+        mutate = seconds(lambda: self.mutator(batch.x, batch.index)) if self.mutable else 0
+        return Costs(read, forward, search, mutate)
 
 
 def inputs_at(run: EvaluationLoop, positions: list[int]) -> dict[int, torch.Tensor]:

@@ -16,11 +16,13 @@ from neurogauge.auditing.gated_steps import gated_steps
 from neurogauge.auditing.gates import Gate, Gates, judge_audit, parse_gates
 from neurogauge.auditing.reporting import write_report
 from neurogauge.auditing.reuse import carried_over, content_hashes, require_apart, step_keys
+from neurogauge.auditing.sizing import Allowance, OutOfTime, size_for
 from neurogauge.auditing.steps.base import Step
 from neurogauge.auditing.steps.registry import STEPS
 from neurogauge.auditing.suggestions import PYTHON_MODEL
 from neurogauge.auditing.summarising import measures
 from neurogauge.coverage.registry import DEFAULT_CRITERIA, Criteria, parse_criteria
+from neurogauge.data.keeping import Memory
 from neurogauge.data.opening import Data
 from neurogauge.data.stream import ReadOptions
 from neurogauge.diagnosis.columns import By
@@ -86,7 +88,8 @@ def audit(
         val: Other unseen data, for selection and repair.
         pool: Inputs to choose from, which adds the step of selection. They need no labels.
         repair: Also repair a copy of the model.
-        time: What the steps are sized to fit in, in seconds or as in `5m`. It is no hard limit.
+        time: What the steps are sized to fit in, in seconds or as in `5m`.
+            One that cannot fit, even on two inputs, is skipped.
         fixed: Size no step by the clock.
         fail_under: Gates such as `accuracy=95%` or `kmnc=60%`. The clock sizes no gated step.
         criteria: Names such as `kmnc@1000`, `file.py:name`, or `Criterion`s.
@@ -124,6 +127,8 @@ def audit(
     folder = Audit.begun_in(out).folder
     reading = ReadOptions(batch_size, limit, seed, skip_unreadable, progress)
     runs = open_runs(model, {"train": train, "test": test, "val": val, "pool": pool}, reading)
+    for run in runs.values():
+        run.source.memory = Memory()
     context = AuditContext(
         folder,
         runs,
@@ -183,8 +188,9 @@ def run_steps(
                     warn(message)
                 continue
             waiting = [s for s in steps[number:] if result.steps[s.name].status == UNFINISHED]
-            seconds = (deadline - clock.monotonic()) * step.share / sum(s.share for s in waiting)
-            time_for_it = None if step.name in steady else seconds
+            left = deadline - clock.monotonic()
+            own = left * step.share / sum(s.share for s in waiting)
+            time_for_it = None if step.name in steady else Allowance(own, left)
             _perform(step, context, result, time_for_it, is_gated=step.name in gated)
 
         if gates and gated <= result.results.keys():
@@ -224,7 +230,7 @@ def open_runs(
 
 
 def _perform(
-    step: Step[Any], context: AuditContext, result: Audit, seconds: float | None, is_gated: bool
+    step: Step[Any], context: AuditContext, result: Audit, time: Allowance | None, is_gated: bool
 ) -> None:
     record, started = result.steps[step.name], clock.monotonic()
     with warnings.catch_warnings(record=True) as caught:
@@ -235,8 +241,7 @@ def _perform(
             if step.after and step.after.name not in result.results:
                 raise InputError(f"It needs the {step.after.name} step, which failed.")
             most = step.most(context)
-            affordable = most if seconds is None else step.affordable(context, seconds)
-            size = record.size or min(most, max(step.least, affordable))
+            size = record.size or min(most, size_for(step, context, time) if time else most)
             record = result.steps[step.name] = replace(record, size=size, steady=size == most)
             result.save()
             found, details = step.run(context, size)
@@ -244,6 +249,9 @@ def _perform(
             record = replace(record, status=DONE, result=found)
         except UnobservableError as error:  # Such as a path that only some inputs take.
             record = replace(record, status=FAILED if is_gated else SKIPPED, cause=str(error))
+        except OutOfTime as error:
+            record = replace(record, status=SKIPPED, cause=str(error))
+            warn(f"Skipped: {step.name}. {error}")
         except InputError as error:
             record = replace(record, status=FAILED, cause=str(error))
         except Exception as error:

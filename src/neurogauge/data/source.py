@@ -12,6 +12,7 @@ from PIL.Image import Image
 from torch import Tensor
 
 from neurogauge.data.annotations import Annotation, Kind
+from neurogauge.data.keeping import Memory
 from neurogauge.data.side_inputs import Parameters, SideInputs
 from neurogauge.results.setup import Scaling, Setup
 from neurogauge.runtime.errors import InputError, warn
@@ -66,9 +67,9 @@ class Source(ABC):
     main_input = ""  # The name or position of the input that is mutated, where there are several.
     holds_more = False  # Whether the data has numbers that the model's parameters did not ask for.
     annotated: Kind | None = None  # What its chunks' `annotations` are, if they have any.
-    most_objects: int | None = None  # In one image, where that is known without reading.
-    used_classes: tuple[int, ...] | None = None  # The numbers that its boxes have, likewise.
+    used_classes: tuple[int, ...] | None = None  # The numbers that its boxes have, if known.
     names_only = False  # Whether we numbered its classes, so that only their names mean anything.
+    memory: Memory | None = None  # Set where several steps will read it.
     label_fault = label_doubt = ""  # See `check_label_column`.
 
     @abstractmethod

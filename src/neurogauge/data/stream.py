@@ -14,6 +14,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from neurogauge.data.content import hash_chunk
 from neurogauge.data.images import UnreadableImageError, open_image
+from neurogauge.data.keeping import Shelf
 from neurogauge.data.padding import padded
 from neurogauge.data.placing import with_labels
 from neurogauge.data.preparation import Preparation
@@ -248,14 +249,20 @@ class Stream:
             pieces = [preparation.batch(chunk.items)]
             return _Prepared(chunk, np.arange(len(chunk.index)), pieces, chunk.side, set(), [])
         kept, pieces, sides, skipped, placed = [], [], [], set(), []
+        shelf = self._shelf(preparation)
         for position, item in enumerate(chunk.items):
             try:
-                if chunk.annotations:
-                    annotation, made = chunk.annotations[position], SideInputs()
-                    piece, labels = with_labels(preparation, item, annotation, self.source.name)
-                    placed.append(labels)
+                number, made = int(chunk.index[position]), SideInputs()
+                if shelf and (found := shelf.get(number)):
+                    piece, *labels = (tensor.clone() for tensor in found)
+                elif chunk.annotations:
+                    annotation = chunk.annotations[position]
+                    piece, *labels = with_labels(preparation, item, annotation, self.source.name)
                 else:
-                    piece, made = preparation.with_side(item)
+                    (piece, made), labels = preparation.with_side(item), []
+                if shelf:
+                    shelf.put(number, [piece, *labels])
+                placed += labels
                 pieces.append(piece)
                 sides.append(made | chunk.side[position] if chunk.side else made)
                 kept.append(position)
@@ -267,6 +274,13 @@ class Stream:
                 where = self.source.describe(int(chunk.index[position]))
                 raise InputError(f"{error} This happened on {where}.") from error
         return _Prepared(chunk, np.array(kept, np.int64), pieces, sides, skipped, placed)
+
+    def _shelf(self, preparation: Preparation) -> Shelf | None:
+        """The user's own transform may make something new each time."""
+        memory, is_ours = self.source.memory, preparation.transform is None
+        if memory and is_ours and self.source.decodes and memory.images.is_for(preparation):
+            return memory.images
+        return None
 
     def _mixed_sizes(self, *inputs: tuple[int, torch.Size]) -> InputError:
         sizes = " but ".join(

@@ -37,7 +37,7 @@ def peaks_of(run: EvaluationLoop, entry: Map, batch: Batch) -> Tensor:
         found.append(as_grids(grid, shape)[:, entry.channel].float().clone())
 
     for part in in_parts(batch, run.batch_size):
-        run.runner.forward_until(part.x, [entry.layer], keep, side=part.side)
+        run.runner.fast.forward_until(part.x, [entry.layer], keep, side=part.side)
     return peak_places(torch.cat(found), batch.x.shape)
 
 

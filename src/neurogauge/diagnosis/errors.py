@@ -59,10 +59,12 @@ def looked_at(run: EvaluationLoop, image: Batch) -> Tensor:
     assert image.labels is not None
     x, task = image.x, run.runner.task
     pieces = torch.eye(CELLS**2, device=x.device).view(-1, 1, CELLS, CELLS)
-    masks = (2 * F.interpolate(pieces, x.shape[2:], mode="bilinear")).clamp(max=1)
-    hidden = torch.cat([x, x.lerp(x.flatten(2).median(2).values[..., None, None], masks)])
-    copies = image[torch.zeros(len(hidden), dtype=torch.long)]
-    assert copies.labels is not None
-    scores = task.scores(outputs_on(run, copies, hidden), copies.labels)
+    grey, parts = x.flatten(2).median(2).values[..., None, None], []
+    for some in F.pad(pieces, (0, 0, 0, 0, 0, 0, 1, 0)).split(run.batch_size):  # First, none.
+        masks = (2 * F.interpolate(some, x.shape[2:], mode="bilinear")).clamp(max=1)
+        copies = image[torch.zeros(len(some), dtype=torch.long)]
+        assert copies.labels is not None
+        parts.append(task.scores(outputs_on(run, copies, x.lerp(grey, masks)), copies.labels))
+    scores = torch.cat(parts)
     lead = scores[:, int(scores[0].max(0).indices)] - scores[:, int(task.wanted(image.labels))]
     return (lead[0] - lead[1:]).view(CELLS, CELLS)

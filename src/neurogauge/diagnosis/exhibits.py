@@ -157,8 +157,9 @@ def _errors(done: Examination, causes: Causes) -> dict[str, Any]:
         card["tags"] = tags[rank]
         card["confidence"] = float(test["confidence"][row]) if "confidence" in test else None
     if run.runner.images and run.runner.pair.is_floating_point() and not run.runner.spatial:
-        looked = rows[: max(4, min(_LOOKS, done.passes // 6 // CELLS**2))]
-        images = read_rows(run, test, looked)
+        least = min(4, 2**18 // run.runner.pair.shape[2:].numel())  # Even if time is short.
+        looked = rows[: max(least, min(_LOOKS, done.passes // 6 // CELLS**2))]
+        images = read_rows(run, test, looked if len(looked) else rows[:1])
         for number, card in enumerate(cards[: len(looked)]):
             image = images[number : number + 1]
             card["look"] = lit(image.x[0], looked_at(run, image))

@@ -13,8 +13,9 @@ from neurogauge.data.source import Indices
 from neurogauge.data.stream import Batch
 from neurogauge.diagnosis import likeness
 from neurogauge.diagnosis.traits import image_traits, text_traits
+from neurogauge.engine.close_calls import answered, confirmed
 from neurogauge.engine.loop import EvaluationLoop
-from neurogauge.engine.neurons import measure, neuron_values
+from neurogauge.engine.neurons import NeuronRecorder, keep, measure, neuron_values
 from neurogauge.maps.distance import Map
 from neurogauge.maps.grids import as_grids, grid_layers, grid_shape
 from neurogauge.models.execution.observed_model import ObservedModel
@@ -76,7 +77,7 @@ def read_rows(run: EvaluationLoop, scan: Scan, rows: Tensor) -> Batch:
 def outputs_on(run: EvaluationLoop, batch: Batch, x: Tensor) -> Tensor:
     """The model's outputs on changed copies `x` of a batch of any size."""
     parts = in_parts(replace(batch, x=x), run.batch_size)
-    return torch.cat([run.runner.forward(part.x, side=part.side) for part in parts])
+    return torch.cat([answered(run.runner, replace(part, labels=None)) for part in parts])
 
 
 def in_parts(batch: Batch, size: int) -> list[Batch]:
@@ -157,7 +158,7 @@ class Scanner:
         """The model's outputs, and what is noted of the inputs and of its layers."""
         runner, x = run.runner, batch.x
         if runner.images:
-            outputs, notes = self._through_layers(runner, batch)
+            outputs, notes = self._through_layers(run, batch)
             traits = image_traits(x)
         else:
             seen = measure(run, batch)
@@ -177,10 +178,15 @@ class Scanner:
             notes["row"] = likeness.as_rows(x, runner.pair[0].numel())
         return outputs, notes | {_TRAIT + name: column for name, column in traits.items()}
 
-    def _through_layers(self, runner: ObservedModel, batch: Batch) -> tuple[Tensor, Notes]:
+    def _through_layers(self, run: EvaluationLoop, batch: Batch) -> tuple[Tensor, Notes]:
+        """In an audit, this is the pass that the later steps use again."""
+        runner, shelf = run.runner, run.kept_passes(batch)
+        recorder = NeuronRecorder(runner, len(batch), (), features=False) if shelf else None
         parts: dict[str, list[Tensor]] = {"values": [], "peaks": [], "middle": []}
 
         def note(layer: Layer, grid: Tensor) -> None:
+            if recorder and layer.name in recorder.layout.slices:
+                recorder(layer, grid)
             if layer in self.layers:
                 parts["values"].append(neuron_values(grid, "channel").float().clone())
             if layer in self.peaked:
@@ -190,8 +196,11 @@ class Scanner:
                 maps = as_grids(grid[:, :: -(-grid.shape[1] // 32)], self.shapes[layer])
                 parts["middle"].append(F.adaptive_avg_pool2d(maps.float(), 4).flatten(1))
 
-        watched = list(dict.fromkeys([*self.layers, *self.peaked, *self.middle]))
-        outputs = runner.forward(batch.x, watched, note, side=batch.side)
+        watched = [*self.layers, *self.peaked, *self.middle, *(recorder.layers if recorder else ())]
+        outputs = runner.fast.forward(batch.x, list(dict.fromkeys(watched)), note, side=batch.side)
+        outputs = confirmed(runner, batch, outputs)
+        if shelf and recorder:
+            keep(shelf, recorder.read(run, batch, outputs))
         return outputs, {name: torch.cat(own, 1) for name, own in parts.items() if own}
 
 

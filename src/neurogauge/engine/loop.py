@@ -2,7 +2,8 @@
 
 import math
 import time
-from collections.abc import Iterator, Sequence
+import weakref
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import cache
@@ -13,6 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from neurogauge.data.keeping import Shelf
 from neurogauge.data.opening import Data, open_data
 from neurogauge.data.readers.arrays import ArraySource
 from neurogauge.data.readers.corpora import CorpusSource
@@ -84,6 +86,7 @@ class EvaluationLoop:
         self.labelling = self._read_labels(classes, training, labels)
         if self.runner.spatial and self.runner.has_answers:
             self.runner.task = self.runner.spatial.with_classes(self.labelling)
+        self._unchanged: Callable[[], Tensor | None] = lambda: None  # The latest batch's inputs.
         self._reference: ObservedModel | None = None
         self._disputed: Tensor | None = None  # Right only in our order, and only in the rival's.
         self.class_names = self.labelling.names
@@ -101,8 +104,20 @@ class EvaluationLoop:
         )
         with progress_bar(activity, total, self.reading.progress and bool(activity)) as advance:
             for batch in to_device(map(self.admit, read), device):
+                self._unchanged = weakref.ref(batch.x)
                 yield batch if self._reference is None else self._against_reference(batch)
                 advance(len(batch))
+
+    def kept_passes(self, batch: Batch) -> Shelf | None:
+        """Where this model's passes of this data are kept, if `batch` is just as it was read."""
+        runner, memory = self.runner, self.source.memory
+        is_steady = self.source.decodes or isinstance(self.source, ArraySource)
+        if not (memory and is_steady and runner.images) or runner.preparation.transform:
+            return None
+        maker = id(runner.model.net), runner.layout, runner.preparation, runner.normalisation
+        if self._unchanged() is not batch.x or not memory.passes.is_for(maker):
+            return None
+        return memory.passes
 
     def label_by(self, reference: ObservedModel) -> None:
         """For a task without labels: give each input the answer of `reference` on its original."""

@@ -9,12 +9,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from neurogauge.data.keeping import Shelf
 from neurogauge.data.opening import Data
 from neurogauge.data.padding import by_length
 from neurogauge.data.random_keys import keys
 from neurogauge.data.side_inputs import SideInputs
 from neurogauge.data.stream import Batch, ReadOptions
-from neurogauge.engine.close_calls import confirmed
+from neurogauge.engine.close_calls import answered, confirmed
 from neurogauge.engine.loop import EvaluationLoop
 from neurogauge.models.execution.needs import Needs
 from neurogauge.models.execution.observed_model import ObservedModel
@@ -139,9 +140,31 @@ class NeuronRecorder:
         values = reduced.pop(neuron_values)
         batch = replace(batch, index=batch.index.to(values.device, non_blocking=True))
         run.require_finite(values, batch, list(self.layout.slices.items()))
-        known = batch.labels, batch.index, run.reading.seed, self.layout
         features = torch.cat(self._features) if self._features else None
-        return Activations(values, logits, *known, features, reduced)
+        return _activations(run, batch, values, logits, features, reduced)
+
+
+def _activations(
+    run: EvaluationLoop,
+    batch: Batch,
+    values: Tensor,
+    logits: Tensor,
+    features: Tensor | None = None,
+    reduced: dict[Reduction, Tensor] | None = None,
+) -> Activations:
+    def placed(tensor: Any) -> Any:
+        return tensor if tensor is None else tensor.to(run.runner.statistics_device)
+
+    return Activations(
+        placed(values),
+        placed(logits),
+        placed(batch.labels),
+        placed(batch.index),
+        run.reading.seed,
+        run.runner.layout,
+        placed(features),
+        {reduction: placed(matrix) for reduction, matrix in (reduced or {}).items()},
+    )
 
 
 def require_size(layer: Layer, grid: Tensor) -> None:
@@ -171,11 +194,43 @@ def measure(
     if runner.model.kernels == "graphed" and not (runner.tokens or batch.side or runner.black_box):
         recorder, logits = runner.replayed((reductions, features), recorded, batch.x)
         return joined([recorder.read(run, batch, logits)])  # A copy, which the next replay spares.
+    if not (reductions or features) and (shelf := run.kept_passes(batch)):
+        return _with_kept(run, batch, shelf, of_one_size)
     if not runner.tokens:
         return of_one_size(batch)
     groups = by_length(batch.x, batch.side)
     parts = [of_one_size(replace(batch[rows], x=ids, side=side)) for rows, ids, side in groups]
     return joined(parts)[torch.cat([rows for rows, _, _ in groups]).argsort()]
+
+
+def _with_kept(
+    run: EvaluationLoop, batch: Batch, shelf: Shelf, work: Callable[[Batch], Activations]
+) -> Activations:
+    """Only the inputs that no earlier step has run are run."""
+    positions = batch.index.tolist()
+    rows = {n: found for n in positions if (found := shelf.get(n))}
+    if len(rows) < len(positions):
+        seen = work(batch[torch.tensor([n not in rows for n in positions])] if rows else batch)
+        keep(shelf, seen)
+        if not rows:
+            return seen
+        rows |= zip(seen.index.tolist(), zip(seen.logits, seen.values, strict=True), strict=True)
+    logits, values = (torch.stack([rows[n][part] for n in positions]) for part in (0, 1))
+    return _activations(run, batch, values, logits)
+
+
+def keep(shelf: Shelf, seen: Activations) -> None:
+    for position, *row in zip(seen.index.tolist(), seen.logits, seen.values, strict=True):
+        shelf.put(position, row)
+
+
+def clean_outputs(run: EvaluationLoop, batch: Batch) -> Tensor:
+    """The outputs on a batch as it was read, from an earlier step's pass if there was one."""
+    shelf = run.kept_passes(batch)
+    kept = [found for n in batch.index.tolist() if shelf and (found := shelf.get(n))]
+    if len(kept) < len(batch):
+        return answered(run.runner, batch)
+    return torch.stack([outputs for outputs, _ in kept]).to(run.runner.device)
 
 
 def measure_all(

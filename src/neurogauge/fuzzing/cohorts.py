@@ -16,6 +16,7 @@ from neurogauge.data.random_keys import keys
 from neurogauge.data.source import Indices
 from neurogauge.data.stream import Batch
 from neurogauge.engine.loop import EvaluationLoop
+from neurogauge.engine.neurons import clean_outputs
 from neurogauge.fuzzing.arena import Arena, Failure, Spent
 from neurogauge.fuzzing.corpus import Corpus, Kept, Outbox, image_name
 from neurogauge.fuzzing.shrinking import shrink
@@ -98,7 +99,7 @@ class Search:
         kept, counts = list[tuple[Batch, Tensor]](), torch.zeros(3, dtype=torch.long)
         for batch in run.batches("", picks):
             require_pixels(batch.x, run.name, run.runner.images)
-            outputs = run.runner.forward(batch.x, side=batch.side)
+            outputs = clean_outputs(run, batch)
             run.record(batch, outputs)
             labels = task.predictions(outputs) if batch.labels is None else batch.labels
             right = task.can_break(outputs, labels)

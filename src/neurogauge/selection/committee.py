@@ -10,7 +10,7 @@ from neurogauge.engine.loop import EvaluationLoop
 from neurogauge.perturb.attacks.base import log_odds
 from neurogauge.perturb.mutating import Mutator
 from neurogauge.selection.bank import Bank, read_bank
-from neurogauge.selection.heads import Head, thinned
+from neurogauge.selection.heads import fit_head, thinned
 from neurogauge.selection.neighbours import Support
 from neurogauge.selection.reference import Reference
 
@@ -93,8 +93,8 @@ def _voters(clean: Bank, taught: Bank, classes: int, seed: int) -> dict[str, Vot
         return torch.cat([values, thinned(features)], 1)
 
     support = Support(clean, classes)
-    last = Head(thinned(taught.features), taught.labels, classes, seed)
-    wide = Head(everything(taught.features, taught.values), taught.labels, classes, seed)
+    last = fit_head(thinned(taught.features), taught.labels, classes, seed)
+    wide = fit_head(everything(taught.features, taught.values), taught.labels, classes, seed)
     return {
         "nearest neighbours": lambda features, _: support(features),
         "head on the features": lambda features, _: last(thinned(features)),

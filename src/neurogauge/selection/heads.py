@@ -1,4 +1,6 @@
-"""A small classifier on a model's own activations: a second opinion that costs no further pass."""
+"""Small classifiers on a model's own activations: a second opinion that costs no further pass."""
+
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -7,6 +9,8 @@ from torch.nn import functional as F
 _WIDTH, _BATCH, _MOST_STEPS = 256, 256, 1000
 _DROPOUT, _RATE, _DECAY = 0.2, 3e-3, 0.05
 _MOST_COLUMNS = 2048
+_MANY_CLASSES = 128
+_SHRINKAGE = 0.1
 
 
 def thinned(columns: Tensor) -> Tensor:
@@ -14,14 +18,58 @@ def thinned(columns: Tensor) -> Tensor:
     return columns[:, :: -(-columns.shape[1] // _MOST_COLUMNS)].contiguous()
 
 
+def fit_head(x: Tensor, labels: Tensor, classes: int, seed: int) -> Callable[[Tensor], Tensor]:
+    """From rows like those of `x` to each class's probability, in float64."""
+    return Head(x, labels, classes, seed) if classes <= _MANY_CLASSES else Means(x, labels, classes)
+
+
+def _scaling(x: Tensor) -> tuple[Tensor, Tensor]:
+    spread = x.std(0, correction=0)
+    # The floor keeps a nearly dead neuron from being magnified into noise.
+    return x.mean(0), spread + 0.1 * spread.mean() + 1e-12
+
+
+class Means:
+    """A Gaussian for each class, all of one shape: linear discriminant analysis.
+
+    With many classes each has few examples, and a layer of weights for them all is slow to train.
+    """
+
+    def __init__(self, x: Tensor, labels: Tensor, classes: int) -> None:
+        self.mean, self.scale = _scaling(x)
+        standard, counts = (x - self.mean) / self.scale, labels.bincount(minlength=classes)
+        sums = x.new_zeros(classes, x.shape[1]).index_put_((labels,), standard, accumulate=True)
+        means = sums / counts.clamp(min=1)[:, None]
+        within = standard - means[labels]
+        shape = within.T @ within / len(x) + _SHRINKAGE * torch.eye(x.shape[1]).to(x)
+        whitening = torch.linalg.cholesky(shape.double()).inverse().T.to(x)
+        means, within = means @ whitening, within @ whitening
+        self.weights = means @ whitening.T
+        self.bias = (-means.square().sum(1) / 2).masked_fill(counts == 0, -1e9)
+
+        # It is far too sure of itself. Inputs are left out of their own class's mean to cool it.
+        rows = (counts[labels] > 1).nonzero().flatten()
+        rows = rows[:: len(rows) // 1000 + 1]
+        own, others = labels[rows], counts[labels[rows]] - 1
+        nearer = within[rows].square().sum(1) * ((1 + 1 / others) ** 2 - 1) / 2
+        logits = F.linear(standard[rows], self.weights, self.bias)
+        logits[torch.arange(len(rows)), own] -= nearer
+        tried = [0.5 ** (n / 2) for n in range(16)]
+        self.factor = min(
+            tried, key=lambda f: F.cross_entropy(f * logits, own, reduction="sum").item()
+        )
+
+    def __call__(self, x: Tensor) -> Tensor:
+        logits = F.linear((x - self.mean) / self.scale, self.weights, self.bias)
+        return logits.mul(self.factor).double().softmax(1)
+
+
 class Head:
     """One hidden layer. It draws from its own generator, never from the user's."""
 
     def __init__(self, x: Tensor, labels: Tensor, classes: int, seed: int) -> None:
         generator = torch.Generator(x.device).manual_seed(seed % 2**63)
-        spread = x.std(0, correction=0)
-        # The floor keeps a nearly dead neuron from being magnified into noise.
-        self.mean, self.scale = x.mean(0), spread + 0.1 * spread.mean() + 1e-12
+        self.mean, self.scale = _scaling(x)
 
         def random(*shape: int) -> Tensor:
             return torch.rand(shape, generator=generator, device=x.device)

@@ -13,6 +13,7 @@ from neurogauge.auditing.steps.base import Counts, Details, Step
 from neurogauge.auditing.steps.by_part import PartTotals
 from neurogauge.auditing.suggestions import Suggestions
 from neurogauge.engine.loop import EvaluationLoop
+from neurogauge.engine.neurons import clean_outputs
 from neurogauge.models.execution.observed_model import ObservedModel
 from neurogauge.report.words import metric_name, plural, share
 from neurogauge.results.cases import spell
@@ -101,7 +102,7 @@ class AccuracyStep(Step[AccuracyResult]):
         counts = torch.zeros(3, len(names), dtype=torch.long)  # Right, true and predicted.
         parts = PartTotals(run) if runner.spatial else None
         for batch in run.batches("Accuracy"):
-            run.record(batch, outputs := runner.forward(batch.x, side=batch.side))
+            run.record(batch, outputs := clean_outputs(run, batch))
             answers.add(outputs)
             if batch.labels is None:
                 continue

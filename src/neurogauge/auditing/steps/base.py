@@ -42,7 +42,9 @@ class Step(ABC, Generic[Result]):
     share: ClassVar[float]
     """Its part of `--time`, beside the other steps' shares."""
     least: ClassVar[int]
-    """Its size, however little time there is. A size is in inputs, unless the step says not."""
+    """The size below which it says little. A size is in inputs, unless the step says not."""
+    set_up: ClassVar[int] = 4
+    """What it spends whatever its size, in passes of one input."""
     after: ClassVar["type[Step[Any]] | None"] = None
     """An earlier step that it builds on. It fails, or runs anew, whenever that one does."""
     files: ClassVar[tuple[str, ...]] = ()
@@ -80,7 +82,7 @@ class Step(ABC, Generic[Result]):
 
     def affordable(self, context: AuditContext, seconds: float) -> int:
         """The size that fits in so long."""
-        return int(seconds / self.cost(context))
+        return int((seconds - self.set_up * context.costs.one_pass) / self.cost(context))
 
     def depends_on(self, context: AuditContext) -> list[object]:
         """The options that its result rests on. A stored result is reused only if they match.

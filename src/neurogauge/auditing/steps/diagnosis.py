@@ -41,12 +41,12 @@ class DiagnosisStep(Step[DiagnosisRecord]):
         def needed(size: int) -> float:
             train, test, pool = (min(size, one) for one in self._sizes(context))
             grafts = min(_GRAFTS * size, MOST_PASSES) if context.mutable else 0
-            return (train + test + pool) * self.cost(context) + (
+            return (train + test + pool + 5 * self.set_up) * self.cost(context) + (
                 grafts + test
             ) * context.costs.forward
 
         size = self.most(context)
-        while size > self.least and needed(size) > seconds:
+        while size and needed(size) > seconds:
             size = int(0.9 * size)
         return size
 

@@ -17,6 +17,7 @@ from neurogauge.data.pictures import picture
 from neurogauge.data.readers.corpora import CorpusSource
 from neurogauge.data.stream import ReadOptions
 from neurogauge.engine.loop import EvaluationLoop
+from neurogauge.engine.neurons import clean_outputs
 from neurogauge.fuzzing.drawing import drawn_cases
 from neurogauge.fuzzing.driver import fuzz
 from neurogauge.fuzzing.natural import Natural
@@ -122,7 +123,7 @@ class FuzzStep(Step[FuzzResult]):
 
     def cost(self, context: AuditContext) -> float:
         costs = context.costs
-        return costs.read + 100 * (costs.forward + 4 * costs.mutate)
+        return costs.read + 100 * (costs.search + 4 * costs.mutate) + 8 * costs.forward
 
     def depends_on(self, context: AuditContext) -> list[object]:
         return context.mutation_conditions
@@ -259,7 +260,7 @@ def without_seeds(context: AuditContext, data: str, size: int) -> Fuzzing | None
     run = EvaluationLoop(context.model, context.runs[data].source, reading)
     runner = run.runner
     for batch in run.batches(""):
-        run.record(batch, outputs := runner.forward(batch.x, side=batch.side))
+        run.record(batch, outputs := clean_outputs(run, batch))
         if batch.labels is None or runner.task.can_break(outputs, batch.labels).any():
             return None
     space = make_space(

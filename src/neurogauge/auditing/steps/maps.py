@@ -54,6 +54,7 @@ class MapsStep(Step[MapsResult]):
     data = ("test",)
     share = 14
     least = 32
+    set_up = 50  # Most of it is for the pictures.
     priority = 30
     section = Section("maps", "Feature maps", place=40)
 

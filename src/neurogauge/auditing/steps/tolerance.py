@@ -1,20 +1,17 @@
 """Accuracy against the strength of each mutation."""
 
 import shlex
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 from typing import Any, NotRequired, TypedDict, cast
 
 from neurogauge.auditing.context import AuditContext
 from neurogauge.auditing.steps.base import Counts, Details, Step
+from neurogauge.auditing.steps.tolerance_trials import BEARABLE, Trial, holding, try_amounts
 from neurogauge.auditing.suggestions import Suggestions
 from neurogauge.perturb.families import GROUPS
 from neurogauge.perturb.mutation import Mutation
-from neurogauge.perturb.pixels import require_pixels
 from neurogauge.report.words import share, strength, tolerance_in_words
-from neurogauge.results.shares import Share
 from neurogauge.results.summary import (
     CAUTION,
     FAULT,
@@ -24,7 +21,6 @@ from neurogauge.results.summary import (
 )
 
 LEVELS = 4  # Amounts that each family is tried at.
-BEARABLE = 0.05  # The loss of accuracy up to which an amount counts as tolerated.
 _AMOUNTS = {"jpeg": "quality ", "gaussian-noise": "a deviation of ", "blur": "a strength of "}
 _AMOUNTS |= dict.fromkeys(("scale", "contrast", "brightness"), "a factor of ")
 
@@ -34,6 +30,7 @@ class CurvePoint(TypedDict):
     accuracy: float
     accuracy_samples: int
     accuracy_interval: list[float]
+    loss: NotRequired[float]  # Against the same inputs unchanged. The first release has none.
 
 
 class Curve(TypedDict):
@@ -74,52 +71,30 @@ class ToleranceStep(Step[ToleranceResult]):
         return context.mutation_conditions
 
     def run(self, context: AuditContext, size: int) -> tuple[ToleranceResult, Details]:
-        run, mutator = context.fresh("test", size), replace(context.mutator, severity=1)
+        """`size` is the inputs that each amount would get if the passes were shared equally."""
+        most, severity = self.most(context), context.mutator.severity
+        run, mutator = context.fresh("test", most), replace(context.mutator, severity=1)
         trials = {
-            family: _amounts(family, context.mutator.severity) for family in _families(context)
+            family: [Trial(family, amount) for amount in _amounts(family, severity)]
+            for family in _families(context)
         }
-        task, right = run.runner.task, defaultdict[tuple[str, float], float](float)
-        for batch in run.batches("Tolerance"):
-            require_pixels(batch.x, run.name)
-            run.record(batch, clean := run.runner.forward(batch.x, side=batch.side))
-            labels = task.predictions(clean) if batch.labels is None else batch.labels
-            judge = (
-                task.credit
-                if run.runner.spatial
-                else partial(task.right, excused=task.excused(clean, labels))
-            )
-            for family, amounts in trials.items():
-                right[family.name, family.identity] += float(judge(clean, labels).sum())
-                for amount in amounts:
-                    one = mutator.only(replace(family, low=amount, high=amount))
-                    changed = one.of_batch(task, replace(batch, labels=labels))
-                    assert changed.labels is not None
-                    outputs = run.runner.forward(changed.x, side=batch.side)
-                    run.require_finite(outputs, batch)
-                    right[family.name, amount] += float(judge(outputs, changed.labels).sum())
-        tally = run.tally()
+        clean = try_amounts(run, mutator, list(trials.values()), size if size < most else None)
+        task, tally = run.runner.task, run.tally()
 
         def curve(family: Mutation) -> dict[str, Any]:
-            points: list[dict[str, Any]] = [
-                {"amount": n, **Share(right[family.name, n], tally.inputs).as_fields("accuracy")}
-                for n in (family.identity, *trials[family])
-            ]
-            borne = [family.identity]
-            for upwards in (False, True):
-                for point in (p for p in points[1:] if (p["amount"] > family.identity) == upwards):
-                    if point["accuracy"] < points[0]["accuracy"] - BEARABLE - 1e-9:
-                        break
-                    borne.append(point["amount"])
+            own = [{"amount": family.identity, **clean.as_fields("accuracy")}]
+            own += [trial.as_point() for trial in trials[family]]
+            borne = [family.identity, *(trial.amount for trial in holding(trials[family]))]
             return {
                 "name": family.name,
                 "unit": family.unit,
-                "clean": points[0],
-                "points": sorted(points, key=lambda point: point["amount"]),
-                "worst": min(reversed(points), key=lambda point: point["accuracy"]),
+                "clean": own[0],
+                "points": sorted(own, key=lambda point: point["amount"]),
+                "worst": max(reversed(own), key=lambda point: point.get("loss", 0)),
                 "tolerated": [min(borne), max(borne)],
             }
 
-        curves = sorted(map(curve, trials), key=lambda found: found["worst"]["accuracy"])
+        curves = sorted(map(curve, trials), key=lambda found: -found["worst"].get("loss", 0))
         result = {**tally.to_dict(), "bearable": BEARABLE, "curves": curves}
         result["new_faults_only"] = task.separate_ways and not run.runner.spatial
         return cast(ToleranceResult, result), {}
@@ -127,16 +102,19 @@ class ToleranceStep(Step[ToleranceResult]):
     def measures(self, result: ToleranceResult) -> dict[str, Measure]:
         return {
             f"under:{curve['name']}": Measure(
-                curve["worst"]["accuracy"], is_share=True, samples=result["inputs"]
+                curve["worst"]["accuracy"],
+                is_share=True,
+                samples=curve["worst"]["accuracy_samples"],
             )
             for curve in result["curves"]
         }
 
     def findings(self, result: ToleranceResult, suggest: Suggestions) -> Iterator[Finding]:
         curve = result["curves"][0]
-        clean, worst = curve["clean"]["accuracy"], curve["worst"]
+        worst, inputs = curve["worst"], curve["worst"]["accuracy_samples"]
+        clean = worst["accuracy"] + worst["loss"] if "loss" in worst else curve["clean"]["accuracy"]
         # The worst of many curves is low by chance too, so its whole interval must be.
-        if result["inputs"] >= 30 and clean - worst["accuracy_interval"][1] > result["bearable"]:
+        if inputs >= 30 and clean - worst["accuracy_interval"][1] > result["bearable"]:
             mutations = shlex.quote(f"deepfeature,gaussian-noise,{curve['name']}")
             usual = "gaussian-noise shift rotate scale shear contrast brightness blur"
             trained = curve["name"] in usual.split() or suggest.has_own_mutations
@@ -148,7 +126,7 @@ class ToleranceStep(Step[ToleranceResult]):
                 f"Of all mutations, {curve['name']} hurts most",
                 f"At {_AMOUNTS.get(curve['name'], '')}{strength(worst['amount'], curve['unit'])}, "
                 f"{measure} falls from "
-                f"{share(clean)} to {share(worst['accuracy'])}, on {result['inputs']:,} inputs. "
+                f"{share(clean)} to {share(worst['accuracy'])}, on {inputs:,} inputs. "
                 "If your inputs can vary so, train for it.",
                 suggest.command("repair", own, train="train", test="test"),
             )

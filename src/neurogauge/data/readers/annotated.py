@@ -59,7 +59,7 @@ class BoxFiles(_AnnotatedFiles):
         self._entries = sorted(entries, key=lambda entry: entry.image)
         super().__init__(name, [entry.image for entry in self._entries])
         classes = [entry.boxes.classes for entry in self._entries]
-        self.stated_classes, self.most_objects = names, max(map(len, classes))
+        self.stated_classes = names
         self.used_classes = tuple(np.unique(np.concatenate(classes)).tolist())
 
     def _annotation(self, index: int) -> Boxes:

@@ -18,7 +18,7 @@ def choose_device(name: str | torch.device) -> torch.device:
     if name == "cuda" and under_torchrun():
         name = f"cuda:{os.environ['LOCAL_RANK']}"
     try:
-        probe = torch.zeros(1, dtype=torch.float64, device=name)  # Statistics need float64.
+        probe = torch.zeros(1, device=name)
         probe.item()
     except (AssertionError, ImportError, RuntimeError, TypeError) as error:
         raise InputError(
@@ -27,6 +27,15 @@ def choose_device(name: str | torch.device) -> torch.device:
     if probe.is_cuda and under_torchrun():
         torch.cuda.set_device(probe.device)  # NCCL and pinned memory use the current one.
     return probe.device
+
+
+def for_statistics(device: torch.device) -> torch.device:
+    """They need float64, which Apple's GPUs lack."""
+    try:
+        torch.zeros(1, dtype=torch.float64, device=device)
+    except (RuntimeError, TypeError):
+        return torch.device("cpu")
+    return device
 
 
 def has_bfloat16(device: torch.device) -> bool:

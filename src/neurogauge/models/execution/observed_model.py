@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from typing import Any, TypeVar
 
 import torch
@@ -64,6 +64,7 @@ class ObservedModel:
         no_gradient: Why the model has no gradients by its nature. Empty if it should have them.
         refusal: Why its outputs cannot be called right or wrong. Empty if they can.
         passes: Inputs that have gone forwards, in whole or in part.
+        statistics_device: Where `Activations` are: the model's, or the CPU if that lacks float64.
         exact: True: its passes are those of the user's own model, so no type is `lower`.
     """
 
@@ -79,7 +80,7 @@ class ObservedModel:
         self._source, self._channels_last, self._as_list = source, False, False
         self.triton = triton_kernels(model.kernels, self.device)
         self._recordings: dict[Hashable, Recording[Any]] = {}
-        self.passes = 0
+        self.passes, self.statistics_device = 0, devices.for_statistics(self.device)
         self.normalisation: Normalisation | None = None  # The data's, in place of the model's.
         self.undone: Normalisation | None = None  # What is taken off the data as it is read.
         self.black_box = model.black_box
@@ -492,7 +493,7 @@ class ObservedModel:
         shape = (self.pair.shape[1], 64, 64) if self.any_size else self.pair.shape[1:]
         if not self.images and (len(shape) != 1 or self._try(F.pad(self.pair, (0, 1))) is not None):
             return None  # A sequence, whose length may be another in other data.
-        return uniform(keys(0, "response", torch.zeros(2)), *shape)
+        return _noise(tuple(shape)).expand(2, *shape)
 
     def _try(self, x: Tensor) -> Tensor | None:
         try:
@@ -506,3 +507,8 @@ class ObservedModel:
             return self.spatial.comparable(logits).flatten(1)
         # The same for every task, but that a single logit stands for two classes.
         return (self.answers(logits) if self.task.has_classes else logits).flatten(1)
+
+
+@lru_cache(maxsize=1)  # Each step of an audit asks, and a large image takes a while.
+def _noise(shape: tuple[int, ...]) -> Tensor:
+    return uniform(keys(0, "response", torch.zeros(1)), *shape)
