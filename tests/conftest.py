@@ -14,7 +14,8 @@ from neurogauge.cli import main
 
 ROOT = Path(__file__).parent.parent
 
-collect_ignore = [] if torch.cuda.is_available() else ["test_cuda.py"]
+has_device = torch.cuda.is_available() or "NEUROGAUGE_DEVICE" in os.environ
+collect_ignore = [] if has_device else ["test_cuda.py"]
 
 settings.register_profile(
     "quick", derandomize=True, deadline=None, max_examples=40, suppress_health_check=HealthCheck
@@ -32,9 +33,9 @@ def pytest_runtest_makereport():
 
 
 # These files take most of the time: they train, download, or start programs.
-SLOW = """architectures audit black_boxes corpus demo diagnose_command docs exported gates hosts
-hub_detectors hubs kernels misreading page plugin publishers real_models repair scenes side_inputs
-support_table teams unlearning"""
+SLOW = """architectures audit black_boxes corpus demo devices diagnose_command docs exported gates
+hosts hub_detectors hubs kernels misreading page plugin publishers real_models repair
+scenes side_inputs support_table teams unlearning"""
 
 
 def pytest_collection_modifyitems(items):

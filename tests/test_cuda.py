@@ -1,6 +1,10 @@
-"""Every command on a GPU, against the CPU. These tests are collected only where there is CUDA."""
+"""Every command on a GPU, against the CPU.
+
+These tests are collected only where there is CUDA, or NEUROGAUGE_DEVICE names another device.
+"""
 
 import copy
+import os
 import warnings
 
 import numpy as np
@@ -14,6 +18,7 @@ from torch.testing import assert_close
 
 import neurogauge as ng
 
+DEVICE = os.environ.get("NEUROGAUGE_DEVICE", "cuda")
 CRITERIA = "kmnc@100,nbc,snac,tknc@2,tknp,tknp-ordered@2,nc,nlc"
 TRAIN, TEST = quadrants(256), quadrants(200, 1)
 
@@ -34,7 +39,7 @@ def test_a_diagnosis_and_a_diff():
 
 
 def on_both(net, job, **options):
-    return [job(ng.Model(net, device=device, **options)) for device in ("cpu", "cuda")]
+    return [job(ng.Model(net, device=device, **options)) for device in ("cpu", DEVICE)]
 
 
 @pytest.mark.parametrize("neuron", ["channel", "element"])
@@ -42,10 +47,10 @@ def on_both(net, job, **options):
 @pytest.mark.parametrize("criteria", [CRITERIA, "kmnc@100,nbc,snac"])
 def test_coverage(net, neuron, kernels, criteria):
     cpu = ng.Model(net, neuron=neuron)
-    gpu = ng.Model(net, neuron=neuron, device="cuda", kernels=kernels)
+    gpu = ng.Model(net, neuron=neuron, device=DEVICE, kernels=kernels)
     expected = ng.cover(cpu, TEST, train=TRAIN, criteria=criteria)
     found = ng.cover(gpu, TEST, train=TRAIN, criteria=criteria, batch_size=48)
-    assert found.setup.device == "cuda:0"
+    assert found.setup.device == f"{DEVICE}:0"
     assert found.accuracy == expected.accuracy
     assert dict(found) == pytest.approx(dict(expected), rel=0.01, abs=0.005)
     assert net[0].weight.is_cpu
@@ -68,7 +73,7 @@ def test_surprise(net):
 def test_rounding_is_not_coverage(trained, name, kernels):
     net = trained(name)
     x = torch.rand(300, *net.input_shape)
-    gpu = ng.Model(net, device="cuda", kernels=kernels)
+    gpu = ng.Model(net, device=DEVICE, kernels=kernels)
     for profile in (ng.profile(gpu, x), ng.profile(net, x)):
         for size in (1, 37, 300):
             found = ng.cover(gpu, x, profile=profile, criteria="nbc,snac", batch_size=size)
@@ -80,16 +85,16 @@ def test_files_and_data_on_the_device(net, tmp_path):
     for n, (image, label) in enumerate(zip(x, y.tolist(), strict=True)):
         write_image(tmp_path / f"{label}/{n:03}.png", (255 * image[0]).round().byte().numpy())
     expected = ng.cover(net, TEST, criteria="tknp,nc")
-    moved = copy.deepcopy(net).cuda()
-    for data in (tmp_path, (x.cuda(), y.cuda())):
+    moved = copy.deepcopy(net).to(DEVICE)
+    for data in (tmp_path, (x.to(DEVICE), y.to(DEVICE))):
         found = ng.cover(moved, data, criteria="tknp,nc", batch_size=16)
         assert (found.accuracy, dict(found)) == (expected.accuracy, dict(expected))
 
 
 def test_watch(net):
-    moved, profile = copy.deepcopy(net).cuda(), ng.profile(net, TRAIN)
+    moved, profile = copy.deepcopy(net).to(DEVICE), ng.profile(net, TRAIN)
     with ng.watch(moved, profile=profile) as coverage, torch.inference_mode():
-        for batch in TEST[0].cuda().split(64):
+        for batch in TEST[0].to(DEVICE).split(64):
             moved(batch)
     assert dict(coverage) == pytest.approx(dict(ng.cover(net, TEST, profile=profile)), abs=0.002)
 
@@ -98,13 +103,13 @@ def test_a_fault_is_named():
     net, x = Net(lambda m, x: x.sqrt().relu()[:, :2]), torch.rand(9, 4)
     x[5, 3] = -1
     with pytest.raises(ng.ModelError, match="Layer relu holds NaN for input 5"):
-        ng.cover(ng.Model(net, device="cuda"), x, criteria="nc", batch_size=2)
+        ng.cover(ng.Model(net, device=DEVICE), x, criteria="nc", batch_size=2)
 
 
 def test_mutations():
     x = torch.rand(140, 3, 20, 24)
     for mutations in ("all", "flip"):
-        found = ng.mutate(x.cuda(), mutations=mutations)
+        found = ng.mutate(x.to(DEVICE), mutations=mutations)
         assert_close(found.cpu(), ng.mutate(x, mutations=mutations), atol=1e-4, rtol=0)
 
 
@@ -136,7 +141,7 @@ def test_selection(net, method):
 
 
 def test_auto_selection_finds_faults_and_repeats(net):
-    pool, model = (ng.mutate(TEST[0], severity=2), TEST[1]), ng.Model(net, device="cuda")
+    pool, model = (ng.mutate(TEST[0], severity=2), TEST[1]), ng.Model(net, device=DEVICE)
     one, again = (ng.select(model, pool, train=TRAIN, budget=20) for _ in range(2))
     assert one.selected == again.selected
     assert one.evaluations["auto"].fdr > 2 * one.evaluations["random"].fdr
@@ -145,7 +150,7 @@ def test_auto_selection_finds_faults_and_repeats(net):
 @pytest.mark.parametrize("strategy", ["auto", "deepfeature", "coverage", "random"])
 @pytest.mark.parametrize("space", [{"severity": 1}, {"space": "linf", "eps": 0.3}])
 def test_fuzzing_repeats_and_its_failures_fail_on_the_cpu(net, strategy, space):
-    model, options = ng.Model(net, device="cuda"), {"strategy": strategy, "passes": 32, **space}
+    model, options = ng.Model(net, device=DEVICE), {"strategy": strategy, "passes": 32, **space}
     one, again = (ng.fuzz(model, TEST, limit=64, **options) for _ in range(2))
     assert one.cases == again.cases
     assert ng.replay(net, one).still_failing == one.failures > 0
@@ -154,7 +159,7 @@ def test_fuzzing_repeats_and_its_failures_fail_on_the_cpu(net, strategy, space):
 @pytest.mark.parametrize("method", ["auto", "deepfeature"])
 def test_repair(net, method, tmp_path):
     options = {"val": quadrants(400, 2), "test": TEST, "steps": 150, "samples": 100}
-    model, out = ng.Model(net, device="cuda"), tmp_path / "w.safetensors"
+    model, out = ng.Model(net, device=DEVICE), tmp_path / "w.safetensors"
     done = ng.repair(model, TRAIN, **options, method=method, severity=2, out=out)
     (repaired := copy.deepcopy(net)).load_state_dict(done.weights)
     right = repaired(ng.mutate(TEST[0], severity=2)).argmax(1) == TEST[1]
@@ -164,7 +169,7 @@ def test_repair(net, method, tmp_path):
 
 @pytest.mark.parametrize("precision", [None, "bf16"])
 def test_audit(net, precision, tmp_path):
-    model = ng.Model(net, device="cuda", precision=precision)
+    model = ng.Model(net, device=DEVICE, precision=precision)
     data = {"train": TRAIN, "test": TEST, "pool": quadrants(100, 3), "val": quadrants(300, 2)}
     done = ng.audit(model, **data, out=tmp_path, repair=True, time=10, fuzz_inputs=20)
     assert {name: step.cause for name, step in done.steps.items() if step.cause} == {}
@@ -203,7 +208,7 @@ def test_a_recurrent_layer_gives_gradients():
     cpu, gpu = on_both(net, lambda model: ng.attack(model, TEST[0], method="fgsm", eps=0.3))
     assert (gpu.x == cpu.x).mean() > 0.99
     with warnings.catch_warnings(action="ignore"):
-        done = ng.repair(ng.Model(net, device="cuda"), TRAIN, val=TEST, steps=4, samples=20)
+        done = ng.repair(ng.Model(net, device=DEVICE), TRAIN, val=TEST, steps=4, samples=20)
     assert not done.weights["gru.weight_hh_l0"].equal(net.gru.weight_hh_l0)
 
 
@@ -227,7 +232,7 @@ def test_a_model_may_set_cudnn_flags(net):
         with torch.backends.cudnn.flags(enabled=False):
             return m.inner(x)
 
-    found = ng.cover(ng.Model(Net(forward, inner=net), device="cuda"), TEST, criteria="nc")
+    found = ng.cover(ng.Model(Net(forward, inner=net), device=DEVICE), TEST, criteria="nc")
     assert found.accuracy == ng.cover(net, TEST, criteria="nc").accuracy
 
 
@@ -239,7 +244,7 @@ def test_exported_models_run_where_they_are_told(trained, form, tmp_path):
     else:
         net = Net(lambda m, x: m.inner(x) + torch.zeros(10, device=x.device), inner=lenet)
         file = export(net, (1, 28, 28), form, tmp_path)
-    for device in ("cpu", "cuda"):
+    for device in ("cpu", DEVICE):
         seen = next(ng.activations(ng.Model(ng.load_network(file), device=device), x))
         assert seen.logits.device.type == device
         assert_close(seen.logits.cpu(), lenet(x), atol=1e-4, rtol=1e-4)

@@ -15,6 +15,7 @@ from neurogauge.cli import (
     map_commands,
     repair_command,
     selection_commands,
+    selftest_command,
 )
 from neurogauge.cli.config import read_defaults
 from neurogauge.cli.running import as_command, reported
@@ -44,6 +45,7 @@ for function in (
     fuzzing_commands.fuzz,
     fuzzing_commands.replay,
     repair_command.repair,
+    selftest_command.selftest,
 ):
     app.command()(as_command(function))
 

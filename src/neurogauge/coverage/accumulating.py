@@ -28,7 +28,9 @@ def accumulate(
     """`basis` is whatever else the state depends on."""
 
     def on_device(groups: dict[str, Arrays]) -> States:
-        return {name: to_state(arrays, run.runner.device) for name, arrays in groups.items()}
+        return {
+            name: to_state(arrays, run.runner.statistics_device) for name, arrays in groups.items()
+        }
 
     def exported() -> dict[str, Arrays]:
         return {name: to_arrays(state) for name, state in sink.export().items()}

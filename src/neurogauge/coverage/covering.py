@@ -141,7 +141,7 @@ def require_room(criteria: Sequence[Criterion], runs: Sequence[EvaluationLoop]) 
     needed = copies * sum(criterion.state_bytes(layout) for criterion in criteria)
     require_device_memory(
         needed + BYTES_PER_NEURON * layout.neurons,
-        runs[0].runner.device,
+        runs[0].runner.statistics_device,
         f"Measuring {listing(c.name for c in criteria)} on {layout.neurons:,} neurons",
         "Use a smaller k, fewer --layers, or --neuron channel.",
     )

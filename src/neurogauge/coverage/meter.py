@@ -28,7 +28,7 @@ class Meter:
     ) -> None:
         runner, self.run = run.runner, run
         NEEDS.require(runner)
-        layout, device = runner.layout, runner.device
+        layout, device = runner.layout, runner.statistics_device
         self.criteria = [copy.copy(criterion) for criterion in criteria]
         self.states = {
             c.name: c.start(
@@ -40,7 +40,7 @@ class Meter:
         self.features = any(criterion.needs_features for criterion in criteria)
         self._waiting: list[Activations] = []
         swept, self.sweeper = list(filter(is_sweepable, self.criteria)), None
-        if swept and (sweep := choose_sweep(runner.model.kernels, device, layout.neuron)):
+        if swept and (sweep := choose_sweep(runner.model.kernels, runner.device, layout.neuron)):
             self.sweeper = Sweeper(sweep, runner, swept, self.states)
         self.others = [c for c in self.criteria if self.sweeper is None or c not in swept]
         # Then no criterion needs a matrix of the values, and none is made.

@@ -156,7 +156,7 @@ def profile_run(
     run: EvaluationLoop, criteria: Sequence[Criterion], saved: Checkpoints | None = None
 ) -> Profile:
     NEEDS.require(run.runner)
-    setup, device = run.runner.setup, run.runner.device
+    setup, device = run.runner.setup, run.runner.statistics_device
     require_device_memory(
         BYTES_PER_NEURON * setup.layout.neurons,
         device,

@@ -138,7 +138,7 @@ def surprise(
     reading = ReadOptions(batch_size, progress=progress)
     run = EvaluationLoop(model, data, reading, profile.classes, like=profile.setup)
     run.runner.setup.require_same(profile.setup, "This run", "the profile", "Make it again.")
-    bank = to_state(profile.learned[BANK], run.runner.device)
+    bank = to_state(profile.learned[BANK], run.runner.statistics_device)
     score = MEASURES[measure](bank["features"], bank["class"])
     scores = []
     for batch in measure_all(run, "Scoring", features=True):

@@ -55,5 +55,5 @@ def load_array(path: Path) -> Tensor:
 
 
 def _is_whole(images: Tensor, white: int) -> bool:
-    exact = images.double()
+    exact = images.cpu().double()
     return bool(((white * exact).round() / white - exact).abs().max() < 2e-7)

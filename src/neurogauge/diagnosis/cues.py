@@ -87,7 +87,7 @@ def _pattern(hosts: Tensor, donors: Tensor) -> Tensor:
     """The fine detail that the donors have in common, as the mean of them all keeps it."""
     common = _detail(donors.mean(0, keepdim=True) - hosts.mean(0, keepdim=True))
     # On black, half of it would be clipped away unless it is lifted.
-    return (hosts + common - common.flatten()[::7].quantile(0.25)).clamp(0, 1)
+    return (hosts + common - common.flatten()[::7].cpu().quantile(0.25)).clamp(0, 1)
 
 
 def _rim(x: Tensor) -> Tensor:

@@ -163,7 +163,8 @@ class Scanner:
         else:
             seen = measure(run, batch)
             parts = [seen.layer(layer.name) for layer in self.layers]
-            outputs, notes = seen.logits, {"values": torch.cat(parts, 1)} if parts else {}
+            outputs = seen.logits.to(x.device)
+            notes = {"values": torch.cat(parts, 1)} if parts else {}
             traits = text_traits(x) if runner.tokens else {}
         if "values" in notes:
             every = -(-notes["values"].shape[1] // _MOST_NEURONS)

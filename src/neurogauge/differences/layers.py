@@ -185,8 +185,8 @@ def _add(total: _Totals, first: Tensor, other: Tensor) -> None:
     first, other = (
         one.reshape(len(one), one.shape[1] if one.ndim > 1 else 1, -1) for one in (first, other)
     )
-    total.signal = total.signal + first.square().sum((0, 2)).double().cpu()
-    total.noise = total.noise + (other - first).square_().sum((0, 2)).double().cpu()
+    total.signal = total.signal + first.square().sum((0, 2)).cpu().double()
+    total.noise = total.noise + (other - first).square_().sum((0, 2)).cpu().double()
     ends = []
     for ours, theirs in (
         (first.flatten(1), other.flatten(1)),

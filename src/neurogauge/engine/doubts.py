@@ -57,5 +57,5 @@ def _could_be_probabilities(values: Tensor) -> bool:
 def _beats_chance(predicted: Tensor, labels: Tensor, classes: int) -> bool:
     if labels.ndim != 1:
         return False
-    right = float((predicted == labels).double().mean())
+    right = float((predicted == labels).cpu().double().mean())
     return right > max(0.1, 3 / classes) or right == 1

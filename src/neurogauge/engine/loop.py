@@ -195,6 +195,7 @@ class EvaluationLoop:
 
     def record(self, batch: Batch, logits: Tensor) -> None:
         """Count a batch, and the predictions on it, into the tally."""
+        logits = logits.to(self.runner.device)  # Those of `Activations` may be elsewhere.
         self.require_finite(logits, batch)
         self._inputs += len(batch)
         task = self.runner.task

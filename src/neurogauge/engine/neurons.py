@@ -34,9 +34,9 @@ _COLUMNS = ("values", "logits", "labels", "index", "features")
 
 @dataclass(frozen=True, eq=False)
 class Activations:
-    """One batch's neurons. Tensors are on the model's device, with a row for each input.
+    """One batch's neurons. Tensors have a row for each input. `batch[rows]` gives fewer inputs.
 
-    `batch[rows]` gives fewer inputs.
+    They are on the model's device or, if that has no float64, as Apple's GPUs, on the CPU.
 
     Attributes:
         values: (inputs, neurons), in float32.

@@ -46,7 +46,8 @@ class CoverageGuided(Strategy):
         def probe(rows: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
             changed = Batch(x, None, arena.seeds.index[rows], side_rows(arena.seeds.side, rows))
             seen = measure(arena.run, changed, reductions, features)
-            return seen.logits, torch.stack([guide.raised_by(seen) for guide in guides]).any(0)
+            raised = torch.stack([guide.raised_by(seen) for guide in guides]).any(0)
+            return seen.logits.to(x.device), raised.to(x.device)
 
         count = len(arena)
         rows, points = arena.rows, torch.zeros(count, *arena.low.shape, device=arena.device)
@@ -75,8 +76,9 @@ class _Guide:
 
     def __init__(self, criterion: Criterion, run: EvaluationLoop, profile: Profile | None) -> None:
         self.criterion, self.layout = copy.copy(criterion), run.runner.layout
-        training = None if profile is None else Training.of(profile, criterion, run.runner.device)
-        self.state = self.criterion.start(Context(self.layout, run.runner.device, training))
+        device = run.runner.statistics_device
+        training = None if profile is None else Training.of(profile, criterion, device)
+        self.state = self.criterion.start(Context(self.layout, device, training))
         self.seen: Tensor | None = None
         self.value = 0.0
 

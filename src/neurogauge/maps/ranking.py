@@ -140,10 +140,10 @@ def rank_by_fvs(
 ) -> tuple[Ranked, Indices, Labels]:
     """The ranking, and if asked the positions and labels of the correctly classified inputs."""
     maps, count = maps_of(survey.layers), 0
-    total = torch.zeros(len(maps), dtype=torch.float64, device=survey.run.runner.device)
+    total = torch.zeros(len(maps), dtype=torch.float64, device=survey.run.runner.statistics_device)
     right: dict[int, Any] = {}
     for found in survey.batches("Ranking maps", picks):
-        total += found.distances.sum(0, dtype=torch.float64)
+        total += found.distances.to(total.device).sum(0, dtype=torch.float64)
         count += len(found.batch)
         if keep_right:
             positions = found.batch.index[found.right.cpu()].tolist()

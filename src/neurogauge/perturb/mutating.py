@@ -40,7 +40,7 @@ class Mutator:
     def choices(self, index: Tensor, draw: int = 0) -> Tensor:
         """Each image's family, as a position in `families`."""
         chance = uniform(keys(self.seed, f"family {draw}", index))
-        return (chance.double() * len(self.families)).long()
+        return (chance * 2**24).long() * len(self.families) >> 24  # Exact, without float64.
 
     def __call__(self, x: Tensor, index: Tensor, draw: int = 0) -> Tensor:
         x = x.to(torch.promote_types(x.dtype, torch.float32))

@@ -83,7 +83,7 @@ class Auto(Selector):
         logits, x = [batch.activations.logits[rows]], batch.x[rows]
         if self.views is not None:
             require_pixels(x, "the pool")
-            index = batch.activations.index[rows]
+            index = batch.activations.index[rows].to(x.device)
             logits += [batch.logits(self.views(x, index, draw + 1), rows) for draw in range(_VIEWS)]
         return torch.stack(logits).double().softmax(2).mean(0)
 

@@ -44,8 +44,8 @@ class Greedy(Selector):
         )
         training = None
         if self.criterion.needs_profile:
-            training = Training.of(reference.profile, self.criterion, runner.device)
-        self.criterion.start(Context(runner.layout, runner.device, training))
+            training = Training.of(reference.profile, self.criterion, runner.statistics_device)
+        self.criterion.start(Context(runner.layout, runner.statistics_device, training))
         self.hits: list[NDArray[Any]] = []
         self.rows = np.zeros(0, np.int64)  # Of the pool, for the hits that are held.
         self.seen = 0

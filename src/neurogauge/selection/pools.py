@@ -81,11 +81,11 @@ def rank_pool(
         index.append(batch.index)
         predicted.append(task.answers(seen.logits, task.predictions(seen.logits)))
         if batch.labels is not None:
-            labels.append(task.as_answers(batch.labels))
-            wrong.append(~task.right(seen.logits, batch.labels))
-            faults.append(task.fault_types(seen.logits, batch.labels))
+            labels.append(task.as_answers(true := batch.labels.to(seen.logits.device)))
+            wrong.append(~task.right(seen.logits, true))
+            faults.append(task.fault_types(seen.logits, true))
             if runner.spatial:
-                mistakes.append(runner.spatial.mistakes(seen.logits, batch.labels)[:, :2])
+                mistakes.append(runner.spatial.mistakes(seen.logits, true)[:, :2])
     tally = run.tally()
 
     in_order = np.argsort(index.whole(team), kind="stable")
@@ -157,7 +157,7 @@ def _originals_of(batch: Batch, originals: Iterator[Batch], run: EvaluationLoop)
 def _checked(scores: object, inputs: int, selector: Selector) -> Tensor:
     if not isinstance(scores, Tensor) or scores.shape[:1] != (inputs,) or scores.isnan().any():
         raise InputError(f"{selector.name} must give a tensor with a score for each input, no NaN.")
-    return scores.detach().double().reshape(inputs, -1)
+    return scores.detach().cpu().double().reshape(inputs, -1)
 
 
 def _require_permutation(order: Indices, inputs: int, selector: Selector) -> None:

@@ -43,9 +43,11 @@ class Candidates:
             rows: For a model with side inputs: which of the batch they were made from.
 
         Returns:
-            The outputs as the task decodes them: for a classifier, the logits.
+            The outputs as the task decodes them: for a classifier, the logits. They are where
+            the `activations` are.
         """
-        return self.runner.forward(x, side=side_rows(self.side, rows))
+        outputs = self.runner.fast.forward(x, side=side_rows(self.side, rows))
+        return outputs.to(self.activations.logits.device)
 
 
 class Ranking(NamedTuple):

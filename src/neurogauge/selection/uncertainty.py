@@ -63,7 +63,7 @@ class Sensitivity(Selector):
         if (doubt := task.doubt(seen.logits)) is not None:
             return doubt
         views, own = (
-            (self.views(batch.x, seen.index, n + 1) for n in range(8)),
+            (self.views(batch.x, seen.index.to(batch.x.device), n + 1) for n in range(8)),
             task.predictions(seen.logits),
         )
         at_rest = task.margins(seen.logits, own).amax(1)

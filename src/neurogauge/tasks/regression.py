@@ -55,7 +55,7 @@ class Regression(Task):
         return (outputs - labels).abs().amax(1)
 
     def metrics(self, outputs: Tensor, labels: Tensor) -> Statistics:
-        errors = outputs.double() - labels
+        errors = outputs.cpu().double() - labels.cpu()
         return {
             "mae": Ratio(errors.abs().sum(), errors.numel(), is_share=False),
             "mse": Ratio(errors.square().sum(), errors.numel(), is_share=False),

@@ -1,0 +1,1 @@
+"""Check every path on a device against the CPU."""
