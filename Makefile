@@ -5,6 +5,9 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --no-compile --editable
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
+# Only what is imported gets compiled, and it must be kept: torch takes seconds to compile.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo quick test lint format browser
 
 demo: $(VENV)/.core

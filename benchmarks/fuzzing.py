@@ -10,7 +10,9 @@ import argparse
 from functools import cache
 from statistics import fmean
 
+import torch
 from common import MNIST, Journal, cifar, print_table, tensors, trained
+from pyautoattack.autopgd_base import APGDAttack_targeted
 
 import neurogauge as ng
 
@@ -18,7 +20,7 @@ import neurogauge as ng
 SUBJECTS = {"lenet1": (1000, 0.1, 6), "lenet5": (1000, 0.1, 6), "resnet20": (250, 1 / 255, 15)}
 STRATEGIES = {
     "natural": ("random", "coverage", "deepfeature", "auto"),
-    "linf": ("random", "coverage", "deepfeature", "pgd", "auto"),
+    "linf": ("random", "coverage", "deepfeature", "pgd", "apgd", "auto"),
 }
 
 
@@ -31,8 +33,37 @@ def profile(name):
     return ng.profile(trained(name), data(name, "train"), limit=10_000)
 
 
+def apgd(model, x, y, eps, seed):
+    """AutoAttack's targeted APGD: nine targets of ten steps, which is 198 passes for each seed.
+
+    It goes on to the next target after a success, every wrong class that any step reaches counts,
+    and its images are not rounded to grey levels. All of that favours it.
+    """
+    with torch.no_grad():
+        clean = model.net(model.normalise(x, True))
+    reached = torch.zeros_like(clean, dtype=torch.bool)
+
+    def predict(images):
+        logits = model.net(model.normalise(images, True))
+        reached[rows, logits.argmax(1)] = True
+        return logits
+
+    attack = APGDAttack_targeted(predict, n_iter=10, eps=eps, seed=seed, device="cpu")
+    attack.init_hyperparam(x)
+    torch.manual_seed(seed)
+    for rows in (clean.argmax(1) == y).nonzero().flatten().split(128):
+        for targets in clean[rows].argsort(descending=True).T[1:10]:
+            attack.y_target = targets
+            attack.attack_single_run(x[rows], y[rows])
+    reached.scatter_(1, y[:, None], False)
+    return {"broken": int(reached.any(1).sum()), "failures": int(reached.sum())}
+
+
 def run(name, space, strategy, budget, seed):
     net, (inputs, eps, seconds) = trained(name), SUBJECTS[name]
+    if strategy == "apgd":
+        model = ng.Model(net.eval().requires_grad_(False))
+        return apgd(model, *tensors(net, data(name, "test"), inputs, seed), eps, seed)
     found = ng.fuzz(
         net,
         tensors(net, data(name, "test"), inputs, seed),
@@ -59,6 +90,8 @@ def main():
         rows = []
         for space in options.spaces:
             for strategy in STRATEGIES[space]:
+                if (strategy, budget) == ("apgd", "time"):  # It has no clock.
+                    continue
                 rows.append([f"`{space}`", f"`{strategy}`"])
                 for name in options.models:
                     runs = [
@@ -67,7 +100,7 @@ def main():
                     ]
                     mean = {key: fmean(one[key] for one in runs) for key in runs[0]}
                     rows[-1].append(f"{mean['broken']:.0f} / {mean['failures']:,.0f}")
-                rows[-1].append(f"{mean['inside']:.0%}")
+                rows[-1].append(f"{mean['inside']:.0%}" if "inside" in mean else "")
         print_table((f"Equal {budget}", "", *options.models, f"In the model ({name})"), rows)
 
 

@@ -5,13 +5,15 @@ python examples/make_project.py FOLDER
 It holds `model.py`, trained `weights.pt`, and Fashion-MNIST images as `images/train/CLASS/*.png`
 and `images/test/CLASS/*.png`. `tags.csv` gives the test images the labels of `tagger.py`.
 `cameras.csv` lists them again as three cameras took them, with two faults to find: camera C is
-dark, and ten of the images are training images.
+dark, and ten of the images are training images. `shelves/` has pictures of two items each, with
+masks and YOLO boxes, on which `finder.py` is trained as `finder.pt`.
 """
 
 import shutil
 import sys
 from pathlib import Path
 
+import numpy as np
 import torch
 from PIL import Image
 
@@ -61,23 +63,53 @@ def write_cameras(folder):
     (folder / "cameras.csv").write_text("\n".join(lines))
 
 
+def write_shelves(folder, part, count):
+    """Each picture has two of the three kinds of item, side by side."""
+    kinds, x, y = ("trouser", "sneaker", "bag"), np.zeros((count, 40, 72), np.uint8), []
+    files = [sorted(folder.glob(f"images/{part}/{kind}/*.png")) for kind in kinds]
+    rng, shelf = np.random.default_rng(count), folder / "shelves" / part
+    for name in ("images", "masks", "labels"):
+        (shelf / name).mkdir(parents=True)
+    for number, image in enumerate(x):
+        mask, lines = np.zeros_like(image), []
+        for half, label in enumerate(rng.permutation(3)[:2]):
+            left, top = 36 * half + rng.integers(9), rng.integers(13)
+            item = np.array(Image.open(rng.choice(files[label])))
+            image[top : top + 28, left : left + 28] = item
+            mask[top : top + 28, left : left + 28] = (item > 20) * (label + 1)
+            a, b, c, d = Image.fromarray(mask == label + 1).getbbox()
+            lines.append(f"{label} {(a + c) / 144} {(b + d) / 80} {(c - a) / 72} {(d - b) / 40}")
+        Image.fromarray(image).save(shelf / f"images/{number:03}.png")
+        Image.fromarray(mask).save(shelf / f"masks/{number:03}.png")
+        (shelf / f"labels/{number:03}.txt").write_text("\n".join(lines))
+        y.append(mask)
+    return torch.tensor(x)[:, None] / 255, torch.tensor(np.array(y)).long()
+
+
+def train(model, x, y, batch_size, file):
+    net = ng.load_network(model).train()
+    optimiser = torch.optim.Adam(net.parameters(), 5e-3)
+    for _ in range(8):
+        for images, labels in zip(x.split(batch_size), y.split(batch_size), strict=True):
+            optimiser.zero_grad()
+            torch.nn.functional.cross_entropy(net(images), labels).backward()
+            optimiser.step()
+    torch.save(net.state_dict(), file)
+
+
 def main(folder):
     folder = Path(folder)
     folder.mkdir(parents=True)
-    for name in ("model.py", "above_mean.py", "tagger.py", "top_two.py"):
+    for name in ("model.py", "above_mean.py", "finder.py", "tagger.py", "top_two.py"):
         shutil.copy(Path(__file__).with_name(name), folder)
     x, y = write_images(folder, "train", 2000)
     write_images(folder, "test", 300)
     write_tags(folder)
     write_cameras(folder)
-    net = ng.load_network(f"{folder / 'model.py'}:build")
-    optimiser = torch.optim.Adam(net.parameters(), 5e-3)
-    for _ in range(8):
-        for images, labels in zip(x.split(50), y.split(50), strict=True):
-            optimiser.zero_grad()
-            torch.nn.functional.cross_entropy(net(images), labels).backward()
-            optimiser.step()
-    torch.save(net.state_dict(), folder / "weights.pt")
+    train(f"{folder / 'model.py'}:build", x, y, 50, folder / "weights.pt")
+    x, y = write_shelves(folder, "train", 200)
+    write_shelves(folder, "test", 60)
+    train(f"{folder / 'finder.py'}:build", x, y, 8, folder / "finder.pt")
 
 
 if __name__ == "__main__":

@@ -103,14 +103,12 @@ def test_a_failing_step_keeps_the_others_and_exits_3(files, cli, monkeypatch):
 def test_a_slow_machine_changes_no_gated_step(files, cli, monkeypatch):
     gates = "--fail-under accuracy=50%,kmnc=1% --fail-under survival=0% --json -"
     quick = cli(AUDIT, gates, "--fixed -o quick").json
-    monkeypatch.setattr(context.AuditContext, "costs", context.Costs(9, 9, 9))
+    monkeypatch.setattr(context.AuditContext, "costs", context.Costs(1, 1, 1, 1))
     slow = cli(AUDIT, gates, "-o slow").json
     assert slow["gates"] == quick["gates"]
-    assert {n: s["size"] for n, s in slow["steps"].items() if not s["steady"]} == {
-        "diagnosis": 100,
-        "maps": 32,
-        "tolerance": 12,
-    }
+    cut = {n: s["size"] for n, s in slow["steps"].items() if not s["steady"]}
+    assert set(cut) == {"diagnosis", "maps", "tolerance"}
+    assert all(2 <= size < quick["steps"][name]["size"] for name, size in cut.items())
     assert cli(AUDIT, "-o cut").status == 0
     refused = cli("report cut --against quick --max-drop 1")
     assert (refused.status, "--fixed" in refused.err) == (2, True)

@@ -80,6 +80,8 @@ def test_it_gives_the_models_values(forward, layers):
     runner = runner_of(ng.Model(net, layers=layers))
     assert isinstance(runner.fast, FastModel)
     assert_close(seen(net, layers=layers), seen(net, layers=layers, kernels="portable"))
+    if forward is viewed:  # It overwrites what its own gradient needs.
+        return
     x = X.clone().requires_grad_()
     ours, own = (torch.autograd.grad(f(x)[:, 0].sum(), x) for f in (runner.fast.forward, net))
     assert_close(ours, own)
@@ -120,8 +122,9 @@ def test_a_model_that_has_changed_is_not_taken_for_what_it_was(change):
 def test_the_model_itself_decides_close_calls():
     """Two classes differ by less than rounding, so only the same arithmetic gives its answers."""
     net, x = network(residual), torch.rand(200, 3, 12, 12)
-    net.head.weight.data[1] = net.head.weight.data[0] * (1 + 1e-7 * torch.randn(8))
     net.head.bias.data = torch.tensor([0.0, 0, -9, -9])
+    net.head.weight.data[1] = net.head.weight.data[0] * (1 + 1e-5 * torch.randn(8))
+    net.head.bias.data[1] = -net(x).detach()[:, :2].diff().median()
     runner = runner_of(net, x)
     labels = runner.forward(x).argmax(1)
     assert (runner.fast.forward(x).argmax(1) != labels).any()
@@ -179,5 +182,6 @@ def test_padding_by_name_and_other_strides():
         y = F.conv2d(x, m.a.weight, padding="same").relu()
         return ending(m, m.n(F.conv2d(y, m.b.weight, None, 2, (0, 2), 2, 2)).relu())
 
-    assert not runner_of(net := network(forward)).fast.exact
+    net = network(forward)
+    assert not runner_of(net).fast.exact
     assert_close(seen(net), seen(net, kernels="portable"))

@@ -7,7 +7,6 @@ from support import Net, quadrant_net, quadrants
 from torch import nn
 
 import neurogauge as ng
-from neurogauge.auditing import context
 from neurogauge.auditing.summarising import findings
 from neurogauge.fuzzing.natural import Natural
 from neurogauge.perturb.mutating import Mutator
@@ -33,7 +32,7 @@ def test_from_python_it_suggests_python_that_runs(tmp_path):
 
 @pytest.mark.filterwarnings("ignore:Accuracy on", "ignore:No mutation")
 def test_a_short_time_gives_no_verdict_that_its_sample_cannot_bear(tmp_path, monkeypatch):
-    monkeypatch.setattr(context.AuditContext, "costs", context.Costs(9, 9, 9))
+    monkeypatch.setattr("neurogauge.auditing.driver.size_for", lambda step, *_: step.least)
     net = nn.Sequential(nn.Conv2d(1, 2, 3), nn.ReLU(), nn.Flatten(), nn.Linear(200, 100))
     x, y = quadrants(100)[0], torch.arange(100)
     done = ng.audit(net, train=(x, y), test=(x.flip(3), y), out=tmp_path, **QUICK)

@@ -20,6 +20,7 @@ from neurogauge.engine.neurons import neuron_values
 
 
 def assert_same_states(net, train, test, criteria, neuron, batch_size):
+    net.register_forward_hook(lambda *_: None)  # Rules out the fast form, which rounds otherwise.
     profile = ng.profile(ng.Model(net, neuron=neuron, layers="deepgauge"), train)
     portable, fused = (
         ng.cover(
@@ -117,7 +118,8 @@ class Waits(TorchDispatchMode):
 
 
 def test_where_waiting_costs_the_loop_waits_only_for_its_inputs(monkeypatch):
-    net, x, y = small_cnn(), torch.rand(8, 1, 8, 8), torch.zeros(8)
+    net = ng.Model(small_cnn(), kernels="portable")  # As on a GPU, by default.
+    x, y = torch.rand(8, 1, 8, 8), torch.zeros(8)
     profile = ng.profile(net, x)
 
     def waits_each_batch(job):

@@ -295,6 +295,7 @@ def test_an_audit_and_its_gates(task, train, data, tmp_path):
     assert [verdict.measure for verdict in bad.verdicts if not verdict.passed] == ["survival"]
     summary = (tmp_path / "bad/summary.md").read_text()
     assert "the model loses red when the image is 8" in summary
+    assert ("ng.repair(" in summary) == (task == "segmentation")  # This detector has no loss.
     assert not ng.write_report(bad, against=good, max_drop=1).passed
 
     dead = planted(task)

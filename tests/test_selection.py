@@ -13,6 +13,7 @@ from torch import nn
 import neurogauge as ng
 from neurogauge.selection import greedy
 from neurogauge.selection.auto import Auto
+from neurogauge.selection.heads import fit_head
 from neurogauge.selection.registry import METHODS
 from neurogauge.selection.set_cover import greedy_order
 
@@ -262,3 +263,15 @@ def test_auto_beats_gini_on_mutated_digits(trained, mnist):
     data = ng.mutate(pool.x, seed=7), pool.y
     found = ng.select(net, data, train=mnist["train"], bank_size=8000).evaluations
     assert found["auto"].fdr > found["gini"].fdr + 0.1
+
+
+def test_the_head_for_many_classes_is_linear_discriminant_analysis():
+    """Noise that is wide along one shared axis hides the classes from their plain means."""
+    centres, labels = torch.randn(200, 24), torch.arange(2400) % 200
+    x = centres[labels] + 0.3 * torch.randn(2400, 24) + 3 * torch.randn(2400, 1)
+    chances = fit_head(x[:2000], labels[:2000], 201, 0)(x[2000:])
+    nearest = torch.cdist(x[2000:], centres).argmin(1)
+    right = float((chances.argmax(1) == labels[2000:]).float().mean())
+    assert right > 0.95 > (nearest == labels[2000:]).float().mean()
+    assert float(chances.amax(1).mean()) == pytest.approx(right, abs=0.05)
+    assert chances[:, 200].max() == 0

@@ -7,6 +7,7 @@ from functools import cache
 
 import numpy as np
 import pytest
+import scenes
 import torch
 from conftest import ROOT
 from PIL import Image
@@ -45,6 +46,7 @@ DECLARED = {
     "repair": splits.NEEDS,
 }
 COUNT, TOLERANCE = 24, 0.01
+GRID = "A grid of outputs, with no `--task`"
 DARKER = "brightness=0.5"
 
 
@@ -130,7 +132,7 @@ MODELS = {
     "int8 ONNX": int8_onnx,
     "Text": lambda _: text_model(),
     "Feature vectors": lambda _: nn.Sequential(nn.Linear(256, 9), nn.ReLU(), nn.Linear(9, 4)),
-    "Detector or segmenter": lambda _: nn.Sequential(*cnn()[:2], nn.Conv2d(4, 3, 1)),
+    GRID: lambda _: nn.Sequential(*cnn()[:2], nn.Conv2d(4, 3, 1)),
 }
 
 
@@ -144,7 +146,7 @@ class Subject:
     def __post_init__(self):
         self.meta = 0.05 * torch.randn(COUNT, 4)
         self.x, other = (self.inputs(seed) for seed in range(2))
-        self.y, self.judged = self.answers(self.x), not self.kind.startswith(("Embed", "Detect"))
+        self.y, self.judged = self.answers(self.x), not self.kind.startswith(("Embed", GRID))
         wrong = self.y[::3]
         if self.kind in ("Multi-label", "A single logit"):
             self.y[::3] = 1 - wrong
@@ -169,7 +171,7 @@ class Subject:
         if self.kind == "Text":
             return torch.cat([net(torch.tensor([list(t.encode())])).logits for t in x]).argmax(1)
         z = net(x, self.meta[rows]) if self.kind == "Image with metadata" else net(x)
-        if self.kind in ("Regression", "Embedding", "Detector or segmenter"):
+        if self.kind in ("Regression", "Embedding", GRID):
             return z
         if self.kind in ("Multi-label", "A single logit"):
             return (z > 0).long().squeeze(1)
@@ -253,12 +255,50 @@ def audit(s, out):
 
 
 def test_the_tables_are_whole_and_state_what_is_declared():
-    assert {kind for kind, _, _ in CELLS} == set(MODELS)
+    assert {kind for kind, _, _ in CELLS} == {*MODELS, *OF_SCENES}
     stated = {command.strip("`"): tuple(needs.split(", ")) for command, needs in NEEDS[2:]}
     assert stated == {command: needs.needed for command, needs in DECLARED.items()}
 
 
-@pytest.mark.parametrize(("kind", "command", "cell"), CELLS)
+class NoLoss(scenes.Learner):
+    def forward(self, images):
+        return super().forward(images)
+
+
+OF_SCENES = {
+    "Segmenter": (scenes.Segmenter, "segmentation", 2),
+    "Detector with its own loss": (scenes.Learner, "detection", 1),
+    "Detector without one": (NoLoss, "detection", 1),
+}
+
+
+@pytest.mark.parametrize(("kind", "command", "cell"), [c for c in CELLS if c[0] in OF_SCENES])
+def test_the_cell_of_boxes_or_masks(kind, command, cell, tmp_path):
+    """Each model gets the scenes right, and finds nothing in the two that are nearly black."""
+    (make, task, part), drawn = OF_SCENES[kind], [scenes.scene(n) for n in range(12)]
+    model, x = ng.Model(make().eval(), task=task), torch.stack([one[0] for one in drawn]) / 255
+    x[:2] *= 0.35
+    labels, dim = [one[part] for one in drawn], {"mutations": "brightness=0.2"}
+    data, bright = (x, labels), (x[2:], labels[2:])
+    holds = {
+        "cover": lambda: 0.8 < ng.cover(model, data, criteria="nc").accuracy < 1,
+        "select": lambda: set(ng.select(model, data, budget=2).selected) == {0, 1},
+        "maps": lambda: ng.rank_maps(model, bright, **dim).changed > 0.8,
+        "attack": lambda: ng.attack(model, bright, eps=0.4, steps=5).success_rate > 0.8,
+        "fuzz": lambda: ng.fuzz(model, bright, passes=6, severity=1, **dim).survivors.value == 0,
+        "repair": lambda: ng.repair(model, bright, steps=1, samples=1).before["clean"] == 1,
+        "audit": lambda: (
+            ng.audit(model, train=bright, test=data, out=tmp_path, fuzz_inputs=2, **dim).complete
+        ),
+    }[command]
+    if cell == "no":
+        with pytest.raises(ng.ModelError, match="needs its own loss"):
+            holds()
+    else:
+        assert holds()
+
+
+@pytest.mark.parametrize(("kind", "command", "cell"), [c for c in CELLS if c[0] in MODELS])
 def test_the_cell(kind, command, cell, tmp_path, tmp_path_factory):
     s, check = subject(kind, tmp_path_factory.getbasetemp()), globals()[command]
     if command in DECLARED:

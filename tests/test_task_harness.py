@@ -94,7 +94,8 @@ def subject(request):
 
 
 def test_the_harness_has_every_task():
-    assert set(EXPECTED) == {*TASKS, OWN}
+    """Those of boxes and masks are in test_scene_metrics.py."""
+    assert {*EXPECTED, "detection", "segmentation"} == {*TASKS, OWN}
 
 
 @pytest.mark.parametrize("batch_size", [2, 400])

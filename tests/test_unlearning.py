@@ -31,7 +31,7 @@ def test_broad_transformations_depend_on_the_key_alone(shape):
 def test_the_users_mutations_are_all_that_is_trained_on(monkeypatch):
     calls = []
     monkeypatch.setattr(
-        "neurogauge.retraining.recipes.transformed", lambda x, _: calls.append(1) or x
+        "neurogauge.retraining.recipes.transformed", lambda x, *_, **__: calls.append(1) or x
     )
     data = {"train": quadrants(64), "val": quadrants(64, 1)}
     ng.repair(quadrant_net(), **data, mutations="shift", **QUICK)

@@ -32,6 +32,7 @@ from neurogauge.perturb.families import Mutations
 from neurogauge.perturb.mutating import Mutator
 from neurogauge.perturb.mutation import Fill
 from neurogauge.results.audit import DONE, FAILED, SKIPPED, UNFINISHED, Audit
+from neurogauge.retraining.splits import NEEDS as REPAIR_NEEDS
 from neurogauge.runtime.durations import Duration, parse_duration
 from neurogauge.runtime.errors import (
     InputError,
@@ -172,6 +173,7 @@ def run_steps(
             "release": version("neurogauge"),
             **naming,
             "options": context.settings,
+            "repairable": not REPAIR_NEEDS.obstacle(runs["test"].runner),
             "data": {
                 name: {"name": run.name, "size": context.size(name), "is_path": _is_path(run.name)}
                 for name, run in runs.items()
@@ -182,6 +184,7 @@ def run_steps(
         keys = step_keys(steps, context, hashes, steady, budget)
         records = carried_over(Audit.begun_in(folder), steps, keys, gated, obstacles)
         result = Audit(folder, header, records)
+        steps = sorted(steps, key=lambda step: not step.leads)
         for number, step in enumerate(steps):
             if result.steps[step.name].status in (DONE, SKIPPED):
                 for message in result.steps[step.name].warnings:

@@ -38,7 +38,12 @@ class Suggestions:
         return bool(self._header["options"]["mutations"])
 
     def command(self, name: str, own: str = "", **data: str) -> str:
-        """`own` is appended as it is. `data` maps each option to the data set that it takes."""
+        """`own` is appended as it is. `data` maps each option to the data set that it takes.
+
+        A repair that would be refused is not suggested.
+        """
+        if name == "repair" and not self._header.get("repairable", True):
+            return ""
         words = self._options(name, own, data)
         if self._is_python:
             return _in_python(name, words)

@@ -115,10 +115,8 @@ def _require_suited(model: Model, manifest: CorpusManifest, folder: Path) -> Non
     setup, classes = manifest.setup, manifest.classes
     if (model.mean, model.std) != (setup.mean, setup.std):
         warn(f"{folder} was fuzzed under another --mean or --std than this run's.")
-    if model.task.name == setup.task and (model.task.threshold, model.bgr) != (
-        setup.threshold,
-        setup.bgr,
-    ):
+    now, then = (model.task.threshold, model.bgr), (setup.threshold, setup.bgr)
+    if setup.task == model.task.name and now != then:
         warn(f"{folder} was fuzzed under another --threshold or --bgr than this run's.")
     published = model.published_classes if model.decoder and not model.classes else None
     if published and classes and any(a != b for a, b in zip(published, classes, strict=False) if b):

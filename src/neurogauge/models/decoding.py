@@ -10,8 +10,7 @@ from neurogauge.models.execution.failures import located
 from neurogauge.models.inputs import parameters_of_function
 from neurogauge.runtime.errors import InputError, ModelError
 from neurogauge.tasks.base import Task
-from neurogauge.tasks.detection import Detection
-from neurogauge.tasks.spatial import SpatialTask
+from neurogauge.tasks.spatial import BoxTask, SpatialTask
 
 
 @dataclass(frozen=True)
@@ -24,7 +23,7 @@ class Decoder:
     @property
     def selects(self) -> bool:
         """Whether the model may end in work that depends on its input, as NMS does."""
-        return isinstance(self.task, Detection)
+        return isinstance(self.task, BoxTask)
 
     def __call__(self, returned: Any, size: tuple[int, ...]) -> Any:
         if self.function is not None:

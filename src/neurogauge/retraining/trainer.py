@@ -20,7 +20,7 @@ from neurogauge.models.execution.own_loss import own_loss
 from neurogauge.results.checkpoint import Checkpoints
 from neurogauge.runtime.errors import InputError, ModelError
 from neurogauge.runtime.progress import progress_bar
-from neurogauge.tasks.detection import Detection
+from neurogauge.tasks.spatial import BoxTask
 
 _LEAST_FOR_BATCH_NORM = 16  # Inputs in one process's step. Fewer give too noisy statistics.
 _DROPOUTS = nn.modules.dropout._DropoutNd
@@ -110,7 +110,7 @@ class Trainer:
         assert batch.labels is not None
         runner = self.run.runner
         inputs = runner.inputs(batch.x, batch.side).in_type(self.dtype)
-        if isinstance(runner.task, Detection) and torch.is_grad_enabled():
+        if isinstance(runner.task, BoxTask) and torch.is_grad_enabled():
             return own_loss(net, inputs, runner.task.targets(batch.labels))
         scores = runner.plan.output.logits(inputs.given_to(net), inputs.size)
         outputs = runner.answers(runner.plan.logits(scores, len(batch)), batch.x)

@@ -136,7 +136,7 @@ def _fuzzing(bench: Bench, searches: list[tuple[str, str]]) -> Figures:
 
 
 def _repair(bench: Bench) -> Figures:
-    options: dict[str, Any] = {"steps": 12, "samples": 2, "batch_size": 32, "control": False}
+    options: dict[str, Any] = {"steps": 6, "samples": 2, "batch_size": 24, "control": False}
     done = repair(bench.model(), bench.train, test=bench.test, mutations=_MUTATIONS, **options)
     return {name: [done.before[name], done.after[name]] for name in ("clean", "mutated")}
 

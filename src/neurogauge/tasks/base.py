@@ -40,6 +40,8 @@ class Task(ABC):
         labelling: The class that reads a data set's labels. By default each is a row of floats.
             `ClassLabelling` gives class numbers, from folders or names too.
         meaning: A sentence for reports, on what counts as right.
+        ignore: The value of unlabelled pixels, for a task with masks.
+        threshold: The least score that counts, for a task with boxes.
     """
 
     name: str
@@ -134,7 +136,7 @@ class Task(ABC):
         return ""
 
     def with_options(self, ignore: int | None, threshold: float | None) -> Self:
-        """This task, or a copy with the values of `--ignore` and `--threshold`, if it has them."""
+        """This task, or a copy with this `ignore` and `threshold`, if it has such options."""
         if ignore is not None:
             raise InputError("--ignore names a value of masks. Add --task segmentation.")
         if threshold is not None:

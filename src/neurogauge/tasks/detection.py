@@ -21,7 +21,7 @@ from neurogauge.results.statistics import Ratio, Statistics
 from neurogauge.runtime.errors import InputError, ModelError, listing, warn
 from neurogauge.tasks.base import Names
 from neurogauge.tasks.box_labels import BoxLabelling
-from neurogauge.tasks.spatial import Disputes, Parts, Size, SpatialTask, name_of
+from neurogauge.tasks.spatial import BoxTask, Disputes, Parts, Size, name_of
 
 # Outputs are (inputs, 1 + MOST, 6). The first row's box is the picture. Each other row is a
 # detection, as x1, y1, x2, y2, score and class, the surest first; an empty one has the class −1.
@@ -46,7 +46,7 @@ class _Matches(NamedTuple):
     counted: Tensor  # (inputs, objects).
 
 
-class Detection(SpatialTask):
+class Detection(BoxTask):
     name, annotations, labelling = "detection", "boxes", BoxLabelling
     part = unit = "object"
     headline = "f1"
@@ -161,9 +161,7 @@ class Detection(SpatialTask):
         # The object's own box is the one within its bounds that is nearest to the detection.
         found, inner, outer = boxes[:, None], objects[:, :, None, INNER], objects[:, :, None, OUTER]
         nearest = found.detach().clamp(inner.minimum(outer), inner.maximum(outer))
-        shared = _shared(found, nearest)
-        overlaps = shared / (_area(found) + _area(nearest) - shared).clamp(min=1e-9)
-        overlaps = overlaps * counted[..., None]
+        overlaps = _overlap(found, nearest) * counted[..., None]
         same = objects[..., CLASS, None] == said[:, None]
         evidence = sure[:, None].minimum(overlaps - _MATCH)
         own = evidence.where(same, -0.5)
@@ -238,16 +236,21 @@ class Detection(SpatialTask):
         return (each * matches.judged).sum(1) / matches.counted.sum(1).clamp(min=1)
 
     def targets(self, labels: Tensor) -> list[dict[str, Tensor]]:
-        """The labels as a detector's own loss takes them."""
         kept = (rows[rows[:, STATE] == COUNTED] for rows in labels[:, 1:])
         solid = (rows[(rows[:, 2:4] > rows[:, :2]).all(1)] for rows in kept)
         return [{"boxes": rows[:, BOX], "labels": rows[:, CLASS].long()} for rows in solid]
 
     def doubt(self, outputs: Tensor) -> Tensor:
-        """The errors that the model's own scores lead one to expect, for each expected object."""
-        scores = outputs[:, 1:, SCORE]
-        errors = torch.where(scores >= self.threshold, 1 - scores, scores)
-        return errors.sum(1) / (scores.sum(1) + 1)
+        """The errors that the model's own scores lead one to expect, for each expected object.
+
+        A detection that lies on a surer one, of any class, is that much less likely to be right.
+        """
+        rows = outputs[:, 1 : 1 + _rows_up_to_last(outputs[:, 1:, SAID] >= 0)]
+        boxes, scores = rows[..., :4], rows[..., SCORE]
+        rivals = (_overlap(boxes[:, :, None], boxes[:, None]) * scores[:, None]).tril(-1).amax(2)
+        chances = scores * (1 - rivals)
+        errors = torch.where(scores >= self.threshold, 1 - chances, chances)
+        return errors.sum(1) / (chances.sum(1) + 0.1)
 
     def metrics(self, outputs: Tensor, labels: Tensor) -> Statistics:
         found, true, said = self.counts(outputs, labels).sum(0)
@@ -312,8 +315,7 @@ class Detection(SpatialTask):
             return true, "nothing"
         said = f"{name_of(answer[0], names)} at {answer[1]:.2f}"
         if any(label[1:]) and answer[0] == label[0]:
-            one, other = torch.tensor([label[1:], answer[2:]])
-            overlap = _shared(one, other) / (_area(one) + _area(other) - _shared(one, other))
+            overlap = _overlap(*torch.tensor([label[1:], answer[2:]]))
             said += ", misplaced" if answer[1] >= self.threshold and overlap < _MATCH else ""
         return true, said
 
@@ -391,6 +393,12 @@ def _area(boxes: Tensor) -> Tensor:
 def _shared(one: Tensor, other: Tensor) -> Tensor:
     extent = one[..., 2:].minimum(other[..., 2:]) - one[..., :2].maximum(other[..., :2])
     return extent.clamp(min=0).prod(-1)
+
+
+def _overlap(one: Tensor, other: Tensor) -> Tensor:
+    """The IoU."""
+    shared = _shared(one, other)
+    return shared / (_area(one) + _area(other) - shared).clamp(min=1e-9)
 
 
 def _interleaved(*kinds: Tensor) -> Tensor:

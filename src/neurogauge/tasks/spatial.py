@@ -147,6 +147,14 @@ class SpatialTask(Task):
         return ~self.right(after, labels, self.excused(before, labels))
 
 
+class BoxTask(SpatialTask):
+    """Its model selects its answers, which no gradient passes, and so trains by its own loss."""
+
+    @abstractmethod
+    def targets(self, labels: Tensor) -> list[dict[str, Tensor]]:
+        """The labels as that loss takes them."""
+
+
 def name_of(number: float, names: Names) -> str:
     known = names[int(number)] if names and number < len(names) else ""
     return known or f"class {int(number)}"

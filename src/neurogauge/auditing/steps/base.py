@@ -45,6 +45,8 @@ class Step(ABC, Generic[Result]):
     """The size below which it says little. A size is in inputs, unless the step says not."""
     set_up: ClassVar[int] = 4
     """What it spends whatever its size, in passes of one input."""
+    leads: ClassVar[bool] = False
+    """Whether it runs first, because it watches the most and the others can use its pass again."""
     after: ClassVar["type[Step[Any]] | None"] = None
     """An earlier step that it builds on. It fails, or runs anew, whenever that one does."""
     files: ClassVar[tuple[str, ...]] = ()

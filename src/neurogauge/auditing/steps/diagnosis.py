@@ -27,6 +27,7 @@ class DiagnosisStep(Step[DiagnosisRecord]):
     data = ("train", "test", "pool")
     share = 40
     least = 100
+    leads = True
     files = (tables.SUSPECTS,)  # The user may have reviewed it.
     priority = 80
     section = Section("diagnosis", "Diagnosis", place=5)

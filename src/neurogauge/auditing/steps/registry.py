@@ -1,4 +1,4 @@
-"""The audit's steps, in the order in which they run."""
+"""The audit's steps. They run in this order, except for one that `leads`."""
 
 from typing import Any
 
@@ -14,8 +14,8 @@ from neurogauge.auditing.steps.select import SelectStep
 from neurogauge.auditing.steps.tolerance import ToleranceStep
 
 STEPS: list[Step[Any]] = [
-    DiagnosisStep(),  # It watches the most, so its pass is the one that the others use again.
     AccuracyStep(),
+    DiagnosisStep(),
     ProfileStep(),
     CoverageStep(),
     MapsStep(),

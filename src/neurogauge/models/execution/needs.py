@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from neurogauge.models.execution.own_loss import has_own_loss
 from neurogauge.runtime.errors import InputError, ModelError, UnobservableError, unknown
-from neurogauge.tasks.detection import Detection
+from neurogauge.tasks.spatial import BoxTask
 
 if TYPE_CHECKING:
     from neurogauge.models.execution.observed_model import ObservedModel
@@ -55,7 +55,7 @@ def _layers(model: "ObservedModel", job: str) -> InputError | None:
 
 def _training(model: "ObservedModel", job: str) -> InputError | None:
     cause = model.no_gradient
-    if not cause and isinstance(model.task, Detection) and not has_own_loss(model.net):
+    if not cause and isinstance(model.task, BoxTask) and not has_own_loss(model.net):
         return ModelError(
             f"{job} of a detector needs its own loss. As torchvision's do, it must take `targets` "
             "after the images, and return its losses when it is given them in training mode."

@@ -25,7 +25,7 @@ from neurogauge.results.adversarial import Adversarial
 from neurogauge.results.formats.attack import SIDE
 from neurogauge.runtime.errors import InputError, unknown, warn
 from neurogauge.tasks.base import without
-from neurogauge.tasks.detection import Detection
+from neurogauge.tasks.spatial import BoxTask
 
 
 def needs_of(chosen: Attack) -> Needs:
@@ -178,13 +178,13 @@ def _attack_batch(
 
 
 def _has_loss(run: EvaluationLoop) -> bool:
-    return isinstance(run.runner.task, Detection) and has_own_loss(run.runner.net)
+    return isinstance(run.runner.task, BoxTask) and has_own_loss(run.runner.net)
 
 
 def _loss(run: EvaluationLoop, x: Tensor, labels: Tensor, side: SideInputs) -> Tensor:
     """Of each image with boxes or a mask: the model's own loss if it has one, else the task's."""
     runner, task = run.runner, run.runner.task
-    if not isinstance(task, Detection) or not _has_loss(run):
+    if not isinstance(task, BoxTask) or not _has_loss(run):
         return task.losses(runner.forward(x, side=side), labels)
     losses, cuda = [], [x.device] if x.is_cuda else []
     for row, targets in enumerate(task.targets(labels)):

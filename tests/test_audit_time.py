@@ -1,0 +1,50 @@
+"""An audit does its work once, and spends its time where a verdict is open."""
+
+import pytest
+import torch
+from support import quadrant_net, quadrants
+
+import neurogauge as ng
+from neurogauge.auditing import context
+from neurogauge.auditing.steps.tolerance_trials import Trial, try_amounts
+from neurogauge.data.stream import ReadOptions
+from neurogauge.engine.loop import EvaluationLoop
+from neurogauge.perturb.mutating import Mutator
+
+TRAIN, TEST = quadrants(64), quadrants(200, 1)
+OPTIONS = {"fuzz_inputs": 4, "train": TRAIN}
+
+
+@pytest.mark.filterwarnings("ignore:.*nothing to heal")
+def test_the_steps_share_one_clean_pass(tmp_path):
+    net, seen = quadrant_net(), []
+    net.register_forward_pre_hook(lambda _, given: seen.extend(given[0].detach().clone()))
+    done = ng.audit(net, test=TEST, out=tmp_path, fixed=True, mutations="rotate=10:20", **OPTIONS)
+    assert len(done.results) == 7
+    rows = torch.stack(seen).flatten(1)
+    passes = [int((rows == image.flatten()).all(1).sum()) for image in TEST[0]]
+    # The other two are those of `maps`, which needs whole maps. They are too large to keep.
+    assert sorted(passes)[len(passes) // 2] == 3
+
+
+def test_a_step_that_cannot_fit_is_skipped_and_says_why(tmp_path, monkeypatch):
+    monkeypatch.setattr(context.AuditContext, "costs", context.Costs(*[1000] * 4))
+    with pytest.warns(ng.NeurogaugeWarning, match="Skipped: "):
+        done = ng.audit(quadrant_net(), test=TEST, out=tmp_path, **OPTIONS)
+    assert done.steps["accuracy"].status == "done"
+    assert done.steps["tolerance"].status == "skipped"
+    assert "which --time did not leave" in done.steps["tolerance"].cause
+
+
+def test_tolerance_spends_its_passes_where_the_verdict_is_open():
+    """An image is lost once it is darker than its own level: 4% of them at 0.8, and all at 0.4."""
+    levels = torch.where(torch.arange(400) % 25 == 0, 0.55, 0.9)
+    x, y = levels.view(-1, 1, 1, 1).expand(-1, 1, 4, 4), torch.ones(400, dtype=torch.long)
+    run = EvaluationLoop(lambda x: x.mean((2, 3)) * 9 - 4.5, (x, y), ReadOptions())
+    mutator = Mutator.of("brightness", 1, 0, 0)
+    curve = [Trial(mutator.families[0], amount) for amount in (0.8, 0.4, 0.3, 0.2)]
+    try_amounts(run, mutator, [curve], 100)
+    assert sum(trial.inputs for trial in curve) <= 400
+    assert curve[0].inputs > 150
+    assert curve[-1].inputs == 16
+    assert [trial.loss for trial in curve] == pytest.approx([0.04, 1, 1, 1], abs=0.025)
