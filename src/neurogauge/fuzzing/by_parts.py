@@ -2,7 +2,7 @@
 
 Each pass gives the margin of every object or region, so it teaches a Gaussian process of them all.
 The next point is the one at which that expects the most new failures. Its constants were chosen on
-COCO's training images and CamVid's validation images.
+COCO's training images.
 """
 
 import torch
@@ -103,6 +103,8 @@ def _nearby(arena: Arena, model: _Margins, is_open: Tensor, moves: Tensor) -> Te
     misses = misses[:, torch.arange(_NEARBY, device=arena.device) % misses.shape[1]]
     starts = model.best[arena.rows[:, None], misses]
     reach = 0.7 * arena.uniform(len(arena), _NEARBY, 1) ** 2
-    moved = (starts + reach * (2 * arena.uniform(*starts.shape) - 1)).clamp(max=1).maximum(arena.low)
+    moved = (
+        (starts + reach * (2 * arena.uniform(*starts.shape) - 1)).clamp(max=1).maximum(arena.low)
+    )
     redrawn = _corners(arena, _NEARBY).where(arena.uniform(*starts.shape) < 0.4, starts)
     return moved.where(moves, redrawn)
