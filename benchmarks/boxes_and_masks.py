@@ -108,7 +108,7 @@ def select(options):
 def repair(options):
     """At half the width and height. The control adapts to that size too."""
     splits = {part: DATA / "camvid" / part for part in ("train", "val", "test")}
-    settings = {"steps": options.steps, "batch_size": 4, "samples": 8, "progress": True}
+    settings = {"steps": options.steps, "samples": 40, "progress": True}
     done, seconds = timed(lambda: ng.repair(espnet(resize=(184, 240)), **splits, **settings))
     rows = [
         (name, *(f"{figures[name]:.1%}" for figures in (done.before, done.control, done.after)))
@@ -132,7 +132,7 @@ def main():
     parser.add_argument("jobs", nargs="*", default=list(jobs))
     parser.add_argument("--models", nargs="+", default=["fastestdet", "espnet"])
     parser.add_argument("--seeds", type=int, default=2)
-    parser.add_argument("--steps", type=int, default=150)
+    parser.add_argument("--steps", type=int, default=300)
     parser.add_argument("--tuning", action="store_true")
     options = parser.parse_args()
     for name in options.jobs:

@@ -56,7 +56,7 @@ class _Margins:
         own = 1.2 + _TREND * candidates.square().sum(2)
         doubt = (own - (weights * shared).sum(2)).clamp(min=1e-4).sqrt()
         expected = self.clean[:, None] + weights @ changes
-        return (1.7 * expected / (doubt[..., None] * self.spread[:, None])).sigmoid()
+        return torch.sigmoid(1.7 * expected / (doubt[..., None] * self.spread[:, None]))
 
     def _covariance(self, one: Tensor, other: Tensor) -> Tensor:
         apart = torch.cdist(one * self.rates, other * self.rates)
@@ -103,8 +103,6 @@ def _nearby(arena: Arena, model: _Margins, is_open: Tensor, moves: Tensor) -> Te
     misses = misses[:, torch.arange(_NEARBY, device=arena.device) % misses.shape[1]]
     starts = model.best[arena.rows[:, None], misses]
     reach = 0.7 * arena.uniform(len(arena), _NEARBY, 1) ** 2
-    moved = (
-        (starts + reach * (2 * arena.uniform(*starts.shape) - 1)).clamp(max=1).maximum(arena.low)
-    )
+    moved = starts + reach * (2 * arena.uniform(*starts.shape) - 1)
     redrawn = _corners(arena, _NEARBY).where(arena.uniform(*starts.shape) < 0.4, starts)
-    return moved.where(moves, redrawn)
+    return moved.clamp(max=1).maximum(arena.low).where(moves, redrawn)

@@ -118,6 +118,10 @@ class Auto(Recipe):
     broad = 0.7  # The share of the plain inputs that are transformed.
     both = 0.25  # And that of the mutated ones.
 
+    def prepare(self, workshop: Workshop) -> None:
+        if workshop.run.runner.spatial:  # Chosen on CamVid's validation images.
+            self.broad, self.both = 0.25, 0
+
     def examples(self, workshop: Workshop, batch: Batch, step: int) -> Batch:
         count, mutate = len(batch), workshop.mutate
         index = torch.cat([self.tries * batch.index + n for n in range(self.tries)])

@@ -134,8 +134,9 @@ def repair(
     whole, data = data, lessons.data if lessons else data
     run, original = data.train.run, state_of(subject.net)
     size = training_batch_size(run)
-    # A short run has no time to recover from large steps.
-    usual_rate = LEARNING_RATE * min(1, steps * size / (STEPS * 128)) ** 0.5
+    # A short run has no time to recover from large steps. An image holds many boxes or pixels.
+    full_batch = _usual_batch_size(run) if run.runner.spatial else 128
+    usual_rate = LEARNING_RATE * min(1, steps * size / (STEPS * full_batch)) ** 0.5
     rate = usual_rate if learning_rate is None else learning_rate
     experiment = _Experiment(data, mutator, mutations is not None, Schedule(steps, rate), saved)
 
@@ -204,9 +205,12 @@ def repair(
 
 
 def training_batch_size(run: EvaluationLoop) -> int:
-    if run.runner.pair[0].numel() <= 3 * 64 * 64:
-        return run.reading.batch_size or (32 if run.runner.spatial else 128)
-    return run.reading.batch_size or (8 if run.runner.spatial else 32)
+    return run.reading.batch_size or _usual_batch_size(run)
+
+
+def _usual_batch_size(run: EvaluationLoop) -> int:
+    size = 128 if run.runner.pair[0].numel() <= 3 * 64 * 64 else 32
+    return size // 4 if run.runner.spatial else size
 
 
 def _working_copy(model: Model) -> Model:
