@@ -48,3 +48,11 @@ def test_tolerance_spends_its_passes_where_the_verdict_is_open():
     assert curve[0].inputs > 150
     assert curve[-1].inputs == 16
     assert [trial.loss for trial in curve] == pytest.approx([0.04, 1, 1, 1], abs=0.025)
+
+
+def test_tolerance_stops_at_its_deadline():
+    run, mutator = EvaluationLoop(quadrant_net(), TEST, ReadOptions()), Mutator.of("shift", 1, 0, 0)
+    hurried, unhurried = ([Trial(mutator.families[0], 0.3)] for _ in range(2))
+    try_amounts(run, mutator, [hurried], 100, deadline=0)
+    try_amounts(run, mutator, [unhurried], 100)
+    assert hurried[0].inputs == 16 < unhurried[0].inputs

@@ -1,6 +1,7 @@
 """What an audit is of, and what one pass of it costs."""
 
 import copy
+import math
 import time
 import timeit
 from collections.abc import Callable
@@ -59,6 +60,7 @@ class AuditContext:
     wants_repair: bool
     by: By = None
     wants_unlearning: bool = False
+    deadline: float = math.inf  # By `time.monotonic`: when the present step should stop if it can.
 
     @property
     def options(self) -> Options:
@@ -185,7 +187,8 @@ class AuditContext:
             if searcher.exact
             else seconds(lambda: searcher.forward(batch.x, side=batch.side))
         )
-        mutate = seconds(lambda: self.mutator(batch.x, batch.index)) if self.mutable else 0
+        task = run.runner.task  # Boxes and masks are moved too.
+        mutate = seconds(lambda: self.mutator.of_batch(task, batch).x) if self.mutable else 0
         return Costs(read, forward, search, mutate)
 
 

@@ -16,6 +16,11 @@ class Allowance(NamedTuple):
     own: float
     left: float
 
+    @property
+    def at_most(self) -> float:
+        """For a step that proves slower than the batch that was timed."""
+        return max(min(1.25 * self.own, self.left), 3 * _GRACE)
+
 
 class OutOfTime(Exception):
     pass

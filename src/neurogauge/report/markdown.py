@@ -52,7 +52,8 @@ def as_markdown(summary: AuditSummary, changes: Changes | None) -> str:
     blocks.append("\n".join(f"- **{_text(one.headline)}.** {_text(one.detail)}" for one in found))
     if clear := [check.title.lower() for check in summary.quiet_checks if check.was_made]:
         blocks.append(f"Looked for, and not found: {', '.join(clear)}.")
-    if commands := "\n".join(f"    {printable(one.command)}" for one in found if one.command):
+    distinct = dict.fromkeys(one.command for one in found if one.command)
+    if commands := "\n".join(f"    {printable(command)}" for command in distinct):
         blocks.append(f"<details><summary>What to run next</summary>\n\n{commands}\n\n</details>")
     return "\n\n".join(blocks) + "\n"
 

@@ -313,7 +313,8 @@ class Detection(BoxTask):
         true = name_of(label[0], names) if any(label[1:]) else "nothing"
         if answer[0] < 0:
             return true, "nothing"
-        said = f"{name_of(answer[0], names)} at {answer[1]:.2f}"
+        # Rounded down, or a score just under the threshold would seem to reach it.
+        said = f"{name_of(answer[0], names)} at {int(round(100 * answer[1], 3)) / 100:.2f}"
         if any(label[1:]) and answer[0] == label[0]:
             overlap = _overlap(*torch.tensor([label[1:], answer[2:]]))
             said += ", misplaced" if answer[1] >= self.threshold and overlap < _MATCH else ""

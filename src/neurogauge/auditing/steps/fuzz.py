@@ -123,7 +123,8 @@ class FuzzStep(Step[FuzzResult]):
 
     def cost(self, context: AuditContext) -> float:
         costs = context.costs
-        return costs.read + 100 * (costs.search + 4 * costs.mutate) + 8 * costs.forward
+        passes = 200 if context.runs["test"].runner.spatial else 100  # It has more to shrink.
+        return costs.read + passes * (costs.search + 4 * costs.mutate) + 8 * costs.forward
 
     def depends_on(self, context: AuditContext) -> list[object]:
         return context.mutation_conditions

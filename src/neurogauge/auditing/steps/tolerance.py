@@ -78,7 +78,8 @@ class ToleranceStep(Step[ToleranceResult]):
             family: [Trial(family, amount) for amount in _amounts(family, severity)]
             for family in _families(context)
         }
-        clean = try_amounts(run, mutator, list(trials.values()), size if size < most else None)
+        each = size if size < most else None
+        clean = try_amounts(run, mutator, list(trials.values()), each, context.deadline)
         task, tally = run.runner.task, run.tally()
 
         def curve(family: Mutation) -> dict[str, Any]:

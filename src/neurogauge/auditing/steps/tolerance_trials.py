@@ -1,6 +1,7 @@
 """Try each amount of each mutation on more inputs for as long as its verdict is open."""
 
 import math
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -55,9 +56,16 @@ def holding(curve: Sequence[Trial]) -> Iterator[Trial]:
 
 
 def try_amounts(
-    run: EvaluationLoop, mutator: Mutator, curves: list[list[Trial]], each: int | None
+    run: EvaluationLoop,
+    mutator: Mutator,
+    curves: list[list[Trial]],
+    each: int | None,
+    deadline: float = math.inf,
 ) -> Share:
-    """Spend `each` passes a trial, on average, or try all on every input. Gives the clean share."""
+    """Spend `each` passes a trial, on average, or try all on every input. Gives the clean share.
+
+    It spends fewer if a round shows that they would take it past the `deadline`.
+    """
     order, waiting = run.stream.shuffled("tolerance"), [t for curve in curves for t in curve]
     left, done, right = (each or len(order)) * len(waiting), 0, 0.0
     while True:
@@ -65,8 +73,11 @@ def try_amounts(
         more = min(more, len(order) - done, left // max(1, len(waiting)))
         if more < 1:
             return Share(right, run.tally_so_far().inputs)
+        started = time.monotonic()
         right += _round(run, mutator, waiting, np.sort(order[done : done + more]))
         done, left = done + more, left - more * len(waiting)
+        rate = more * len(waiting) / max(1e-6, (now := time.monotonic()) - started)
+        left = int(min(left, rate * (deadline - now)))
         if not (waiting := _still_open(curves)):
             left = 0
 

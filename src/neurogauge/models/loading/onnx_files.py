@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from neurogauge.models.defaults import Defaults
 from neurogauge.models.execution.devices import dtype_of
 from neurogauge.models.execution.failures import stated_size_advice
 from neurogauge.models.fingerprint import hash_weights
@@ -128,6 +129,7 @@ def _converted(path: Path, model: Any, onnx: Any, converter: Any) -> Converted:
     )
     if net.fixed and net.input_shape:
         _free_batch(net, model.graph, net.fixed, net.input_shape)
+    Defaults(name=path.name).attach(net)
     return net.eval()
 
 
