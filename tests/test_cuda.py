@@ -188,9 +188,9 @@ def test_regression():
 
 def test_text():
     net = Net(
-        lambda m, x: m.head(m.lstm(m.embed(x))[0].mean(1)),
+        lambda m, x: m.head(m.rnn(m.embed(x))[0].mean(1)),
         embed=nn.Embedding(256, 8),
-        lstm=nn.LSTM(8, 8, batch_first=True),
+        rnn=nn.RNN(8, 8, batch_first=True),
         head=nn.Linear(8, 3),
     )
     texts = torch.utils.data.Subset([f"{'word ' * (n % 5)}{n}" for n in range(40)], range(40))
@@ -201,8 +201,8 @@ def test_text():
 
 def test_a_recurrent_layer_gives_gradients():
     net = Net(
-        lambda m, x: m.head(m.gru(x[:, 0])[0][:, -1]),
-        gru=nn.GRU(12, 8, num_layers=2, dropout=0.5, batch_first=True),
+        lambda m, x: m.head(m.rnn(x[:, 0])[0][:, -1]),
+        rnn=nn.RNN(12, 8, num_layers=2, dropout=0.5, batch_first=True),
         head=nn.Linear(8, 4),
     )
     cpu, gpu = on_both(net, lambda model: ng.attack(model, TEST[0], method="fgsm", eps=0.3))

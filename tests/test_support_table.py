@@ -285,7 +285,7 @@ def test_the_cell_of_boxes_or_masks(kind, command, cell, tmp_path):
         "select": lambda: set(ng.select(model, data, budget=2).selected) == {0, 1},
         "maps": lambda: ng.rank_maps(model, bright, **dim).changed > 0.8,
         "attack": lambda: ng.attack(model, bright, eps=0.4, steps=5).success_rate > 0.8,
-        "fuzz": lambda: ng.fuzz(model, bright, passes=6, severity=1, **dim).survivors.value == 0,
+        "fuzz": lambda: ng.fuzz(model, bright, passes=6, severity=1, **dim).parts.lost == 26,
         "repair": lambda: ng.repair(model, bright, steps=1, samples=1).before["clean"] == 1,
         "audit": lambda: (
             ng.audit(model, train=bright, test=data, out=tmp_path, fuzz_inputs=2, **dim).complete

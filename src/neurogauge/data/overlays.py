@@ -1,6 +1,5 @@
 """Boxes and masks drawn over an image, for a page."""
 
-import colorsys
 from collections.abc import Iterable, Sequence
 
 import torch
@@ -10,10 +9,10 @@ from torch.nn import functional as F
 
 from neurogauge.data.images import to_image
 from neurogauge.data.pictures import visible
+from neurogauge.results.colours import Colour
 
 SIDE = 320
 RIGHT, WRONG = (60, 170, 255), (255, 140, 25)  # Blue and orange, which every eye tells apart.
-Colour = tuple[int, int, int]
 Mark = tuple[Sequence[float], Colour, str]  # A box, its colour and its caption.
 
 
@@ -44,12 +43,6 @@ def with_mask(x: Tensor, mask: Tensor, colours: Sequence[Colour]) -> Image.Image
     numbers = numbers[0, 0].long()
     tints = torch.tensor(colours, dtype=torch.uint8)[numbers.clamp(min=0)].permute(2, 0, 1)
     return Image.composite(to_image(tints), image, to_image((150 * (numbers >= 0)).byte()[None]))
-
-
-def class_colours(count: int) -> list[Colour]:
-    """Each is a golden angle from the last, so that neighbours differ."""
-    shades = (colorsys.hsv_to_rgb((0.58 + 0.382 * n) % 1, 0.8, 1 - n % 3 / 6) for n in range(count))
-    return [(int(255 * r), int(255 * g), int(255 * b)) for r, g, b in shades]
 
 
 def _sized(x: Tensor) -> Image.Image:

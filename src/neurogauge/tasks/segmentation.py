@@ -12,9 +12,10 @@ from torch.nn import functional as F
 
 from neurogauge.data.annotations import UNLABELLED
 from neurogauge.data.motion import Motion, determinants, inside, mapped
-from neurogauge.data.overlays import RIGHT, WRONG, class_colours, with_mask
+from neurogauge.data.overlays import RIGHT, WRONG, with_mask
 from neurogauge.data.source import Indices, Labels, Source
 from neurogauge.results.cases import Answer
+from neurogauge.results.colours import class_colours
 from neurogauge.results.statistics import Ratio, Statistics
 from neurogauge.runtime.errors import InputError, listing
 from neurogauge.tasks.base import Names, Sample

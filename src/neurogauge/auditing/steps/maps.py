@@ -102,7 +102,7 @@ class MapsStep(Step[MapsResult]):
             return None
         value = share(result["mutated_accuracy"])
         clean = share(result["accuracy"] or 0)  # Of the same inputs, which may be a sample.
-        note = f"of {plural(result['inputs'], 'input')}, against {clean} unchanged"
+        note = f"accuracy on {plural(result['inputs'], 'input')}, against {clean} unchanged"
         return Tile("Under mutation", value, note, "maps/mutated_accuracy", place=20)
 
     def findings(self, result: MapsResult, suggest: Suggestions) -> Iterator[Finding]:

@@ -12,6 +12,7 @@ from neurogauge.report import words
 from neurogauge.report.html import charts
 from neurogauge.report.terminal.elements import setup_facts
 from neurogauge.results.changes import Changes
+from neurogauge.results.colours import class_colours
 from neurogauge.results.setup import Setup
 from neurogauge.results.summary import AuditSummary
 
@@ -36,6 +37,7 @@ def page(summary: AuditSummary, changes: Changes | None) -> str:
         for name in ("page.css", "page.js")
     )
     environment.globals.update(words=words, charts=charts, header=summary.header)
+    environment.globals.update(class_colours=class_colours)
     text = environment.get_template("page.html").render(
         mark=Markup(MARK),
         style=Markup(style),
