@@ -38,9 +38,13 @@ def test_the_demo_runs_from_a_wheel_in_another_folder(tmp_path):
     assert found["steps"]["accuracy"]["result"]["accuracy"] > 0.7
     repair = found["steps"]["repair"]["result"]
     assert repair["unlearning"]["shortcuts"][0]["name"] == "shirt"
-    # The repair's length follows the clock, so the guard may refuse it. It may not pass a loss.
-    lost = 100 * (repair["before"]["clean"] - repair["after"]["clean"])
-    assert lost <= repair["max_drop"] or not repair["accepted"]
+    # The repair's length follows the clock, so the guard may refuse it. If it does not, the fall
+    # is within the limit on the guard's data, and within sampling error of it on the test data.
+    if repair["accepted"]:
+        guarded, tested = repair["guard"][0], repair["changes"]["clean"]
+        assert guarded["name"] == "clean"
+        assert -100 * guarded["change"] <= repair["max_drop"]
+        assert -100 * tested["change_interval"][1] <= repair["max_drop"]
     diagnosis = found["steps"]["diagnosis"]["result"]
     assert "plants three faults" in shown[1]
     assert diagnosis["shortcuts"][0]["name"] == "shirt"
