@@ -28,6 +28,7 @@ JOBS = (
 )
 HUBS = {"resnet18": "timm:resnet18.a1_in1k", "vit": "hf:google/vit-base-patch16-224"}
 INPUTS = {"lenet5": 30_000, "resnet20": 250, "resnet18": 27, "vit": 16}
+HAS_BFLOAT16 = bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
 @cache
@@ -41,7 +42,8 @@ def work(job, name, seed, folder):
     """The seconds that it took, and what it found."""
     (model, data), limit = subject(name), INPUTS[name]
     if job in ("cover", "profile"):
-        limit, file = limit * (4 if job == "profile" else 1), f"{folder}/{name}.safetensors"
+        limit *= 4 if job == "profile" else 1
+        file = f"{folder}/{name}-{limit}.safetensors"
         if not Path(file).exists():  # The release comes first, and so makes it.
             ng.profile(model, data, limit=limit).save(file)
         found, seconds = timed(lambda: ng.cover(model, data, profile=file, limit=limit))
@@ -77,7 +79,8 @@ def start(version, source, folder):
 
 def rows(job, name, versions, repeats):
     measures = job in ("cover", "profile")
-    versions = {v: ask for v, ask in versions.items() if not measures or v != "float32"}
+    if measures or not HAS_BFLOAT16:
+        versions = {v: ask for v, ask in versions.items() if v != "float32"}
     for ask in versions.values():  # Loads the model and the data.
         ask("cover", name, 0)
     rounds = [{v: ask(job, name, seed) for v, ask in versions.items()} for seed in range(repeats)]
@@ -103,7 +106,7 @@ def main():
         subprocess.run(["tar", "-x", "-C", folder], input=old, check=True)
         sources = {"release": f"{folder}/src", "float32": f"{ROOT}/src", "now": f"{ROOT}/src"}
         versions = {name: start(name, source, folder) for name, source in sources.items()}
-        print("bfloat16 instructions:", bool(torch.cpu.get_capabilities().get("avx512_bf16")))
+        print("bfloat16 instructions:", HAS_BFLOAT16)
         jobs = (job.split(":") for job in options.jobs)
         table = (row for job in jobs for row in rows(*job, versions, options.repeats))
         return print_table(("Job", "Model", "Version", "Speed ÷ the release's", "Found"), table)

@@ -42,6 +42,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.path.stem.removeprefix("test_") in SLOW.split():
             item.add_marker(pytest.mark.slow)
+    # The slow files start first, so that no worker is left alone with one at the end.
+    items.sort(key=lambda item: not item.get_closest_marker("slow"))
 
 
 @pytest.fixture(autouse=True)
