@@ -209,7 +209,7 @@ def test_a_recurrent_layer_gives_gradients():
     assert (gpu.x == cpu.x).mean() > 0.99
     with warnings.catch_warnings(action="ignore"):
         done = ng.repair(ng.Model(net, device=DEVICE), TRAIN, val=TEST, steps=4, samples=20)
-    assert not done.weights["gru.weight_hh_l0"].equal(net.gru.weight_hh_l0)
+    assert not done.weights["rnn.weight_hh_l0"].equal(net.rnn.weight_hh_l0)
 
 
 def test_gradients_are_taken_in_full_precision(trained):
