@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import tarfile
@@ -16,6 +17,9 @@ ROOT = Path(__file__).parent.parent
 
 has_device = torch.cuda.is_available() or "NEUROGAUGE_DEVICE" in os.environ
 collect_ignore = [] if has_device else ["test_cuda.py"]
+
+# With several frameworks imported, each full collection of garbage takes a good part of a second.
+gc.set_threshold(20_000)
 
 settings.register_profile(
     "quick", derandomize=True, deadline=None, max_examples=40, suppress_health_check=HealthCheck

@@ -15,6 +15,7 @@ from torch.utils import backend_registration as registration
 
 CPU, aten = torch.device("cpu"), torch.ops.aten
 ON_CPU = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
+SEQUENCES = list, tuple
 INDEXING = {"index", "index_put", "index_put_", "_index_put_impl_"}
 HAS_FLOAT64, FAULT = "SIM_FLOAT64" in os.environ, os.environ.get("SIM_FAULT")
 EXTENSION_DEVICE = 12  # In DLPack's numbering.
@@ -35,16 +36,17 @@ class Backend(registration._DummyBackendModule):
 
 
 def mapped(change, value):
-    if isinstance(value, list | tuple):
+    if isinstance(value, SEQUENCES):
         return (list if isinstance(value, list) else tuple)(mapped(change, one) for one in value)
     if isinstance(value, dict):
         return {name: mapped(change, one) for name, one in value.items()}
     return change(value)
 
 
-def leaves(value):
+def leaves(values):
     found = []
-    mapped(found.append, value)
+    for one in values:
+        found += leaves(one) if isinstance(one, SEQUENCES) else (one,)
     return found
 
 
@@ -87,7 +89,7 @@ def kernel_for(operation):
     wants_tensor = [n for n, one in enumerate(declared) if str(one.type) == "Tensor"]
 
     def run(*args, **kwargs):
-        given = leaves((args, kwargs))
+        given = leaves((*args, *kwargs.values()))
         if any(isinstance(one, Generator) and one._cdata not in OWN_GENERATORS for one in given):
             raise RuntimeError(f"{name} got a generator of the CPU.")
         targets = leaves([args[n] if n < len(args) else kwargs[declared[n].name] for n in written])

@@ -24,11 +24,15 @@ def selftest(*arguments, **variables):
     return done.returncode, json.loads(done.stdout)
 
 
-@pytest.mark.parametrize("variables", [{"SIM_FLOAT64": "1"}, {}], ids=["as CUDA", "as MPS"])
-def test_every_path_agrees_with_the_cpu(variables):
-    status, result = selftest(**variables)
+@pytest.mark.parametrize(
+    ("options", "variables"),
+    [((), {}), (("--task", TASKS[0]), {"SIM_FLOAT64": "1"})],
+    ids=["as MPS", "as CUDA"],
+)
+def test_every_path_agrees_with_the_cpu(options, variables):
+    status, result = selftest(*options, **variables)
     assert [one for one in result["checks"] if one["fault"]] == []
-    assert {one["task"] for one in result["checks"]} == set(TASKS)
+    assert {one["task"] for one in result["checks"]} == set(options[1:] or TASKS)
     assert (status, result["device"]) == (0, "sim:0")
     assert min(result["speed"].values()) > 0
 

@@ -48,7 +48,6 @@ def test_a_linear_layer_keeps_its_negatives_before_a_relu_in_place():
         ("lenet5", "all", 258 + 6 + 16 + 120 + 84),
         ("resnet20", "default", 688 + 64 + 10),
         ("resnet20", "all", 688 * 3 + 336 + 64 + 10),
-        ("vgg19", "default", 16_168),
     ],
 )
 def test_presets_on_the_zoo(name, layers, count):

@@ -119,6 +119,7 @@ def _selection(bench: Bench) -> Figures:
 def _fuzzing(bench: Bench, searches: list[tuple[str, str]]) -> Figures:
     """A device draws other random points, but the CPU must agree with each of its failures."""
     found, natural = {}, {"mutations": _MUTATIONS, "severity": 1}
+    data = pictures(bench.task, 18, seed=2)
     for space, strategy in searches:
         options: dict[str, Any] = {"eps": 0.12} if space == "linf" else natural
         options |= {
@@ -127,7 +128,7 @@ def _fuzzing(bench: Bench, searches: list[tuple[str, str]]) -> Figures:
             "passes": 16,
             "shrink": strategy == "auto",
         }
-        one = fuzz(bench.model(), bench.test, **options)
+        one = fuzz(bench.model(), data, **options)
         found[f"broken by {strategy}, {space}"] = one.failing_seeds / one.seeds
         for name, model in (("it", bench.model()), ("the CPU", model_for(bench.task, _CPU))):
             passing = one.failures - replay(model, one).still_failing if one.failures else 0

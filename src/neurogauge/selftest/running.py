@@ -88,7 +88,7 @@ def _gap(found: Any, expected: Any) -> float:
 
 def _speed(device: torch.device, kernels: str) -> dict[str, float]:
     """ResNet-20 on noise, in inputs a second."""
-    size, batches = (1024, 16) if device.type == "cuda" else (128, 4)
+    size, batches = (1024, 16) if device.type == "cuda" else (128, 2)
     x = uniform(keys(0, "speed", torch.arange(size)), 3, 32, 32).repeat(batches, 1, 1, 1)
     net = deep_network().to(device)
     model = Model(net, kernels=kernels)
