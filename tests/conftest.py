@@ -14,6 +14,7 @@ import neurogauge as ng
 from neurogauge.cli import main
 
 ROOT = Path(__file__).parent.parent
+os.environ["KERAS_BACKEND"] = "torch"
 
 has_device = torch.cuda.is_available() or "NEUROGAUGE_DEVICE" in os.environ
 collect_ignore = [] if has_device else ["test_cuda.py"]

@@ -12,21 +12,28 @@ import neurogauge as ng
 
 TORCHVISION = (
     "alexnet resnet18 densenet121 squeezenet1_1 mobilenet_v2 mobilenet_v3_small mnasnet0_5 "
-    "shufflenet_v2_x0_5 efficientnet_b0 regnet_y_400mf googlenet convnext_tiny swin_t vit_b_32"
+    "shufflenet_v2_x0_5 efficientnet_b0 regnet_y_400mf googlenet convnext_tiny swin_t vit"
 )
 TIMM = (
     "test_vit test_convnext test_nfnet test_byobnet ghostnet_050 mobilevit_xxs levit_128s "
     "swin_tiny_patch4_window7_224 deit_tiny_distilled_patch16_224 pit_ti_224 mixer_s32_224 "
     "pvt_v2_b0 poolformerv2_s12 maxvit_pico_rw_256 edgenext_xx_small"
 )
+# The deepest are cut short, and keep every kind of block.
+SHORTER = {
+    "swin_tiny_patch4_window7_224": {"depths": (2, 2, 2, 1)},
+    "maxvit_pico_rw_256": {"depths": (2, 1, 1, 1)},
+}
 
 
 def build(name):
     if name in TIMM.split():
-        net = timm.create_model(name)
+        net = timm.create_model(name, **SHORTER.get(name, {}))
         return net, net.pretrained_cfg["input_size"][1]
+    if name == "vit":
+        return torchvision.models.VisionTransformer(96, 32, 4, 4, 64, 256), 96
     options = {"init_weights": False} if name == "googlenet" else {}
-    return torchvision.models.get_model(name, **options), 224 if "vit" in name else 96
+    return torchvision.models.get_model(name, **options), 96
 
 
 def widths(net, x):

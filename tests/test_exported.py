@@ -1,6 +1,5 @@
 """Exported models measure as the module that they came from does."""
 
-import os
 import warnings
 
 import pytest
@@ -11,8 +10,6 @@ from support import Net, digits, quadrant_net, quadrants, small_cnn
 from torch import nn
 
 import neurogauge as ng
-
-os.environ["KERAS_BACKEND"] = "torch"
 
 
 def export(net, single, form, folder, dtype=torch.float32):

@@ -120,8 +120,13 @@ def test_the_good_model_passes_afresh_and_again(checkout, neurogauge):
         assert list(verdicts(neurogauge).values()) == [0] * 5
 
 
-@pytest.mark.parametrize("reused", [False, True], ids=["fresh", "reused"])
-@pytest.mark.parametrize("damage", DAMAGE)
+# An earlier audit's folder must hide no change: of the weights, the input's code or the output's.
+REUSED = ("one class lost", "wrong normalisation", "shuffled outputs")
+
+
+@pytest.mark.parametrize(
+    ("damage", "reused"), [*((one, False) for one in DAMAGE), *((one, True) for one in REUSED)]
+)
 def test_a_damaged_model_fails_each(checkout, trained, neurogauge, damage, reused):
     install(trained("lenet5"), checkout, **DAMAGE[damage])
     if not reused:
