@@ -63,7 +63,7 @@ class AccuracyResult(Counts):
 class AccuracyStep(Step[AccuracyResult]):
     name = "accuracy"
     data = ("test",)
-    share = 10
+    share = 25  # Every gate rests on it, and its pass serves the later steps.
     least = 64
     counts_unreadable = "test"
     underlies_every_gate = True
