@@ -6,6 +6,7 @@ from support import quadrant_net, quadrants
 
 import neurogauge as ng
 from neurogauge.auditing import context
+from neurogauge.auditing.steps.maps import MapsStep
 from neurogauge.auditing.steps.tolerance_trials import Trial, try_amounts
 from neurogauge.data.stream import ReadOptions
 from neurogauge.engine.loop import EvaluationLoop
@@ -25,6 +26,23 @@ def test_the_steps_share_one_clean_pass(tmp_path):
     passes = [int((rows == image.flatten()).all(1).sum()) for image in TEST[0]]
     # The other two are those of `maps`, which needs whole maps. They are too large to keep.
     assert sorted(passes)[len(passes) // 2] == 3
+
+
+@pytest.mark.filterwarnings("ignore:.*nothing to heal")
+def test_accuracy_under_mutation_is_of_all_the_data_when_the_maps_have_a_part(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setattr(MapsStep, "most", lambda *_: 50)
+    net, (x, y), mutations = quadrant_net(), TEST, "rotate=30:60"
+    done = ng.audit(net, test=TEST, out=tmp_path, fixed=True, mutations=mutations, **OPTIONS)
+    clean, mutated = (
+        float((net(one).argmax(1) == y).float().mean())
+        for one in (x, ng.mutate(x, mutations=mutations))
+    )
+    assert (done["maps"]["inputs"], mutated < clean - 0.1) == (50, True)
+    expected = {"inputs": 200, "accuracy": clean, "mutated_accuracy": mutated}
+    assert done["maps"]["whole"] == pytest.approx(expected)
+    assert "accuracy on 200 inputs" in (tmp_path / "report.html").read_text()
 
 
 def test_a_step_that_cannot_fit_is_skipped_and_says_why(tmp_path, monkeypatch):
