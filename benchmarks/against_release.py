@@ -28,7 +28,6 @@ JOBS = (
 )
 HUBS = {"resnet18": "timm:resnet18.a1_in1k", "vit": "hf:google/vit-base-patch16-224"}
 INPUTS = {"lenet5": 30_000, "resnet20": 250, "resnet18": 27, "vit": 16}
-HAS_BFLOAT16 = bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
 @cache
@@ -77,9 +76,16 @@ def start(version, source, folder):
     return ask
 
 
+def has_bfloat16():
+    # Not at the top, since the first release runs this file too, and lacks this module.
+    from neurogauge.models.execution import devices
+
+    return devices.has_bfloat16(torch.device("cpu"))
+
+
 def rows(job, name, versions, repeats):
     measures = job in ("cover", "profile")
-    if measures or not HAS_BFLOAT16:
+    if measures or not has_bfloat16():
         versions = {v: ask for v, ask in versions.items() if v != "float32"}
     for ask in versions.values():  # Loads the model and the data.
         ask("cover", name, 0)
@@ -106,7 +112,7 @@ def main():
         subprocess.run(["tar", "-x", "-C", folder], input=old, check=True)
         sources = {"release": f"{folder}/src", "float32": f"{ROOT}/src", "now": f"{ROOT}/src"}
         versions = {name: start(name, source, folder) for name, source in sources.items()}
-        print("bfloat16 instructions:", HAS_BFLOAT16)
+        print("bfloat16 instructions:", has_bfloat16())
         jobs = (job.split(":") for job in options.jobs)
         table = (row for job in jobs for row in rows(*job, versions, options.repeats))
         return print_table(("Job", "Model", "Version", "Speed ÷ the release's", "Found"), table)
