@@ -21,7 +21,7 @@ def test_the_steps_share_one_clean_pass(tmp_path):
     net, seen = quadrant_net(), []
     net.register_forward_pre_hook(lambda _, given: seen.extend(given[0].detach().clone()))
     done = ng.audit(net, test=TEST, out=tmp_path, fixed=True, mutations="rotate=10:20", **OPTIONS)
-    assert len(done.results) == 7
+    assert len(done.results) == 8
     rows = torch.stack(seen).flatten(1)
     passes = [int((rows == image.flatten()).all(1).sum()) for image in TEST[0]]
     # The other two are those of `maps`, which needs whole maps. They are too large to keep.
@@ -40,9 +40,10 @@ def test_accuracy_under_mutation_is_of_all_the_data_when_the_maps_have_a_part(
         for one in (x, ng.mutate(x, mutations=mutations))
     )
     assert (done["maps"]["inputs"], mutated < clean - 0.1) == (50, True)
-    expected = {"inputs": 200, "accuracy": clean, "mutated_accuracy": mutated}
-    assert done["maps"]["whole"] == pytest.approx(expected)
-    assert "accuracy on 200 inputs" in (tmp_path / "report.html").read_text()
+    found = [done["mutated"][name] for name in ("inputs", "accuracy", "mutated_accuracy")]
+    assert found == pytest.approx([200, clean, mutated])
+    page = (tmp_path / "report.html").read_text()
+    assert ("accuracy on 200 inputs" in page, "accuracy on 50 inputs" in page) == (True, False)
 
 
 def test_a_step_that_cannot_fit_is_skipped_and_says_why(tmp_path, monkeypatch):

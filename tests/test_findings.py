@@ -39,7 +39,7 @@ def test_a_short_time_gives_no_verdict_that_its_sample_cannot_bear(tmp_path, mon
     assert (done["accuracy"]["inputs"], done["accuracy"]["untested"]) == (64, [])
     assert "too few inputs to say" in page_of(done)
     assert not any("hurts most" in one.headline for one in findings(done))
-    assert f"against {done['maps']['accuracy']:.1%} unchanged" in page_of(done)
+    assert f"against {done['mutated']['accuracy']:.1%} unchanged" in page_of(done)
 
 
 def test_without_labels_it_speaks_of_agreement(tmp_path):

@@ -28,7 +28,7 @@ _METHOD = "method"  # The anchor of the part of the page that lists the steps.
 
 def summarise(audit: Audit) -> AuditSummary:
     done = finished_steps(audit)
-    tiles = [tile for step in done if (tile := step.tile(audit[step.name]))]
+    tiles = {tile.label: tile for step in done[::-1] if (tile := step.tile(audit[step.name]))}
     sections = [
         FilledSection(
             part,
@@ -48,7 +48,7 @@ def summarise(audit: Audit) -> AuditSummary:
         findings=tuple(findings(audit)),
         quiet_checks=tuple(one for step in done for one in step.quiet_checks(audit[step.name])),
         results=audit.results,
-        tiles=tuple(sorted(tiles, key=lambda tile: tile.place)),
+        tiles=tuple(sorted(tiles.values(), key=lambda tile: tile.place)),
         sections=tuple(sorted(sections, key=lambda filled: filled.section.place)),
     )
 

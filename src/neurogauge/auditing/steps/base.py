@@ -64,7 +64,7 @@ class Step(ABC, Generic[Result]):
     """Its part of the page, if it has one."""
 
     def is_included(self, context: AuditContext) -> bool:
-        """Whether the user asked for it. If not, the audit makes no mention of it."""
+        """Whether it is wanted. If not, the audit makes no mention of it."""
         return True
 
     def obstacle(self, context: AuditContext) -> str:
@@ -138,7 +138,9 @@ class Step(ABC, Generic[Result]):
         return [self.section] if self.section else []
 
     def tile(self, result: Result) -> Tile | None:
-        """Its headline figure for the top of the page, if it has one."""
+        """Its headline figure for the top of the page, if it has one. Of two tiles with one
+        label, the earlier step's is shown.
+        """
         return None
 
     def size_in_words(self, result: Result, size: int) -> str:

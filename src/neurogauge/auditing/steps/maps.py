@@ -5,13 +5,12 @@ from typing import Any, NotRequired, TypedDict, cast
 
 from neurogauge.auditing.context import AuditContext, own_part
 from neurogauge.auditing.steps.base import Counts, Details, Step
+from neurogauge.auditing.steps.mutated import mutation_tile
 from neurogauge.auditing.suggestions import Suggestions
-from neurogauge.engine.close_calls import answered
-from neurogauge.engine.neurons import clean_outputs
 from neurogauge.maps.distance import map_layers
 from neurogauge.maps.exhibits import show_map, strongest_patches
 from neurogauge.maps.ranking import rank_maps
-from neurogauge.report.words import plural, share
+from neurogauge.report.words import share
 from neurogauge.results.summary import (
     CAUTION,
     Finding,
@@ -21,15 +20,6 @@ from neurogauge.results.summary import (
 from neurogauge.runtime.errors import InputError
 
 _TOP_MAPS = 5
-_REACH = 6  # So many times the step's sample can be given one mutated pass in about its own time.
-
-
-class Paired(TypedDict):
-    """Accuracy with and without mutation, on the same inputs."""
-
-    inputs: int
-    accuracy: float | None
-    mutated_accuracy: float | None
 
 
 class Healing(TypedDict):
@@ -58,7 +48,6 @@ class MapsResult(Counts):
     # An audit of the first release has none of these.
     healed_loudest: NotRequired[float | None]
     conclusive: NotRequired[bool]
-    whole: NotRequired[Paired]  # Of all the test data, where the maps had only a part of it.
 
 
 class MapsStep(Step[MapsResult]):
@@ -104,22 +93,14 @@ class MapsStep(Step[MapsResult]):
         )
         result = own_part(ranking.to_dict())
         result |= {"maps": result["maps"][:50], "ranked": len(ranking.maps)}
-        if ranking.mutated_accuracy is not None and size < context.size("test") <= _REACH * size:
-            result["whole"] = _paired(context)
         top = ranking.top(_TOP_MAPS)
         patches = strongest_patches(run, context.sample("test", min(size, 256)), top)
         shown = [show_map(run, mutator, *pair) for pair in zip(top, patches, strict=True)]
         return cast(MapsResult, result), {"maps": shown}
 
     def tile(self, result: MapsResult) -> Tile | None:
-        paired = result.get("whole", result)
-        if paired["mutated_accuracy"] is None:
-            return None
-        value = share(paired["mutated_accuracy"])
-        clean = share(paired["accuracy"] or 0)  # Of the same inputs, which may be a sample.
-        note = f"accuracy on {plural(paired['inputs'], 'input')}, against {clean} unchanged"
-        source = "maps/whole" if "whole" in result else "maps"
-        return Tile("Under mutation", value, note, f"{source}/mutated_accuracy", place=20)
+        """For an audit without the `mutated` step, as the first release's are."""
+        return mutation_tile(self.name, result)
 
     def findings(self, result: MapsResult, suggest: Suggestions) -> Iterator[Finding]:
         healed, control = result["healed"], result["healed_control"]
@@ -140,17 +121,3 @@ class MapsStep(Step[MapsResult]):
                 f"of {top['layer']}.",
                 suggest.command("maps", "--attack", data="test"),
             )
-
-
-def _paired(context: AuditContext) -> Paired:
-    run, correct = context.fresh("test", context.size("test")), 0.0
-    runner = run.runner
-    for batch in run.batches("Accuracy under mutation"):
-        run.record(batch, clean_outputs(run, batch))
-        moved = context.mutator.of_batch(runner.task, batch)
-        if moved.labels is not None:
-            correct += float(runner.task.credit(answered(runner, moved), moved.labels).sum())
-    tally = run.tally()
-    return Paired(
-        inputs=tally.inputs, accuracy=tally.accuracy, mutated_accuracy=correct / tally.labelled
-    )

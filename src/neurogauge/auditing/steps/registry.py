@@ -8,6 +8,7 @@ from neurogauge.auditing.steps.coverage import CoverageStep
 from neurogauge.auditing.steps.diagnosis import DiagnosisStep
 from neurogauge.auditing.steps.fuzz import FuzzStep
 from neurogauge.auditing.steps.maps import MapsStep
+from neurogauge.auditing.steps.mutated import MutatedStep
 from neurogauge.auditing.steps.profile import ProfileStep
 from neurogauge.auditing.steps.repair import RepairStep
 from neurogauge.auditing.steps.select import SelectStep
@@ -15,6 +16,7 @@ from neurogauge.auditing.steps.tolerance import ToleranceStep
 
 STEPS: list[Step[Any]] = [
     AccuracyStep(),
+    MutatedStep(),
     DiagnosisStep(),
     ProfileStep(),
     CoverageStep(),
