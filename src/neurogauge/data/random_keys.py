@@ -12,6 +12,7 @@ from torch import Tensor
 
 _START = 0x9E3779B97F4A7C15
 _ROUNDS = ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1))
+_CACHED = 2**14  # Words that stay in the processor's cache through all rounds.
 
 
 def _signed(word: int) -> int:
@@ -25,10 +26,13 @@ def _shift(words: Tensor, bits: int) -> Tensor:
 
 def mix(words: Tensor) -> Tensor:
     """SplitMix64 on int64 words. Stored pattern hashes depend on it: it must never change."""
-    if words.is_cpu and words.numel() < 2**16:  # Here NumPy's calls cost a fraction of torch's.
+    if words.is_cpu:  # NumPy's calls cost a fraction of torch's, and its words are unsigned.
         bits = words.numpy().reshape(-1).view(np.uint64) + np.uint64(_START)
-        for shift, factor in _ROUNDS:
-            bits = (bits ^ (bits >> np.uint64(shift))) * np.uint64(factor)
+        for start in range(0, len(bits), _CACHED):
+            part = bits[start : start + _CACHED]
+            for shift, factor in _ROUNDS:
+                part ^= part >> np.uint64(shift)
+                part *= np.uint64(factor)
         return torch.from_numpy(bits.view(np.int64).reshape(words.shape))
     words = words + _signed(_START)
     for shift, factor in _ROUNDS:
@@ -46,4 +50,5 @@ def uniform(key: Tensor, *shape: int) -> Tensor:
     """Floats in [0, 1) of shape (len(key), *shape)."""
     draws = mix(torch.arange(torch.Size(shape).numel(), device=key.device))
     words = mix(key[:, None] ^ draws)
-    return (_shift(words, 40).float() / 2**24).reshape(len(key), *shape)
+    highest = words.bitwise_right_shift_(40).bitwise_and_(2**24 - 1)
+    return highest.float().div_(2**24).reshape(len(key), *shape)

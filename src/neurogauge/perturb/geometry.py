@@ -84,10 +84,10 @@ def warp(x: Tensor, matrices: Tensor, fill: Fill) -> Tensor:
     height, width = x.shape[2:]
     across = torch.arange(width, device=x.device) - (width - 1) / 2
     down = torch.arange(height, device=x.device) - (height - 1) / 2
-    rows = (matrices / matrices.new_tensor([[width / 2], [height / 2]]))[:, None, None]
+    scaled = matrices / matrices.new_tensor([[width / 2], [height / 2]])
+    by_x, by_y, offset = scaled[..., None, None].unbind(2)
     # Not a matrix product, whose rounding would depend on the batch's size.
-    grid = rows[..., 0] * across[:, None] + (rows[..., 1] * down[:, None, None] + rows[..., 2])
-    grid = grid.to(x.dtype)
+    grid = (by_x * across + (by_y * down[:, None] + offset)).movedim(1, 3).to(x.dtype)
     if isinstance(fill, str):
         return F.grid_sample(x, grid, padding_mode=_PADDING[fill], align_corners=False)
     return F.grid_sample(x - fill, grid, align_corners=False) + fill

@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import re
+from functools import cache
 from importlib.resources import files
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -20,7 +21,8 @@ MARK = '<meta name="generator" content="neurogauge">'
 _PICTURE = re.compile(r"data:image/(png|jpeg);base64,[\w+/=]+")
 
 
-def page(summary: AuditSummary, changes: Changes | None) -> str:
+@cache  # It keeps the compiled templates.
+def _environment() -> Environment:
     environment = Environment(
         loader=PackageLoader(__package__),
         autoescape=True,
@@ -32,20 +34,30 @@ def page(summary: AuditSummary, changes: Changes | None) -> str:
         "points": words.points,
         "picture": lambda uri: uri if _PICTURE.fullmatch(uri) else "data:,",
     }
+    environment.globals.update(words=words, charts=charts, class_colours=class_colours)
+    return environment
+
+
+def page(summary: AuditSummary, changes: Changes | None) -> str:
     style, script = (
         (files(__package__) / "templates" / name).read_text("utf-8")
         for name in ("page.css", "page.js")
     )
-    environment.globals.update(words=words, charts=charts, header=summary.header)
-    environment.globals.update(class_colours=class_colours)
-    text = environment.get_template("page.html").render(
-        mark=Markup(MARK),
-        style=Markup(style),
-        script=Markup(script),
-        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        facts=setup_facts(Setup.from_dict(summary.header)),
-        summary=summary,
-        changes=changes,
-        verdicts=list(dict.fromkeys([*summary.verdicts, *(changes.verdicts if changes else ())])),
+    text = (
+        _environment()
+        .get_template("page.html")
+        .render(
+            header=summary.header,
+            mark=Markup(MARK),
+            style=Markup(style),
+            script=Markup(script),
+            script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+            facts=setup_facts(Setup.from_dict(summary.header)),
+            summary=summary,
+            changes=changes,
+            verdicts=list(
+                dict.fromkeys([*summary.verdicts, *(changes.verdicts if changes else ())])
+            ),
+        )
     )
     return text.lstrip()
