@@ -205,6 +205,7 @@ def test_bad_options(options, message):
         ng.mutate(X, **options)
 
 
-@pytest.mark.parametrize("count", [1, 2**16])
+@pytest.mark.parametrize("count", [1, 2**16 + 1])
 def test_the_hash_is_splitmix64_at_any_size(count):
-    assert mix(torch.zeros(count, dtype=torch.long))[-1] % 2**62 == 0xE220A8397B1DCDAF % 2**62
+    hashes = mix(torch.zeros(count, dtype=torch.long))
+    assert set((hashes % 2**62).tolist()) == {0xE220A8397B1DCDAF % 2**62}

@@ -60,6 +60,7 @@ class AuditContext:
     wants_repair: bool
     by: By = None
     wants_unlearning: bool = False
+    repair_steps: int = 0
     deadline: float = math.inf  # By `time.monotonic`: when the present step should stop if it can.
 
     @property

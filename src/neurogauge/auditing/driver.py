@@ -32,6 +32,7 @@ from neurogauge.perturb.families import Mutations
 from neurogauge.perturb.mutating import Mutator
 from neurogauge.perturb.mutation import Fill
 from neurogauge.results.audit import DONE, FAILED, SKIPPED, UNFINISHED, Audit
+from neurogauge.retraining.repairing import STEPS as REPAIR_STEPS
 from neurogauge.retraining.splits import NEEDS as REPAIR_NEEDS
 from neurogauge.runtime.durations import Duration, parse_duration
 from neurogauge.runtime.errors import (
@@ -75,6 +76,7 @@ def audit(
     progress: bool = False,
     by: By = None,
     unlearn: bool = False,
+    repair_steps: int = REPAIR_STEPS,
 ) -> Audit:
     """Ask every question of a model, and write the results and `report.html` into `out`.
 
@@ -109,6 +111,7 @@ def audit(
         by: The columns to slice the test data by: their names, or a dictionary with a value for
             each input. By default, every further column of a list.
         unlearn: Repair the model, and also train away any shortcut that the diagnosis proves.
+        repair_steps: The most steps to train a repair for.
 
     Returns:
         Each step's result. A failed step or gate raises nothing: see its `complete` and `passed`.
@@ -122,6 +125,7 @@ def audit(
     """
     started, budget, gates = clock.monotonic(), parse_duration(time), parse_gates(fail_under)
     require_at_least(1, fuzz_inputs, "--fuzz-inputs")
+    require_at_least(1, repair_steps, "--repair-steps")
     if not (chosen := parse_criteria(criteria)):
         raise InputError("--criteria is empty. Leave it out for the usual ones.")
     mutator = Mutator.of("deepfeature" if mutations is None else mutations, severity, fill, seed)
@@ -141,6 +145,7 @@ def audit(
         repair or unlearn,
         by,
         unlearn,
+        repair_steps,
     )
     steps = [step for step in STEPS if step.is_included(context)]
     naming = {"model_options": model_options, "command": command}

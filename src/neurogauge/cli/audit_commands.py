@@ -53,6 +53,7 @@ def audit(
     unlearn: Annotated[
         bool, switch("--unlearn", "Repair it, and train its shortcuts away.")
     ] = False,
+    repair_steps: Annotated[int, option("N", "Steps to train a repair for, at most.")] = 1500,
     by: By = None,
 ) -> Outcome:
     """Test a model in every way, and write one report."""
@@ -72,6 +73,7 @@ def audit(
         criteria=DEFAULT_CRITERIA if criteria is None else criteria,
         fuzz_inputs=fuzz_inputs,
         unlearn=unlearn,
+        repair_steps=repair_steps,
         by=by or None,
         model_options=model.as_typed(),
         command=_as_typed(context),

@@ -64,7 +64,9 @@ def run_demo(folder: Path, seed: int = 0, progress: bool = False) -> Audit:
         pool=inputs / "pool.npz",
         out=folder,
         unlearn=True,
-        time="45s",
+        fixed=True,  # A repair that a slow machine cuts short would cost clean accuracy.
+        fuzz_inputs=200,
+        repair_steps=250,
         model_options=shlex.join(map(str, options)),
         command=shlex.join(["neurogauge", "demo", "-o", str(folder), "--seed", str(seed)]),
         seed=seed,

@@ -20,7 +20,7 @@ from neurogauge.results.summary import (
     Finding,
     Section,
 )
-from neurogauge.retraining.repairing import STEPS, repair, training_batch_size
+from neurogauge.retraining.repairing import repair, training_batch_size
 from neurogauge.retraining.saving import check_out
 from neurogauge.retraining.splits import NEEDS, hash_images
 from neurogauge.runtime.errors import listing
@@ -81,7 +81,7 @@ class RepairStep(Step[RepairResult]):
         return context.why_no_mutations or NEEDS.obstacle(context.runs["test"].runner)
 
     def most(self, context: AuditContext) -> int:
-        return STEPS
+        return context.repair_steps
 
     def cost(self, context: AuditContext) -> float:
         """A step of the repair and of the control, and their part of the judging."""
