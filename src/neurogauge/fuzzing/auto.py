@@ -88,8 +88,10 @@ def _follow_surrogate(arena: Arena) -> None:
     while True:
         # A pair costs more the further it is from failing, and the more often it was tried.
         cost = (0.1 - nearest / model.spread[:, None]) * (1 + tries) ** 0.7
-        rows, targets = _cheapest(arena, aims, cost, max(8, len(arena) // 2))
+        rows, targets = _cheapest(arena, aims, cost, count := max(8, len(arena) // 2))
         tries[rows, targets] += 1
+        # The last few pairs get several points each, or the budget would go one pass at a time.
+        rows, targets = (column.repeat(count // len(column)) for column in (rows, targets))
         # Candidates differ from the nearest point in a few coordinates, most often at their ends.
         shape = (len(rows), _CANDIDATES, len(arena.low))
         inside = arena.random_points(shape[0] * shape[1]).view(shape)
