@@ -399,7 +399,7 @@ def test_an_audit_gates_on_its_metrics_and_names_a_lost_label():
     options = {"train": data, "test": data, "pool": X[5:], "fuzz_inputs": 6, "mutations": "shift"}
     gates = "f1=95%,map=95%,recall:dog=90%"
     good = ng.audit(model(net), out="good", fail_under=gates, **options)
-    assert (good.passed, good.to_dict()["metrics"]["f1"], len(good.results)) == (True, 1, 8)
+    assert (good.passed, good.to_dict()["metrics"]["f1"], len(good.results)) == (True, 1, 9)
     net[-1].bias.data[2] = -100
     bad = ng.audit(model(net), out="bad", fail_under=gates, **options)
     assert [v.measure for v in bad.verdicts if not v.passed] == ["f1", "recall:dog"]

@@ -80,6 +80,7 @@ def test_a_gated_step_always_runs(tmp_path):
         "profile",
         "coverage",
         "maps",
+        "mutated",
         "tolerance",
     }
 
