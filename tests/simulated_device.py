@@ -35,12 +35,10 @@ class Backend(registration._DummyBackendModule):
         return [torch.bfloat16]
 
 
-def mapped(change, value):
+def replaced(value, by_id):
     if isinstance(value, SEQUENCES):
-        return (list if isinstance(value, list) else tuple)(mapped(change, one) for one in value)
-    if isinstance(value, dict):
-        return {name: mapped(change, one) for name, one in value.items()}
-    return change(value)
+        return (list if isinstance(value, list) else tuple)(replaced(one, by_id) for one in value)
+    return by_id[id(value)]
 
 
 def leaves(values):
@@ -51,7 +49,7 @@ def leaves(values):
 
 
 def is_sim(value):
-    return isinstance(value, torch.Tensor) and value.device.type == "sim"
+    return isinstance(value, torch.Tensor) and not (value.is_cpu or value.is_meta)
 
 
 def on_host(value):
@@ -74,23 +72,34 @@ def on_sim(value):
         return value
     if value.dtype == torch.float64 and not HAS_FLOAT64:
         raise TypeError("The sim device has no float64.")
+    layout = value.shape, value.stride(), value.storage_offset()
+    if value.nbytes and value.nbytes == value.untyped_storage().nbytes():
+        whole = relabelled(value)
+        if whole.stride() == layout[1]:
+            return whole
     flat = torch.empty(0 if value.numel() else 1, dtype=value.dtype)
-    capsule = torch._C._to_dlpack(flat.set_(value.untyped_storage()) if value.numel() else flat)
+    flat = relabelled(flat.set_(value.untyped_storage()) if value.numel() else flat)
+    return aten.as_strided.default.redispatch(ON_CPU, flat, *layout)
+
+
+def relabelled(tensor):
+    capsule = torch._C._to_dlpack(tensor)
     address = capsule_address(capsule, b"dltensor")
     ctypes.c_int.from_address(address + 8).value = EXTENSION_DEVICE
     ctypes.c_int.from_address(address + 12).value = 0
-    layout = value.shape, value.stride(), value.storage_offset()
-    return aten.as_strided.default.redispatch(ON_CPU, torch._C._from_dlpack(capsule), *layout)
+    return torch._C._from_dlpack(capsule)
 
 
 def kernel_for(operation):
     name, declared = operation._schema.name.removeprefix("aten::"), operation._schema.arguments
     written = [n for n, one in enumerate(declared) if one.alias_info and one.alias_info.is_write]
     wants_tensor = [n for n, one in enumerate(declared) if str(one.type) == "Tensor"]
+    draws = any("Generator" in str(one.type) for one in declared)
 
     def run(*args, **kwargs):
         given = leaves((*args, *kwargs.values()))
-        if any(isinstance(one, Generator) and one._cdata not in OWN_GENERATORS for one in given):
+        generators = (one for one in given if type(one) is Generator)
+        if draws and any(one._cdata not in OWN_GENERATORS for one in generators):
             raise RuntimeError(f"{name} got a generator of the CPU.")
         targets = leaves([args[n] if n < len(args) else kwargs[declared[n].name] for n in written])
         # Indices may be on the CPU, and so may a tensor of no dimensions.
@@ -99,7 +108,8 @@ def kernel_for(operation):
         if next(strays, None) is not None or not all(map(is_sim, targets)):
             raise RuntimeError(f"{name} got tensors of both sim:0 and the CPU.")
         twins = {id(one): on_host(one) for one in given}
-        args, kwargs = mapped(lambda one: twins[id(one)], (args, kwargs))
+        args = [replaced(one, twins) for one in args]
+        kwargs = {key: replaced(one, twins) for key, one in kwargs.items()}
         has_number = any(n < len(args) and isinstance(args[n], int | float) for n in wants_tensor)
         result = (operation.overloadpacket if has_number else operation)(*args, **kwargs)
         if name == FAULT:
@@ -108,7 +118,8 @@ def kernel_for(operation):
             if twins[id(target)].shape != target.shape:
                 target.data = on_sim(twins[id(target)])
         same = {id(twins[id(target)]): target for target in targets}
-        return mapped(lambda one: same[id(one)] if id(one) in same else on_sim(one), result)
+        made = {id(one): on_sim(one) for one in leaves([result]) if id(one) not in same}
+        return replaced(result, made | same)
 
     return run
 

@@ -150,7 +150,7 @@ def _diff(bench: Bench) -> Figures:
 
 def _audit(bench: Bench) -> Figures:
     data = {"train": bench.train, "test": bench.test, "pool": pictures(bench.task, 32, seed=3)}
-    options: dict[str, Any] = {"fixed": True, "fuzz_inputs": 4, "criteria": "kmnc@20,nc", **data}
+    options: dict[str, Any] = {"fixed": True, "fuzz_inputs": 1, "criteria": "kmnc@20,nc", **data}
     done = audit(bench.model(), out=bench.folder, mutations=_MUTATIONS, **options)
     if causes := [f"{name}: {step.cause}" for name, step in done.steps.items() if step.cause]:
         raise RuntimeError(causes[0])

@@ -10,6 +10,7 @@ import torch
 from PIL.Image import Image
 from torch import Tensor
 from torch.nn import functional as F
+from torch.nn.utils.rnn import pad_sequence
 
 from neurogauge.data import box_table
 from neurogauge.data.box_table import AREA, BOX, CLASS, COUNTED, INNER, NEITHER, OUTER, STATE
@@ -83,31 +84,26 @@ class Detection(BoxTask):
         if not isinstance(returned, Sequence) or not all(isinstance(r, Mapping) for r in returned):
             shape = f" of shape {tuple(returned.shape)}" if isinstance(returned, Tensor) else ""
             raise ModelError(f"The model returns a {type(returned).__name__}{shape}. {_FORM}")
-        return torch.stack([self._packed(found, size) for found in returned])
+        return self._packed([_rows_of(found) for found in returned], size)
 
-    def _packed(self, found: Mapping[str, Any], size: Size) -> Tensor:
-        if missing := {"boxes", "labels", "scores"} - found.keys():
-            raise ModelError(f"The model's detections lack {listing(sorted(missing))}. {_FORM}")
-        boxes = torch.as_tensor(found["boxes"]).float()
-        scores, classes = (
-            torch.as_tensor(found[n]).to(boxes).flatten() for n in ("scores", "labels")
-        )
-        if boxes.numel() != 4 * len(scores) or len(classes) != len(scores):
-            raise ModelError(
-                f"For one image the model gives boxes of shape {tuple(boxes.shape)}, "
-                f"{len(classes)} labels and {len(scores)} scores. {_FORM}"
-            )
-        rows = torch.cat([boxes.reshape(-1, 4), scores[:, None], classes[:, None]], 1)
-        rows = rows[scores.argsort(descending=True, stable=True)]
+    def _packed(self, images: list[Tensor], size: Size) -> Tensor:
+        """For each image, a row with its size, and then `MOST` rows from the surest down."""
+        scores, classes = torch.cat(images)[:, [SCORE, SAID]].T
         if ((scores < 0) | (scores > 1 + 1e-4) | (classes < 0) | (classes % 1 > 0)).any():
             raise ModelError(
                 "A detector's scores must lie in [0, 1], and its labels be whole numbers from 0. "
                 "Convert them with --decode file.py:name."
             )
-        if len(rows) > MOST and rows[MOST, SCORE] >= self.threshold:
+        # An empty row is sorted last, by a score below any other.
+        rows = pad_sequence(images, batch_first=True, padding_value=-1)
+        rows = F.pad(rows, (0, 0, 0, max(0, MOST + 1 - rows.shape[1])), value=-1)
+        order = rows[..., SCORE].argsort(dim=1, descending=True, stable=True)
+        rows = rows.take_along_dim(order[:, : MOST + 1, None], 1)
+        if (rows[:, MOST, SCORE] >= self.threshold).any():
             warn(f"Only the {MOST} surest detections of an image count. Does the model lack NMS?")
-        empty = rows.new_tensor([[0, 0, 0, 0, 0, -1]]).expand(max(0, MOST - len(rows)), -1)
-        return torch.cat([rows.new_tensor([[0, 0, size[1], size[0], 0, -1]]), rows[:MOST], empty])
+        rows = rows.where(rows[..., SAID, None] != -1, rows.new_tensor([0, 0, 0, 0, 0, -1]))
+        frames = rows.new_tensor([0, 0, size[1], size[0], 0, -1]).expand(len(rows), 1, -1)
+        return torch.cat([frames, rows[:, :MOST]], 1)
 
     def decode(self, returned: Tensor) -> Tensor:
         """Detections of a class that the data does not have are dropped: no label could match."""
@@ -412,3 +408,17 @@ def _by_image(rows: Tensor, kept: Tensor) -> Any:
     """The kept rows, each after the number of its image."""
     images = kept.nonzero()[:, :1].to(rows)
     return np.asarray(torch.cat([images, rows[kept]], 1).detach().cpu())
+
+
+def _rows_of(found: Mapping[str, Any]) -> Tensor:
+    """One image's detections, each as its box, score and class."""
+    if missing := {"boxes", "labels", "scores"} - found.keys():
+        raise ModelError(f"The model's detections lack {listing(sorted(missing))}. {_FORM}")
+    boxes = torch.as_tensor(found["boxes"]).float()
+    scores, classes = (torch.as_tensor(found[n]).to(boxes).flatten() for n in ("scores", "labels"))
+    if boxes.numel() != 4 * len(scores) or len(classes) != len(scores):
+        raise ModelError(
+            f"For one image the model gives boxes of shape {tuple(boxes.shape)}, "
+            f"{len(classes)} labels and {len(scores)} scores. {_FORM}"
+        )
+    return torch.column_stack([boxes.reshape(-1, 4), scores, classes])
