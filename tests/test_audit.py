@@ -242,6 +242,14 @@ def test_a_model_that_gets_nothing_right_is_audited_to_the_end(files, cli):
     assert cli(AUDIT, "--weights inverted.pt --repair --time 1s --json -").json["complete"]
 
 
+def test_the_repair_trains_for_the_steps_that_were_asked_for(files, cli):
+    assert cli(AUDIT, "--repair --fixed --repair-steps 3 -o short").status == 0
+    assert ng.Audit.load("short")["repair"]["steps"] == 3
+    refused = cli(AUDIT, "--repair --repair-steps 0")
+    assert refused.status == 2
+    assert "--repair-steps" in refused.err
+
+
 @pytest.mark.parametrize(
     ("name", "case", "added", "expected"),
     [

@@ -13,6 +13,7 @@ from neurogauge.data.opening import Data
 from neurogauge.data.stream import Batch, ReadOptions
 from neurogauge.engine.loop import EvaluationLoop
 from neurogauge.fuzzing.driver import fuzz
+from neurogauge.fuzzing.registry import USUAL_PASSES
 from neurogauge.models.black_boxes import why_no_gradient
 from neurogauge.models.execution.devices import copied, dtype_of
 from neurogauge.models.fingerprint import describe_code, hash_weights
@@ -188,7 +189,7 @@ def repair(
         if plain
         else None,
         cases=_on_cases(data.cases, mutator, original, repaired),
-        fuzzing=_refuzz(subject, judged, mutator, samples // 20, before=original, after=repaired),
+        fuzzing=_refuzz(subject, judged, mutator, samples, before=original, after=repaired),
         notes=_notes(data, flattered),
         metrics=after.metrics,
         metrics_before=before.metrics,
@@ -303,12 +304,14 @@ def _on_cases(cases: list[Split], mutator: Mutator, *weights: State) -> Paired |
 
 
 def _refuzz(
-    subject: Model, judged: Split, mutator: Mutator, inputs: int, **weights: State
+    subject: Model, judged: Split, mutator: Mutator, samples: int, **weights: State
 ) -> dict[str, Refuzzed]:
     """The same fresh search around the same inputs, for each set of weights."""
     run, found = judged.run, {}
     families = without_flips(mutator.families)
-    picks = np.sort(judged.picks[: max(inputs, 2 * run.team.size)])
+    picks = np.sort(judged.picks[: max(samples // 20, 2 * run.team.size)])
+    # Two inputs are the fewest, so under 40 samples it is their passes that shrink.
+    passes = max(8, USUAL_PASSES["natural"] * min(samples, 40) // 40)
     seeds = run.in_memory(picks)
     for name, state in weights.items():
         subject.net.load_state_dict(state, strict=False)
@@ -316,6 +319,7 @@ def _refuzz(
             result = fuzz(
                 subject,
                 seeds,
+                passes=passes,
                 shrink=False,
                 mutations=families,
                 fill=mutator.fill,
