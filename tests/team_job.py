@@ -29,7 +29,8 @@ if __name__ == "__main__":
         "--steps 2 --eps 0.5 --severity 3",
         "select --pool test.npz --train train.npz --budget 20",
         f"fuzz --data test.npz --severity 1 --passes 8 -o {out}/corpus",
-        f"repair --train train.npz --test test.npz --steps 20 --max-drop 50 -o {out}/w.safetensors",
+        "repair --train train.npz --test test.npz --steps 20 --samples 20 --max-drop 50 "
+        f"-o {out}/w.safetensors",
     ):
         with pytest.raises(SystemExit, match=r"^0$"):
             main(f"{command} {model} --json {out}/{command.split()[0]}.json".split())
