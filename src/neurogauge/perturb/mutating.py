@@ -45,7 +45,7 @@ class Mutator:
     def __call__(self, x: Tensor, index: Tensor, draw: int = 0) -> Tensor:
         x = x.to(torch.promote_types(x.dtype, torch.float32))
         result = x.clone()
-        for family, rows, drawn in self._draws(index.to(x.device), draw):
+        for family, rows, drawn in self._draws(index, draw, x.device):
             changed = family.apply(x[rows], drawn)
             result[rows] = checked(changed, (len(rows), *x.shape[1:]), family).to(x.dtype)
         return result
@@ -59,7 +59,7 @@ class Mutator:
 
     def motion(self, x: Tensor, index: Tensor, draw: int = 0) -> Motion:
         motion = Motion.none(x)
-        for family, rows, drawn in self._draws(index.to(x.device), draw):
+        for family, rows, drawn in self._draws(index, draw, x.device):
             if (own := family.motion(x[rows], drawn)) is not None:
                 motion.sources[rows], motion.covered[rows] = own.sources, own.covered
         return motion
@@ -70,8 +70,11 @@ class Mutator:
         moved = None if labels is None else self.labels(task, labels, batch.x, batch.index, draw)
         return replace(batch, x=x, labels=moved)
 
-    def _draws(self, index: Tensor, draw: int) -> Iterator[tuple[Mutation, Tensor, Draw]]:
-        """Each family, with the rows that it changes."""
+    def _draws(
+        self, index: Tensor, draw: int, device: torch.device
+    ) -> Iterator[tuple[Mutation, Tensor, Draw]]:
+        """Each family, with the rows that it changes. The host draws, so that no device waits."""
+        index = index.cpu()
         choices = self.choices(index, draw)
         for number, family in enumerate(self.families):
             rows = (choices == number).nonzero().flatten()
@@ -79,11 +82,8 @@ class Mutator:
             drawn = family.draw(key, self.severity, self.fill)
             moves = (drawn.amount != family.identity).flatten(1).any(1)
             if moves.any():
-                yield (
-                    family,
-                    rows[moves],
-                    replace(drawn, amount=drawn.amount[moves], key=key[moves]),
-                )
+                rows, amount, key = (part[moves].to(device) for part in (rows, drawn.amount, key))
+                yield family, rows, replace(drawn, amount=amount, key=key)
 
 
 def mutate(
