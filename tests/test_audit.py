@@ -242,6 +242,13 @@ def test_a_model_that_gets_nothing_right_is_audited_to_the_end(files, cli):
     assert cli(AUDIT, "--weights inverted.pt --repair --time 1s --json -").json["complete"]
 
 
+def test_data_that_is_none_is_named(tmp_path):
+    with pytest.raises(ng.InputError, match="`train` data"):
+        ng.audit(quadrant_net(), train=None, test=quadrants(8), out=tmp_path)
+    with pytest.raises(ng.InputError, match="`test` data"):
+        ng.diagnose(quadrant_net(), test=None, out=tmp_path)
+
+
 def test_the_repair_trains_for_the_steps_that_were_asked_for(files, cli):
     assert cli(AUDIT, "--repair --fixed --repair-steps 3 -o short").status == 0
     assert ng.Audit.load("short")["repair"]["steps"] == 3

@@ -6,6 +6,7 @@ from support import quadrant_net, quadrants
 
 import neurogauge as ng
 from neurogauge.auditing import context
+from neurogauge.auditing.steps.diagnosis import DiagnosisStep
 from neurogauge.auditing.steps.maps import MapsStep
 from neurogauge.auditing.steps.tolerance_trials import Trial, try_amounts
 from neurogauge.data.stream import ReadOptions
@@ -44,6 +45,16 @@ def test_accuracy_under_mutation_is_of_all_the_data_when_the_maps_have_a_part(
     assert found == pytest.approx([200, clean, mutated])
     page = (tmp_path / "report.html").read_text()
     assert ("accuracy on 200 inputs" in page, "accuracy on 50 inputs" in page) == (True, False)
+
+
+def test_errors_in_a_sample_are_not_given_as_those_of_all_the_data(tmp_path, monkeypatch):
+    monkeypatch.setattr(DiagnosisStep, "most", lambda *_: 120)
+    x, y = TEST
+    with pytest.warns(ng.NeurogaugeWarning):  # It gets nothing right.
+        done = ng.audit(quadrant_net(), test=(x, (y + 1) % 4), out=tmp_path, fixed=True, **OPTIONS)
+    assert (done["accuracy"]["inputs"], done["diagnosis"]["errors"]) == (200, 120)
+    page = (tmp_path / "report.html").read_text()
+    assert "Of the 120 test inputs examined, the model gets 120 wrong." in page
 
 
 def test_a_step_that_cannot_fit_is_skipped_and_says_why(tmp_path, monkeypatch):

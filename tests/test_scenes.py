@@ -287,6 +287,7 @@ def test_an_audit_and_its_gates(task, train, data, tmp_path):
     gates = [f"{metric}=99%", "recall:red=99%", "survival=95%"]
     good = ng.audit(planted(task), out=tmp_path / "good", fail_under=gates, **options)
     assert (good.complete, good.passed) == (True, True)
+    assert good.steps["diagnosis"].size == good["diagnosis"]["train_inputs"]  # No grafts count.
     pool = unlabelled(write_scenes(tmp_path / "pool", 12, first=200, sizes=SIZES))
     bad = ng.audit(
         planted(task, "blind"), out=tmp_path / "bad", fail_under=gates, pool=pool, **options

@@ -131,7 +131,8 @@ def audit(
     mutator = Mutator.of("deepfeature" if mutations is None else mutations, severity, fill, seed)
     folder = Audit.begun_in(out).folder
     reading = ReadOptions(batch_size, limit, seed, skip_unreadable, progress)
-    runs = open_runs(model, {"train": train, "test": test, "val": val, "pool": pool}, reading)
+    data = {"train": train, "test": test, "val": val, "pool": pool}
+    runs = open_runs(model, data, reading, needed=("train", "test"))
     for run in runs.values():
         run.source.memory = Memory()
     context = AuditContext(
@@ -219,8 +220,13 @@ def _warn_of_skips(obstacles: dict[str, str]) -> None:
 
 
 def open_runs(
-    model: AnyModel, data: dict[str, Data | None], reading: ReadOptions
+    model: AnyModel,
+    data: dict[str, Data | None],
+    reading: ReadOptions,
+    needed: tuple[str, ...] = ("test",),
 ) -> dict[str, EvaluationLoop]:
+    if missing := [name for name in needed if data[name] is None]:
+        raise InputError(f"This needs `{missing[0]}` data, but it is None.")
     if current_group().size > 1:
         raise InputError("An audit runs in one process. Start it without torchrun.")
     runs: dict[str, EvaluationLoop] = {}

@@ -210,7 +210,7 @@ class Examination:
         logits = steadier_logits(self.run, test, passes) if self.has_pixels else test["logits"]
         doubts = doubt_labels(test, logits, classes, causes, usable)
         self.record["suspect_labels"], self.record["wrong_labels"] = doubts.suspects, doubts.share
-        note = f"The model disputes {len(doubts.suspects):,} labels."
+        note = f"The model disputes {len(doubts.suspects):,} of {len(test):,} labels."
         if not doubts.established:
             note += " That is about what its own mistakes would give, though some may be wrong."
         return doubts.established, note, doubts.share * len(test) if doubts.established else 0
@@ -223,7 +223,8 @@ class Examination:
             raise _CannotCheckError(_NEEDS_LABELS)
         doubts = dispute_labels(self.test, self.seed)
         self.record["suspect_labels"], self.record["wrong_labels"] = doubts.suspects, doubts.share
-        note = f"The model disputes the label of some {part} in {len(doubts.suspects):,} images."
+        images = f"{len(doubts.suspects):,} of {len(self.test):,} images"
+        note = f"The model disputes the label of some {part} in {images}."
         if not doubts.established:
             note += " That is about what its own mistakes would give, though some may be wrong."
         return doubts.established, note, sum(one["likely"] for one in doubts.suspects)

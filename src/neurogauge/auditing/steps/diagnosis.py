@@ -33,7 +33,7 @@ class DiagnosisStep(Step[DiagnosisRecord]):
     section = Section("diagnosis", "Diagnosis", place=5)
 
     def most(self, context: AuditContext) -> int:
-        return max(*self._sizes(context), MOST_PASSES // _GRAFTS)
+        return max(*self._sizes(context), self._most_grafts(context) // _GRAFTS)
 
     def cost(self, context: AuditContext) -> float:
         return 1.3 * context.costs.one_pass + 1e-4
@@ -41,7 +41,7 @@ class DiagnosisStep(Step[DiagnosisRecord]):
     def affordable(self, context: AuditContext, seconds: float) -> int:
         def needed(size: int) -> float:
             train, test, pool = (min(size, one) for one in self._sizes(context))
-            grafts = min(_GRAFTS * size, MOST_PASSES) if context.mutable else 0
+            grafts = min(_GRAFTS * size, self._most_grafts(context)) if context.mutable else 0
             return (train + test + pool + 5 * self.set_up) * self.cost(context) + (
                 grafts + test
             ) * context.costs.forward
@@ -97,6 +97,10 @@ class DiagnosisStep(Step[DiagnosisRecord]):
 
     def size_in_words(self, result: DiagnosisRecord, size: int) -> str:
         return f"{result['inputs']:,} test and {result['train_inputs']:,} training inputs"
+
+    def _most_grafts(self, context: AuditContext) -> int:
+        """Boxes and masks are not searched for shortcuts."""
+        return 0 if context.runs["test"].runner.spatial else MOST_PASSES
 
     def _sizes(self, context: AuditContext) -> list[int]:
         return [context.size(name) if name in context.runs else 0 for name in self.data]

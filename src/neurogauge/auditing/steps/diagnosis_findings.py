@@ -111,7 +111,7 @@ def _labels(result: DiagnosisRecord, suggest: Suggestions) -> tuple[str, str, st
 
 def _leaks(result: DiagnosisRecord, suggest: Suggestions) -> tuple[str, str, str, str]:
     count, inputs = len(result["leaks"]), result["inputs"]
-    detail = f"That is {share(count / inputs)} of the tests. "
+    detail = f"That is {share(count / inputs)} of the {inputs:,} examined. "
     if (without := result["accuracy_without_leaks"]) is not None:
         detail += f"Accuracy is {share(result['accuracy'] or 0)} with them, "
         detail += f"and {share(without)} without. "
