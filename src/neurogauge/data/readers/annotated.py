@@ -1,6 +1,6 @@
 """Image files with their boxes or masks, whichever format those were read from."""
 
-from collections.abc import Generator, Iterable, Mapping
+from collections.abc import Generator, Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -26,7 +26,7 @@ class Entry(NamedTuple):
     in_shares: bool = False  # Whether corners are shares of the image's sides, not pixels.
 
 
-class _AnnotatedFiles(ImageFiles):
+class AnnotatedFiles(ImageFiles):
     def _annotation(self, index: int) -> Annotation:
         raise NotImplementedError
 
@@ -38,19 +38,7 @@ class _AnnotatedFiles(ImageFiles):
         return np.zeros(len(self.paths), np.int64)
 
 
-class MaskFiles(_AnnotatedFiles):
-    annotated = "masks"
-
-    def __init__(self, name: str, masks: Mapping[str, str], names: tuple[str, ...] | None) -> None:
-        """`masks` are by their image."""
-        super().__init__(name, sorted(masks))
-        self._masks, self.stated_classes = masks, names
-
-    def _annotation(self, index: int) -> Path:
-        return Path(self._masks[self.paths[index]])
-
-
-class BoxFiles(_AnnotatedFiles):
+class BoxFiles(AnnotatedFiles):
     """An image's size is looked at only when its turn comes."""
 
     annotated = "boxes"

@@ -15,7 +15,7 @@ from neurogauge.data.readers.layouts import (
     splits_in,
     subfolders,
 )
-from neurogauge.data.readers.mask_folders import MASK_FOLDERS, open_masks
+from neurogauge.data.readers.mask_paths import MASK_FORMATS, open_mask_path
 from neurogauge.data.readers.numpy_files import open_npz_annotated
 from neurogauge.data.readers.voc import VOC_FOLDERS, image_set, open_voc
 from neurogauge.data.readers.yolo import open_yolo
@@ -24,20 +24,21 @@ from neurogauge.runtime.errors import InputError, listing
 
 FORMATS = {
     "boxes": "Give a COCO JSON file, a YOLO folder (images/ beside labels/) or a VOC folder.",
-    "masks": "Give a folder that has images/ beside masks/, with a PNG for each image.",
+    "masks": MASK_FORMATS,
 }
 
 
 def open_annotated(path: Path, kind: Kind) -> Source | None:
     """None if there are no annotations."""
+    if kind == "masks":
+        return open_mask_path(path)
     if path.is_dir():
         return _open_folder(path, kind)
     suffix = path.suffix.lower()
     if suffix == ".txt" and above(path.parent).absolute().name.lower() == "imagesets":
         root = above(above(path.parent))
-        if found := _holding(root, MASK_FOLDERS if kind == "masks" else VOC_FOLDERS, kind):
-            read = open_masks if kind == "masks" else open_voc
-            return read(str(path), found, image_set(path, found))
+        if found := _holding(root, VOC_FOLDERS, kind):
+            return open_voc(str(path), found, image_set(path, found))
     elif suffix == ".npz":
         return open_npz_annotated(path, kind)
     elif kind == "boxes" and suffix == ".json":
@@ -54,9 +55,6 @@ def _open_folder(folder: Path, kind: Kind, class_list: Path | None = None) -> So
     if splits := splits_in(folder):
         split = only_split(folder, splits)
         return _open_folder(split, kind, class_list) or _open_coco_in(folder, kind)
-    if kind == "masks":
-        found = _holding(folder, MASK_FOLDERS, kind)
-        return open_masks(name, found) if found else None
     for layout in layouts(folder, ("labels",)):
         if layout.labels_by_stem(".txt"):
             return open_yolo(name, layout, class_list)

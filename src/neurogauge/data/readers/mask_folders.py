@@ -3,8 +3,9 @@
 import re
 from collections import defaultdict
 from collections.abc import Mapping
+from pathlib import Path
 
-from neurogauge.data.readers.annotated import MaskFiles
+from neurogauge.data.readers.annotated import AnnotatedFiles
 from neurogauge.data.readers.class_lists import find_class_list, read_class_list
 from neurogauge.data.readers.file_names import is_image
 from neurogauge.data.readers.layouts import Layout, by_stem
@@ -12,6 +13,18 @@ from neurogauge.runtime.errors import InputError, listing
 
 MASK_FOLDERS = ("masks", "mask", "segmentationclass", "annotations", "ann_dir", "labels", "gt")
 _SUFFIX = re.compile(r"[-_.](mask|seg|segmentation|labels?|labelids|gt|anno?|l)$", re.IGNORECASE)
+
+
+class MaskFiles(AnnotatedFiles):
+    annotated = "masks"
+
+    def __init__(self, name: str, masks: Mapping[str, str], names: tuple[str, ...] | None) -> None:
+        """`masks` are by their image."""
+        super().__init__(name, sorted(masks))
+        self._masks, self.stated_classes = masks, names
+
+    def _annotation(self, index: int) -> Path:
+        return Path(self._masks[self.paths[index]])
 
 
 def open_masks(name: str, layout: Layout, images: Mapping[str, str] | None = None) -> MaskFiles:
