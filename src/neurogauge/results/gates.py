@@ -10,10 +10,11 @@ class Verdict:
     least: float
     value: float
     is_share: bool
+    doubt: str = ""  # Sentences on why the evidence cannot bear a pass, whatever the value.
 
     @property
     def passed(self) -> bool:
-        return self.value >= self.least
+        return self.value >= self.least and not self.doubt
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -22,8 +23,10 @@ class Verdict:
             "value": self.value,
             "is_share": self.is_share,
             "passed": self.passed,
+            **({"doubt": self.doubt} if self.doubt else {}),
         }
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> Self:
-        return cls(stored["measure"], stored["least"], stored["value"], stored["is_share"])
+        fields = (stored[name] for name in ("measure", "least", "value", "is_share"))
+        return cls(*fields, doubt=stored.get("doubt", ""))
