@@ -76,7 +76,7 @@ def test_every_layout_gives_the_same_box(tmp_path, monkeypatch, images, files, d
 def test_coco_keeps_its_ids_crowds_and_areas(tmp_path):
     write(tmp_path, ".", {"x.json": coco(iscrowd=1, area=99, bbox=[-1, 4, 42, 8])})
     source = open_data(tmp_path, "boxes")
-    found = [column.tolist() for column in labels_of(source)[0]]
+    found = [column.tolist() for column in labels_of(source)[0][:4]]
     assert found == [[[0, 4, 40, 12]], [2], [True], [99]]
     assert source.stated_classes == ("", "", "dog")
     with pytest.raises(InputError, match="--task detection"):
@@ -92,7 +92,8 @@ def test_an_image_set_chooses_images(tmp_path):
     ("files", "message"),
     [
         ({"x.json": coco(bbox=[10, 4, 50, 8])}, "reaches outside its image"),
-        ({"x.json": coco(bbox=[10, 4, 0, 8])}, "has no area"),
+        ({"x.json": coco(bbox=[10, 4, 0, 8])}, "has an area"),
+        ({"x.json": coco(bbox=[30, 4, -20, 8])}, "ends before it begins"),
         ({"x.json": coco(bbox=[10, 4, float("nan"), 8])}, "is not finite"),
         ({"x.json": coco(category_id=5)}, "category 5"),
         ({"x.json": coco(image_id=5)}, "image 5"),

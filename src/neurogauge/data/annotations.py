@@ -19,6 +19,12 @@ class Boxes(NamedTuple):
     classes: NDArray[np.int64]  # The data's own numbers.
     crowd: NDArray[np.bool_]  # Whether each counts neither way, as COCO's crowds do.
     areas: NDArray[np.float32]  # In pixels. They tell small objects from large ones.
+    # If not every class was looked for, as in LVIS: those of which every object has a box.
+    checked: NDArray[np.int64] | None = None
+
+    def only(self, kept: NDArray[np.bool_] | slice) -> "Boxes":
+        columns = self.corners[kept], self.classes[kept], self.crowd[kept], self.areas[kept]
+        return Boxes(*columns, self.checked)
 
 
 Mask = Path | Tensor  # A file, or (height, width) of whole numbers.

@@ -33,7 +33,8 @@ def hash_chunk(chunk: Chunk) -> int:
 
 def _annotation(annotation: Annotation) -> bytes:
     if isinstance(annotation, Boxes):
-        return hashlib.sha256(b"".join(column.tobytes() for column in annotation)).digest()
+        columns = (column.tobytes() for column in annotation if column is not None)
+        return hashlib.sha256(b"".join(columns)).digest()
     return _content(annotation.labels if isinstance(annotation, Ready) else annotation)
 
 

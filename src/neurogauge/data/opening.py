@@ -15,6 +15,7 @@ from neurogauge.data.annotations import KINDS, Kind
 from neurogauge.data.readers.annotated_objects import open_annotated_object
 from neurogauge.data.readers.annotated_paths import FORMATS, open_annotated, open_unannotated
 from neurogauge.data.readers.arrays import ArraySource, ReadyArrays
+from neurogauge.data.readers.box_paths import open_yaml
 from neurogauge.data.readers.class_lists import YAML
 from neurogauge.data.readers.coco import is_coco
 from neurogauge.data.readers.corpora import TABLE, CorpusSource
@@ -30,6 +31,7 @@ from neurogauge.data.readers.several_arrays import SeveralArrays, are_several_ar
 from neurogauge.data.readers.shard_folders import shards_in
 from neurogauge.data.readers.svhn import open_mat
 from neurogauge.data.readers.tar_shards import TarShards
+from neurogauge.data.readers.unread_labels import refuse_parts, refuse_unread
 from neurogauge.data.source import Source
 from neurogauge.results.adversarial import Adversarial
 from neurogauge.results.formats.corpus import is_corpus
@@ -73,7 +75,16 @@ def open_data(data: Data, annotated: Kind | None = None) -> Source:
         raise InputError(
             f"{source.name} has a label for each image, but no {annotated}. {FORMATS[annotated]}"
         )
+    if annotated and not source.annotated and isinstance(data, str | os.PathLike):
+        _refuse_unread(source, Path(data).expanduser(), annotated)
     return source
+
+
+def _refuse_unread(source: Source, path: Path, kind: Kind) -> None:
+    """Labels in a table or an archive, or beside an image or those of a list."""
+    refuse_parts(source.other_parts, source.name, kind, FORMATS[kind])
+    if isinstance(source, ImageFiles) and path.is_file():
+        refuse_unread(source.paths, path, kind, FORMATS[kind])
 
 
 def named_data(given: Any, option: str) -> list[tuple[str | None, Any]]:
@@ -129,6 +140,11 @@ def _open_path(text: str, annotated: Kind | None) -> Source:
         return source
     if path.is_dir():
         return _open_folder(path, annotated)
+    yaml, _, split = str(path).rpartition(":")
+    if not path.exists() and yaml.lower().endswith(YAML):  # As in data.yaml:val.
+        if annotated == "boxes":
+            return open_yaml(existing_file(Path(yaml)), split)
+        return _open_path(yaml, annotated)
     if not path.exists() and (files := expand(str(path))):
         if shards := _open_shards(text, files):
             return shards

@@ -68,6 +68,7 @@ class Source(ABC):
     holds_more = False  # Whether the data has numbers that the model's parameters did not ask for.
     annotated: Kind | None = None  # What its chunks' `annotations` are, if they have any.
     used_classes: tuple[int, ...] | None = None  # The numbers that its boxes have, if known.
+    other_parts: Sequence[str] = ()  # The names of what else it holds, such as columns.
     names_only = False  # Whether we numbered its classes, so that only their names mean anything.
     memory: Memory | None = None  # Set where several steps will read it.
     label_fault = label_doubt = ""  # See `check_label_column`.

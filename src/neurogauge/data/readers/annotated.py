@@ -10,10 +10,10 @@ from PIL import ExifTags, Image
 
 from neurogauge.data.annotations import Annotation, Boxes
 from neurogauge.data.images import MAX_PIXELS, open_image
-from neurogauge.data.readers.box_checks import inside
+from neurogauge.data.readers.box_checks import are_empty, inside
 from neurogauge.data.readers.folders import ImageFiles
 from neurogauge.data.source import Chunk, Indices
-from neurogauge.runtime.errors import InputError
+from neurogauge.runtime.errors import InputError, warn
 
 
 class Entry(NamedTuple):
@@ -44,16 +44,28 @@ class BoxFiles(AnnotatedFiles):
     annotated = "boxes"
 
     def __init__(self, name: str, entries: Iterable[Entry], names: tuple[str, ...] | None) -> None:
-        self._entries = sorted(entries, key=lambda entry: entry.image)
+        given = sorted(entries, key=lambda entry: entry.image)
+        _check_areas(name, given)
+        self._entries = list(map(_tidied, given))
         super().__init__(name, [entry.image for entry in self._entries])
         classes = [entry.boxes.classes for entry in self._entries]
         self.stated_classes = names
         self.used_classes = tuple(np.unique(np.concatenate(classes)).tolist())
 
+    def within(self, folder: Path) -> "BoxFiles | None":
+        """Only its images in this folder, if it has any."""
+        real = folder.resolve()
+        kept = [e for e in self._entries if Path(e.image).parent.resolve().is_relative_to(real)]
+        if not kept:
+            return None
+        source = BoxFiles(str(folder), kept, self.stated_classes)
+        source.names_only = self.names_only
+        return source
+
     def _annotation(self, index: int) -> Boxes:
         image, boxes, file, stated, in_shares = self._entries[index]
         if (size := _shown_size(image)) is None:
-            return Boxes._make(column[:0] for column in boxes)
+            return boxes.only(slice(0))
         height, width = size
         if stated not in (None, size):
             assert stated is not None
@@ -66,6 +78,32 @@ class BoxFiles(AnnotatedFiles):
         if in_shares:
             boxes = boxes._replace(corners=boxes.corners * np.array([width, height] * 2, "f4"))
         return inside(boxes, size, f"{image} in {file}")
+
+
+def _check_areas(name: str, entries: list[Entry]) -> None:
+    corners = np.concatenate([entry.boxes.corners for entry in entries])
+    if not len(corners):
+        return
+    if (empty := are_empty(corners)).all():
+        raise InputError(f"No box of {name} has an area. Points cannot serve as boxes.")
+    if corners.max() <= 1 and not entries[0].in_shares:
+        raise InputError(
+            f"The boxes of {name} all lie between 0 and 1, as shares of the image do. "
+            "Give them in pixels."
+        )
+    if empty.any():
+        first = next(entry for entry in entries if are_empty(entry.boxes.corners).any())
+        warn(
+            f"Boxes with no area are no objects, and are left out: {empty.sum():,} in {name}, "
+            f"of which the first is of {first.image}."
+        )
+
+
+def _tidied(entry: Entry) -> Entry:
+    """Where the size is stated, a box outside it is refused before any work is done."""
+    if entry.size is None:
+        return entry._replace(boxes=entry.boxes.only(~are_empty(entry.boxes.corners)))
+    return entry._replace(boxes=inside(entry.boxes, entry.size, f"{entry.image} in {entry.file}"))
 
 
 def _shown_size(path: str) -> tuple[int, int] | None:

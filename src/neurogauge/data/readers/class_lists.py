@@ -1,5 +1,6 @@
 """The files that name the classes of boxes and masks, such as classes.txt and data.yaml."""
 
+import json
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -11,7 +12,10 @@ from neurogauge.runtime.errors import InputError
 from neurogauge.runtime.extras import require_extra
 from neurogauge.runtime.files import read_text
 
-CLASS_LISTS = ("classes.txt", "obj.names", "classes.names", "class_names.txt")
+CLASS_LISTS = (
+    *("classes.txt", "obj.names", "classes.names", "class_names.txt"),
+    *("_darknet.labels", "darknet.labels", "_classes.txt"),
+)
 YAML = (".yaml", ".yml")
 
 
@@ -30,11 +34,19 @@ def by_number(names: Mapping[Any, Any], path: Path) -> tuple[str, ...] | None:
 def find_class_list(folders: Iterable[Path], with_yaml: bool = False) -> Path | None:
     """The nearest file of names."""
     for folder in folders:
-        yamls = yamls_in(folder) if with_yaml else []
-        for file in (*yamls, *(folder / name for name in CLASS_LISTS)):
+        first = [*yamls_in(folder), *_notes_in(folder)] if with_yaml else []
+        others = [f for end in ("names", "labels") for f in folder.glob(f"[!.]*.{end}")]
+        only = others if len(others) == 1 else []  # Such as Darknet's coco.names.
+        for file in (*first, *(folder / name for name in CLASS_LISTS), *only):
             if file.is_file():
                 return file
     return None
+
+
+def _notes_in(folder: Path) -> list[Path]:
+    """Label Studio's notes.json has each class's number, which its classes.txt may not follow."""
+    file = folder / "notes.json"
+    return [file] if file.is_file() and '"Label Studio"' in read_text(file) else []
 
 
 def yamls_in(folder: Path) -> list[Path]:
@@ -52,6 +64,12 @@ def read_class_list(path: Path | None) -> tuple[str, ...] | None:
         if not isinstance(names, list | dict):
             raise InputError(f"The names in {path} must be a list, or map numbers to names.")
         return by_number(names if isinstance(names, dict) else dict(enumerate(names)), path)
+    if path.suffix.lower() == ".json":
+        try:
+            names = {one["id"]: one["name"] for one in json.loads(read_text(path))["categories"]}
+        except (KeyError, TypeError, ValueError) as error:
+            raise InputError(f"{path} has no list of categories, with ids and names.") from error
+        return by_number(names, path)
     lines = read_text(path).strip().splitlines()
     numbered = [re.fullmatch(r"\s*(\d+)[\s:,]+(\S.*)", line) for line in lines if line.strip()]
     if all(numbered):

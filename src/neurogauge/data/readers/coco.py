@@ -1,15 +1,24 @@
-"""COCO's JSON file of images, categories and boxes."""
+"""COCO's JSON file of images, categories and boxes, with what LVIS and labelling tools add."""
 
-import json
-import os
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
+from neurogauge.data.annotations import Boxes
 from neurogauge.data.readers.annotated import BoxFiles, Entry
-from neurogauge.data.readers.box_checks import as_boxes, inside
+from neurogauge.data.readers.box_checks import (
+    MOST_CLASSES,
+    Corners,
+    around,
+    as_boxes,
+    is_set,
+    turned,
+)
 from neurogauge.data.readers.class_lists import by_number
-from neurogauge.data.readers.layouts import IMAGE_FOLDERS, subfolders
-from neurogauge.runtime.errors import InputError, listing, reason
+from neurogauge.data.readers.label_files import each_once, find_images, read_json
+from neurogauge.runtime.errors import InputError, listing
 from neurogauge.runtime.files import read_text
 
 _PARTS = ("images", "annotations", "categories")
@@ -24,7 +33,10 @@ def is_coco(path: Path) -> bool:
 def open_coco(path: Path) -> BoxFiles:
     images, annotations, categories = _parts(path)
     listed = _by_id(images, "images", path)
-    numbers, names = _classes(_by_id(categories, "categories", path), path)
+    if any("segments_info" in one for one in annotations):
+        raise InputError(f"{path} is COCO's panoptic JSON. Name the file of instances instead.")
+    used = {_id(one, "category_id", "annotations", path) for one in annotations}
+    numbers, names = _classes(_real(_by_id(categories, "categories", path), used), path)
     objects: dict[str, list[Any]] = {key: [] for key in listed}
     _by_id([one for one in annotations if one.get("id") is not None], "annotations", path)
     for one in annotations:
@@ -34,7 +46,7 @@ def open_coco(path: Path) -> BoxFiles:
                 "List the image, or remove the annotation."
             )
         objects[key].append(one)
-    files = _find([_file_name(image, path) for image in images], path)
+    files = each_once(find_images([_file_name(image, path) for image in images], path), path)
     entries = [
         _entry(file, image, found, numbers, path)
         for file, image, found in zip(files, images, objects.values(), strict=True)
@@ -45,11 +57,7 @@ def open_coco(path: Path) -> BoxFiles:
 
 
 def _parts(path: Path) -> list[list[dict[str, Any]]]:
-    text = read_text(path)
-    try:
-        whole = json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} is not valid JSON ({reason(error)}). Save it again.") from error
+    whole = read_json(path)
     parts: list[Any] = [whole.get(part) if isinstance(whole, dict) else None for part in _PARTS]
     for name, part in zip(_PARTS, parts, strict=True):
         if not isinstance(part, list) or not all(isinstance(one, dict) for one in part):
@@ -63,9 +71,13 @@ def _parts(path: Path) -> list[list[dict[str, Any]]]:
 
 
 def _id(one: dict[str, Any], key: str, part: str, path: Path) -> str:
-    """7, 7.0 and "7" are one id."""
     if (value := one.get(key)) is None:
         raise InputError(f"One of the {part} in {path} has no {key}: {one!s:.120}. Give it one.")
+    return _key(value)
+
+
+def _key(value: Any) -> str:
+    """7, 7.0 and "7" are one id."""
     return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
@@ -81,11 +93,21 @@ def _by_id(ones: list[dict[str, Any]], part: str, path: Path) -> dict[str, dict[
     return found
 
 
+def _real(categories: dict[str, dict[str, Any]], used: set[str]) -> dict[str, dict[str, Any]]:
+    """Roboflow adds one that has no box, and only groups the others."""
+
+    def only_groups(key: str, one: dict[str, Any]) -> bool:
+        parents = (other.get("supercategory") for k, other in categories.items() if k != key)
+        return one.get("supercategory") == "none" and key not in used and one.get("name") in parents
+
+    return {key: one for key, one in categories.items() if not only_groups(key, one)}
+
+
 def _classes(
     categories: dict[str, dict[str, Any]], path: Path
 ) -> tuple[dict[str, int], tuple[str, ...] | None]:
-    """Each id's class number, and the names. Ids that are not numbers are numbered in order."""
-    numbered = all(key.isdecimal() for key in categories)
+    """Each id's class number, and the names. Unless ids are small numbers, they are ranked."""
+    numbered = all(key.isdecimal() and int(key) < MOST_CLASSES for key in categories)
     numbers = {key: int(key) if numbered else n for n, key in enumerate(sorted(categories))}
     names = {
         numbers[key]: one.get("name") or ("" if numbered else key)
@@ -95,69 +117,80 @@ def _classes(
 
 
 def _file_name(image: dict[str, Any], path: Path) -> str:
-    name = image.get("file_name") or str(image.get("coco_url", "")).rpartition("/")[2]
-    if not name:
+    """LVIS has only an address, which ends in the image's folder and its name."""
+    if not (name := image.get("file_name") or image.get("coco_url")):
         raise InputError(f"The image {image['id']} in {path} has no file_name. Give it one.")
-    return str(name).replace("\\", "/")
-
-
-def _find(names: list[str], path: Path) -> list[str]:
-    """The images' paths, in the one folder near the file that holds most of them."""
-    near, split = [path.parent], path.stem.rpartition("_")[2]
-    if path.absolute().parent.name.lower() in ("annotations", "labels"):
-        near.append(Path(os.path.normpath(path.parent / "..")))
-    near += [found for folder in near for found in subfolders(folder, (*IMAGE_FOLDERS, "data"))]
-    places = [*(folder / part for part in (split, path.stem) for folder in near), *near]
-    places = list(filter(Path.is_dir, dict.fromkeys(places)))
-    for given in (names, [name.rpartition("/")[2] for name in names]):
-        tried = given[:: len(given) // 50 + 1]
-        held = {place: sum((place / name).is_file() for name in tried) for place in places}
-        if held[best := max(places, key=held.__getitem__)]:
-            return _each_once([str(best / name) for name in given], path)
-    raise InputError(
-        f"The images of {path}, such as {names[0]}, are in none of {listing(places)}. "
-        "Put them beside it, or in a folder named images."
-    )
-
-
-def _each_once(files: list[str], path: Path) -> list[str]:
-    seen = set()
-    for file in files:
-        if file in seen:
-            raise InputError(f"{path} lists {file} twice. List it once, with all its boxes.")
-        seen.add(file)
-    return files
+    return str(name)
 
 
 def _entry(
     file: str, image: dict[str, Any], objects: list[Any], numbers: dict[str, int], path: Path
 ) -> Entry:
-    where, corners, classes = f"{file} in {path}", [], []
-    for one in objects:
-        if (key := _id(one, "category_id", "annotations", path)) not in numbers:
-            raise InputError(
-                f"A box of {where} is of the category {key}, which is not among the file's "
-                f"categories ({listing(numbers)}). List the category, or remove the box."
-            )
-        classes.append(numbers[key])
-        corners.append(corners_of(one, where))
-    crowd = [one.get("iscrowd") or 0 for one in objects]
-    boxes = as_boxes(corners, classes, where, crowd, [one.get("area") for one in objects])
+    where, keys = f"{file} in {path}", [_key(one["category_id"]) for one in objects]
+    if strange := [key for key in keys if key not in numbers]:
+        raise InputError(
+            f"A box of {where} is of the category {strange[0]}, which is not among the file's "
+            f"categories ({listing(numbers)}). List the category, or remove the box."
+        )
     try:
         height, width = (round(float(image.get(side) or 0)) for side in ("height", "width"))
     except (TypeError, ValueError, OverflowError) as error:
         raise InputError(f"The width and height of {where} must be numbers.") from error
-    if not height or not width:
-        return Entry(file, boxes, path)
-    return Entry(file, inside(boxes, (height, width), where), path, (height, width))
+    size = (height, width) if height and width else None
+    boxes = boxes_of(objects, [numbers[key] for key in keys], size, where)
+    return Entry(file, boxes._replace(checked=_checked(image, keys, numbers, where)), path, size)
 
 
-def corners_of(annotation: Any, where: str) -> tuple[float, float, float, float]:
+def _checked(
+    image: dict[str, Any], present: list[str], numbers: dict[str, int], where: str
+) -> NDArray[np.int64] | None:
+    """LVIS lists the classes that are surely absent, and those whose boxes are not complete."""
+    absent, partial = image.get("neg_category_ids"), image.get("not_exhaustive_category_ids")
+    if absent is None and not partial:
+        return None
+    if not all(isinstance(one, list | None) for one in (absent, partial)):
+        raise InputError(f"The neg_ and not_exhaustive_category_ids of {where} must be lists.")
+    looked_for = set(numbers) if absent is None else {*present, *map(_key, absent)}
+    complete = (looked_for - set(map(_key, partial or ()))) & numbers.keys()
+    return np.array(sorted(numbers[key] for key in complete), np.int64)
+
+
+def boxes_of(
+    annotations: list[Any], classes: list[Any], size: tuple[int, int] | None, where: str
+) -> Boxes:
+    corners = [_corners(one, size, where) for one in annotations]
+    crowd = [
+        any(is_set(flag, where) for flag in (one.get("iscrowd"), one.get("ignore"), *more))
+        for one in annotations
+        for more in [map(_attributes(one).get, ("is_crowd", "iscrowd", "difficult"))]
+    ]
+    return as_boxes(corners, classes, where, crowd, [one.get("area") for one in annotations])
+
+
+def _attributes(annotation: Any) -> dict[str, Any]:
+    found = annotation.get("attributes")
+    return found if isinstance(found, dict) else {}
+
+
+def _corners(annotation: Any, size: tuple[int, int] | None, where: str) -> Corners:
+    box, outlines = annotation.get("bbox"), annotation.get("segmentation")
+    if annotation.get("bbox_mode") not in (None, 1) or any(
+        annotation.get(key) for key in ("rotation", "angle")
+    ):
+        raise InputError(
+            f"An annotation of {where} has a bbox_mode, a rotation or an angle, which are not "
+            "COCO's. Give its bbox as x, y, width and height of the upright box."
+        )
     try:
-        x, y, width, height = map(float, annotation.get("bbox"))
+        if outlines and isinstance(outlines, list) and (box is None or not any(box)):
+            values = [float(value) for outline in outlines for value in outline]
+            return around(list(zip(values[::2], values[1::2], strict=True)), size)
+        x, y, width, height = map(float, box)
+        # CVAT keeps the box as it was before it was turned.
+        degrees = float(_attributes(annotation).get("rotation") or 0)
     except (TypeError, ValueError) as error:
         raise InputError(
-            f"An annotation of {where} has the bbox {annotation.get('bbox')!s:.80}. "
-            "It must be four numbers: x, y, width and height, in pixels."
+            f"An annotation of {where} has the bbox {box!s:.80}. It must be four numbers: "
+            "x, y, width and height, in pixels. A rotation among its attributes must be in degrees."
         ) from error
-    return x, y, x + width, y + height
+    return turned((x, y, x + width, y + height), 0 if outlines else degrees, size)

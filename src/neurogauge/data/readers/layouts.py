@@ -12,6 +12,7 @@ from neurogauge.data.readers.folders import entries_in, files_under
 from neurogauge.runtime.errors import InputError, listing
 
 IMAGE_FOLDERS = ("images", "jpegimages", "image", "imgs", "img", "img_dir")
+_DEEPEST = 3  # As in images/val/night.
 _SPLIT = re.compile(r"(train(ing|val)?|val(id|idation)?|test(ing)?|dev)[-_]?\d*", re.IGNORECASE)
 
 
@@ -51,15 +52,16 @@ def layouts(folder: Path, label_folders: Sequence[str]) -> list[Layout]:
     """The pairs of folders that the user may mean by this one, likeliest first."""
     if held := subfolders(folder, IMAGE_FOLDERS):
         return [Layout(held[0], found, folder) for found in subfolders(folder, label_folders)]
-    parent = above(folder)
-    name = Path(os.path.normpath(folder.absolute())).name
-    for root, side, split in ((parent, name, ""), (above(parent), parent.absolute().name, name)):
+    root, split = folder, Path()
+    for _ in range(_DEEPEST):
+        root, side = above(root), Path(os.path.normpath(root.absolute())).name
         if side.lower() in IMAGE_FOLDERS:
             others = [found / split for found in subfolders(root, label_folders)]
             return [Layout(folder, other, root) for other in others if other.is_dir()]
         if side.lower() in label_folders:
             others = [found / split for found in subfolders(root, IMAGE_FOLDERS)]
             return [Layout(other, folder, root, True) for other in others if other.is_dir()]
+        split = side / split
     return []
 
 
@@ -92,12 +94,15 @@ def only_split(whole: Path, splits: Sequence[Path]) -> Path:
     return splits[0]
 
 
+def stem_under(file: str, folder: Path) -> str:
+    return file[len(str(folder).rstrip(os.sep)) + 1 :].rpartition(".")[0]
+
+
 def by_stem(files: Iterable[str], folder: Path) -> dict[str, str]:
     """Files under the folder, by their path from it, less the extension."""
     found: dict[str, str] = {}
-    start = len(str(folder).rstrip(os.sep)) + 1
     for file in files:
-        if (stem := file[start:].rpartition(".")[0]) in found:
+        if (stem := stem_under(file, folder)) in found:
             raise InputError(
                 f"{found[stem]} and {file} differ only in their extension, so labels cannot be "
                 "matched to images. Remove or rename one."

@@ -64,6 +64,7 @@ class Parquet(Listed):
                     raise _no_inputs(path, header.cells)
                 label_column(header, own, path)  # Which refuses two columns of one name.
                 self.label_doubt = self.label_doubt or unread_columns(header, own, path)
+                self.other_parts = [cell for n, cell in enumerate(header.cells) if n not in own]
                 self._columns[path] = [header.cells[column] for column in own]
                 self.decodes = not pair and plain_name(header.cells[own[0]]) not in TEXTS
                 sizes = [file.metadata.row_group(n).num_rows for n in range(file.num_row_groups)]

@@ -32,13 +32,15 @@ class TarShards(Source):
         places: list[tuple[int, int, int]] = []  # Shard, offset, size.
         self._names: list[str] = []
         labels: list[str] = []
+        others: dict[str, str] = {}
         for number, path in enumerate(files):
-            for member, label in _samples(path):
+            for member, label in _samples(path, others):
                 places.append((number, member.offset_data, member.size))
                 self._names.append(member.name)
                 labels.append(label)
         if not places:
             raise InputError(f"{name} holds no images. Give shards of NAME.jpg beside NAME.cls.")
+        self.other_parts = list(others.values())
         self._places, self.size = np.array(places), len(places)
         if any(labels):
             if "" in labels:
@@ -71,9 +73,11 @@ def _opened(path: Path) -> Iterator[tarfile.TarFile]:
         yield archive
 
 
-def _samples(path: Path) -> list[tuple[tarfile.TarInfo, str]]:
+def _samples(path: Path, others: dict[str, str]) -> list[tuple[tarfile.TarInfo, str]]:
+    """`others` gains, for each suffix, the name of one file that lies beside an image."""
     images: dict[str, tarfile.TarInfo] = {}
     labels: dict[str, dict[str, str]] = {}
+    beside: dict[tuple[str, str], str] = {}
     with _opened(path) as archive:
         for member in archive:
             file = PurePosixPath(member.name)
@@ -88,6 +92,8 @@ def _samples(path: Path) -> list[tuple[tarfile.TarInfo, str]]:
             if not member.isfile() or file.name.startswith("."):
                 continue
             key = str(file.parent / file.name.partition(".")[0])
+            if suffix not in SUFFIXES:
+                beside[key, suffix] = member.name
             if suffix in SUFFIXES:
                 if member.size > MAX_FILE_BYTES:
                     raise InputError(
@@ -105,6 +111,7 @@ def _samples(path: Path) -> list[tuple[tarfile.TarInfo, str]]:
             raise EOFError("it has no end")
         while archive.fileobj.read(2**20):  # A compressed stream checks its CRC at the end.
             pass
+    others |= {suffix: name for (key, suffix), name in beside.items() if key in images}
     found = (labels.get(key, {}) for key in images)
     chosen = (next(filter(None, map(own.get, _LABEL_SUFFIXES)), "") for own in found)
     return list(zip(images.values(), chosen, strict=True))

@@ -10,8 +10,9 @@ from neurogauge.data.annotations import Annotation, Boxes, Kind
 from neurogauge.data.masks import mask_numbers
 from neurogauge.data.readers.arrays import as_tensor
 from neurogauge.data.readers.box_checks import as_boxes, inside
-from neurogauge.data.readers.coco import corners_of
+from neurogauge.data.readers.coco import boxes_of
 from neurogauge.data.readers.column_names import ARRAY_INPUTS, MASKS, find_key
+from neurogauge.data.readers.unread_labels import refuse_parts
 from neurogauge.runtime.errors import InputError, listing
 
 
@@ -26,7 +27,10 @@ def image_and_target(item: Any, kind: Kind, where: str) -> tuple[Any, Any]:
     if kind == "boxes" and "boxes" in item:
         return item[key], item
     others = ("target", "annotations", "objects", "bboxes", "bbox", "labels")
-    return item[key], item.get(find_key(item, MASKS if kind == "masks" else others))
+    if (target := item.get(find_key(item, MASKS if kind == "masks" else others))) is None:
+        keys = [str(name) for name, value in item.items() if value is not None]
+        refuse_parts(keys, where, kind, f"Call them '{'mask' if kind == 'masks' else kind}'.")
+    return item[key], target
 
 
 def as_image(image: Any, where: str) -> Image | Tensor:
@@ -39,7 +43,7 @@ def as_image(image: Any, where: str) -> Image | Tensor:
 
 def as_annotation(target: Any, image: Image | Tensor, kind: Kind, where: str) -> Annotation:
     if kind == "boxes":
-        return inside(_as_boxes(target, where), _size_of(image), where)
+        return inside(_as_boxes(target, _size_of(image), where), _size_of(image), where)
     if isinstance(target, Mapping):
         target = target.get(find_key(target, MASKS))
     if not isinstance(target, Image):
@@ -52,11 +56,9 @@ def as_annotation(target: Any, image: Image | Tensor, kind: Kind, where: str) ->
     return mask_numbers(target, f"The mask of {where}")
 
 
-def _as_boxes(target: Any, where: str) -> Boxes:
+def _as_boxes(target: Any, size: tuple[int, int], where: str) -> Boxes:
     if isinstance(target, list | tuple) and all(isinstance(one, Mapping) for one in target):
-        corners = [corners_of(one, where) for one in target]
-        classes, areas = ([one.get(key) for one in target] for key in ("category_id", "area"))
-        return as_boxes(corners, classes, where, [one.get("iscrowd", 0) for one in target], areas)
+        return boxes_of(list(target), [one.get("category_id") for one in target], size, where)
     if isinstance(target, Mapping) and set(target) <= {"image_id"}:  # torchvision's for no object.
         return as_boxes([], [], where)
     if not isinstance(target, Mapping) or not {"boxes", "labels"} <= set(target):

@@ -1,0 +1,68 @@
+"""Parse a file of labels, and find the images that it lists."""
+
+import json
+from collections.abc import Sequence
+from os.path import isfile
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+from xml.etree import ElementTree
+
+from neurogauge.data.readers.layouts import IMAGE_FOLDERS, above, subfolders
+from neurogauge.runtime.errors import InputError, listing, reason
+from neurogauge.runtime.files import existing_file, read_text
+
+
+def read_json(path: Path) -> Any:
+    text = read_text(path)
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not valid JSON ({reason(error)}). Save it again.") from error
+
+
+def read_xml(path: Path) -> ElementTree.Element:
+    """With its tags in small letters, since tools differ in that."""
+    try:
+        root = ElementTree.fromstring(existing_file(path).read_bytes())
+    except (ElementTree.ParseError, ValueError, LookupError) as error:
+        raise InputError(f"{path} is not valid XML ({reason(error)}). Save it as UTF-8.") from error
+    for element in root.iter():
+        element.tag = element.tag.rpartition("}")[2].lower()
+    return root
+
+
+def find_images(names: Sequence[str], path: Path, roots: Sequence[Path] = ()) -> list[str]:
+    """The paths of the images that a file lists, in the one folder near it that holds most.
+
+    A name may begin with folders of the machine that wrote it, or be an address.
+    """
+    near = [*roots, path.parent]
+    if path.absolute().parent.name.lower() in ("annotations", "labels"):
+        near.append(above(path.parent))
+    near += [found for folder in near for found in subfolders(folder, (*IMAGE_FOLDERS, "data"))]
+    splits = path.stem.rpartition("_")[2], path.stem.partition("_")[0], path.stem
+    places = [*(folder / part for part in splits for folder in near), *near]
+    places = list(filter(Path.is_dir, dict.fromkeys(places)))
+    plain = [name.replace("\\", "/") for name in names]
+    decoded = [unquote(name.rpartition("?d=")[2]).partition("?")[0] for name in plain]
+    for spelled in (plain, decoded):
+        parts = [name.split("/") for name in spelled]
+        for kept in range(max(map(len, parts)), 0, -1):
+            tried = ["/".join(one[-kept:]) for one in parts[:: len(parts) // 50 + 1]]
+            held = {place: sum(map(isfile, map(place.joinpath, tried))) for place in places}
+            if held[best := max(places, key=held.__getitem__)]:
+                return [str(best / "/".join(one[-kept:])) for one in parts]
+    raise InputError(
+        f"The images of {path}, such as {names[0]}, are in none of {listing(places)}. "
+        "Put them beside it, or in a folder named images."
+    )
+
+
+def each_once(files: list[str], path: Path) -> list[str]:
+    seen = set()
+    for file in files:
+        if file in seen:
+            raise InputError(f"{path} lists {file} twice. List it once, with all its boxes.")
+        seen.add(file)
+    return files
