@@ -3,17 +3,16 @@
 import json
 import pickle
 import warnings
-import zipfile
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor
 
-from neurogauge.models.loading.pickles import StandIn, load_with_stand_ins
+from neurogauge.models.loading.pickles import StandIn, load_tensors, load_with_stand_ins
+from neurogauge.models.loading.torchscript import is_torchscript
 from neurogauge.runtime.errors import InputError, listing, reason
 from neurogauge.runtime.files import StrPath, existing_file, read_text
 
@@ -95,12 +94,14 @@ def _read_file(path: Path) -> Checkpoint:
         )
     found = Checkpoint(path)
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings(action="ignore"), path.open("rb") as stream:
             try:
-                saved = torch.load(path, map_location="cpu", weights_only=True)
+                saved = load_tensors(stream, path)
             except pickle.UnpicklingError:
                 saved = load_with_stand_ins(path)
         _collect(saved, found, key="", route="", seen=set())
+    except InputError:
+        raise
     except Exception as error:
         raise _damaged(path, error) from error
     if found.models and not found.tensors:
@@ -149,14 +150,6 @@ def adapter_error(folder: str) -> InputError:
 def _converted_name(path: Path) -> str:
     """Not safetensors, whose writer refuses weights that are tied or have their channels last."""
     return f"{path.stem}-weights.pt"
-
-
-def is_torchscript(path: Path) -> bool:
-    try:
-        with zipfile.ZipFile(path) as archive:
-            return any(name.endswith("/constants.pkl") for name in archive.namelist())
-    except zipfile.BadZipFile:
-        return False
 
 
 def _damaged(path: Path, error: Exception) -> InputError:

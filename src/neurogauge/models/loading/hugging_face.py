@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from importlib import import_module
 from pathlib import Path
 from typing import Any
+from unittest.mock import Mock, patch
 
 import torch
 from torch import nn
@@ -20,6 +21,7 @@ from neurogauge.models.loading.checkpoints import (
 )
 from neurogauge.models.loading.embeddings import POOLINGS, Embedder, UnitLength
 from neurogauge.models.loading.hugging_face_scenes import drop_dropout, fitted, scene_maker, wrapped
+from neurogauge.models.loading.operators import may_run_code
 from neurogauge.models.loading.processors import image_defaults
 from neurogauge.models.loading.renamings import TIMM_PREFIX
 from neurogauge.runtime.errors import InputError, warn
@@ -31,10 +33,12 @@ _USUAL_LONGEST = 512  # In tokens, for a model that states no limit.
 
 def load_transformer(hub: Any, name: str, weights: Checkpoint | None) -> tuple[nn.Module, Defaults]:
     """`hub` is the module `transformers`. Given `weights`, the caller is to load them."""
-    with _quiet(hub):
+    with _quiet(hub), _without_remote_code(name):
         if _fetched(name, "config.json") is None and _fetched(name, ADAPTER_CONFIG):
             raise adapter_error(name)
-        config = hub.AutoConfig.from_pretrained(name, trust_remote_code=False)
+        config = hub.AutoConfig.from_pretrained(name)
+        # Either may name a kernel, which would be downloaded and run.
+        config._attn_implementation = config._experts_implementation = None
         if (maker := scene_maker(hub, name, config, weights)) is not None:
             return wrapped(hub, name, _scene_model(hub, maker, name, config, weights))
         sees = type(config) in hub.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING
@@ -99,7 +103,9 @@ def _classifier(maker: Any, name: str, config: Any, weights: Checkpoint | None) 
         return maker.from_config(config, dtype="float32")
     if not has_head:
         return None
-    net, info = maker.from_pretrained(name, output_loading_info=True, dtype="float32")
+    net, info = maker.from_pretrained(
+        name, config=config, output_loading_info=True, dtype="float32"
+    )
     if _head_weight(net) in info["missing_keys"]:
         return None
     _warn_of_untrained(name, info["missing_keys"])
@@ -120,7 +126,9 @@ def _embedder(
     hub: Any, name: str, config: Any, weights: Checkpoint | None, encode: Any
 ) -> Embedder:
     if weights is None:
-        body, info = hub.AutoModel.from_pretrained(name, output_loading_info=True, dtype="float32")
+        body, info = hub.AutoModel.from_pretrained(
+            name, config=config, output_loading_info=True, dtype="float32"
+        )
         missing = list(info["missing_keys"])
     else:
         body = hub.AutoModel.from_config(config, dtype="float32")
@@ -204,6 +212,19 @@ def _fetched(name: str, file: str) -> Path | None:
 def _fetched_json(name: str, file: str) -> Any:
     path = _fetched(name, file)
     return {} if path is None else json.loads(path.read_bytes())
+
+
+@contextmanager
+def _without_remote_code(name: str) -> Iterator[None]:
+    """For the model and each of its parts. The library would ask, or take a setting's word."""
+    refusal = may_run_code(f"hf:{name}", "needs Python files of its own")
+    with patch.multiple(
+        "transformers.dynamic_module_utils",
+        TIME_OUT_REMOTE_CODE=0,
+        _raise_timeout_error=Mock(side_effect=refusal),
+        get_cached_module_file=Mock(side_effect=refusal),
+    ):
+        yield
 
 
 @contextmanager

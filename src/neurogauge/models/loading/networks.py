@@ -1,7 +1,6 @@
 """Build a network from the text of `--model`."""
 
 import inspect
-import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -14,22 +13,18 @@ from torch import nn
 from neurogauge.models.black_boxes import BlackBox
 from neurogauge.models.execution.devices import copied
 from neurogauge.models.inputs import parameters_of_function
-from neurogauge.models.loading.checkpoints import (
-    Checkpoint,
-    is_torchscript,
-    pickled_model_error,
-    read_checkpoint,
-)
+from neurogauge.models.loading.checkpoints import Checkpoint, pickled_model_error, read_checkpoint
 from neurogauge.models.loading.embeddings import Embedder
 from neurogauge.models.loading.hubs import HUBS
 from neurogauge.models.loading.keras_models import load_keras
 from neurogauge.models.loading.onnx_files import load_onnx
 from neurogauge.models.loading.pt2 import load_pt2
+from neurogauge.models.loading.torchscript import is_torchscript, load_torchscript
 from neurogauge.models.loading.weights import load_weights
 from neurogauge.models.loading.wrappers import Wrapper
 from neurogauge.models.loading.zoo import ZOO
 from neurogauge.models.model import Model, unwrapped
-from neurogauge.runtime.errors import InputError, listing, reason, unknown
+from neurogauge.runtime.errors import InputError, listing, unknown
 from neurogauge.runtime.files import StrPath, existing_file
 from neurogauge.runtime.imports import build_object, is_reference, load_object
 
@@ -104,15 +99,6 @@ def _takes_a_batch(function: Callable[..., Any]) -> bool:
     return not is_function or bool(parameters_of_function(function).required)
 
 
-def _load_torchscript(file: Path) -> nn.Module:
-    try:
-        with warnings.catch_warnings(action="ignore"):  # That TorchScript is deprecated.
-            net: nn.Module = torch.jit.load(file, map_location="cpu")
-    except (RuntimeError, ValueError) as error:
-        raise InputError(f"{file} cannot be loaded as TorchScript ({reason(error)}).") from error
-    return net
-
-
 def _build(model: str, fresh: bool) -> nn.Module:
     if model.startswith("zoo:"):
         if (name := model.removeprefix("zoo:")) not in ZOO:
@@ -123,7 +109,7 @@ def _build(model: str, fresh: bool) -> nn.Module:
     if is_reference(model):
         return _from_code(model, fresh)
     if (file := Path(model)).is_file() and is_torchscript(file):
-        return _load_torchscript(file)
+        return load_torchscript(file)
     forms = (
         "file.py:name, package.module:name, timm:NAME, torchvision:NAME, hf:NAME, "
         f"a .pt2, .onnx, .keras or TorchScript file, or one of {listing(f'zoo:{n}' for n in ZOO)}"

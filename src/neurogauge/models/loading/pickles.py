@@ -12,6 +12,8 @@ from typing import IO, Any
 
 import torch
 
+from neurogauge.models.loading.operators import require_library
+
 
 class StandIn:
     """Takes the place of any class, function or object. It only keeps what it is given."""
@@ -75,6 +77,18 @@ class _Unpickler(pickle.Unpickler):
 
 def _load(stream: IO[bytes], **options: Any) -> Any:
     return _Unpickler(stream, **options).load()
+
+
+def load_tensors(stream: IO[bytes], path: Path) -> object:
+    """What torch deems safe. That includes torchao's tensors, once torchao is imported."""
+    try:
+        return torch.load(stream, map_location="cpu", weights_only=True)
+    except pickle.UnpicklingError as error:
+        if "GLOBAL torchao." not in str(error):
+            raise
+    require_library("torchao", path)
+    stream.seek(0)
+    return torch.load(stream, map_location="cpu", weights_only=True)
 
 
 def load_with_stand_ins(path: Path) -> object:

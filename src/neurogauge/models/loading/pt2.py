@@ -1,6 +1,5 @@
-"""Programs saved by `torch.export`. Loading one unpickles, so it can run any code."""
+"""Programs saved by `torch.export`, made to take any batch on any device."""
 
-import logging
 import warnings
 from pathlib import Path
 from typing import Any, cast
@@ -9,6 +8,7 @@ import torch
 from torch import Tensor, fx, nn
 
 from neurogauge.models.loading.exported import in_batches, regrown, require_match
+from neurogauge.models.loading.pt2_archives import read_program
 from neurogauge.models.tracing.operations import operation_name, tensors_in
 from neurogauge.runtime.errors import InputError, ModelError, reason
 
@@ -16,23 +16,20 @@ _DYNAMIC = "Export it with dynamic_shapes=({0: torch.export.Dim.DYNAMIC},), from
 
 
 def load_pt2(path: Path) -> nn.Module:
-    log = logging.getLogger("torch.export")
-    was, log.disabled = log.disabled, True  # It logs a traceback before it raises.
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            program = torch.export.load(path)
+        with warnings.catch_warnings(action="ignore"):
+            program = read_program(path)
+    except InputError:
+        raise
     except Exception as error:
         raise InputError(
             f"{path} is damaged, or is not from torch.export.save in a release that this one "
             f"reads ({reason(error)[:160]}). Export it again."
         ) from error
-    finally:
-        log.disabled = was
-    wanted = program.graph_signature.user_inputs
-    examples = [node.meta["val"] for node in program.graph.nodes if node.name in wanted]
-    if len(examples) != 1 or not isinstance(example := examples[0], Tensor):
-        raise ModelError(f"{path} takes {len(examples)} inputs. It must take one tensor.")
+    (wanted,) = program.graph_signature.user_inputs
+    example = next(node.meta["val"] for node in program.graph.nodes if node.name == wanted)
+    if not isinstance(example, Tensor):
+        raise ModelError(f"{path} takes a number. It must take one tensor.")
     if any(map(_is_training, program.graph.nodes)):
         raise ModelError(f"{path} was exported in training mode. Call eval(), and export it again.")
     # The guards would refuse a batch of one, even where the batch is dynamic.
@@ -44,7 +41,7 @@ def load_pt2(path: Path) -> nn.Module:
     if isinstance(size := example.shape[0], int):
         _free_batch(net, size)
         noise = torch.rand(3, *single, generator=torch.Generator().manual_seed(0))
-        _verify(net, program.module(), noise.to(example.device, example.dtype), size, path)
+        _verify(net, program.module(check_guards=False), noise.to(example.dtype), size, path)
     return cast(nn.Module, net)
 
 
