@@ -1,7 +1,9 @@
 """What differs between hosts: how workers start, and how memory is limited."""
 
 from pathlib import Path
+from types import SimpleNamespace
 
+import psutil
 import pytest
 
 from neurogauge.data.opening import open_data
@@ -66,7 +68,7 @@ def version_2(group, limit=9000):
     ],
 )
 def test_the_room_left_in_a_control_group(monkeypatch, groups, files, free):
-    files = {"/proc/meminfo": "MemAvailable:    1000 kB\n", "/proc/self/cgroup": groups, **files}
+    files = {"/proc/self/cgroup": groups, **files}
 
     def read_text(path):
         if path.as_posix() not in files:
@@ -74,6 +76,7 @@ def test_the_room_left_in_a_control_group(monkeypatch, groups, files, free):
         return files[path.as_posix()]
 
     with monkeypatch.context() as patch:
+        patch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=1024_000))
         patch.setattr(Path, "read_text", read_text)
         found = free_memory()
     assert found == free

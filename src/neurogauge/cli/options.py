@@ -83,7 +83,7 @@ class ModelOptions:
     ] = "default"
     neuron: Annotated[str, option("KIND", "channel or element.", "Model")] = "channel"
     device: Annotated[
-        str | None, option("NAME", "cpu, cuda, or auto for CUDA where there is one.", "Model")
+        str | None, option("NAME", "cpu, cuda, mps, or auto for CUDA if there is one.", "Model")
     ] = None
     precision: Annotated[str | None, option("bf16", "Run a copy in bfloat16.", "Model")] = None
     kernels: Annotated[str, option("HOW", "auto, portable, fused or graphed.", "Model")] = "auto"

@@ -113,9 +113,8 @@ class Preparation:
         if self.resize and self.letterbox:
             box = self.resize[0], self.resize[-1]
             factor = min(box[0] / x.shape[2], box[1] / x.shape[3])
-            x = _resized(
-                x, tuple(max(1, round(factor * n)) for n in x.shape[2:]), self.interpolation
-            )
+            size = tuple(max(1, round(factor * n)) for n in x.shape[2:])
+            x = _resized(x, size, self.interpolation, antialias=False)  # As OpenCV does, for YOLO.
             scaled, rows, columns = x.shape[2:], box[0] - x.shape[2], box[1] - x.shape[3]
             top, left, grey = (
                 rows // 2,
@@ -210,15 +209,15 @@ def _scaled(x: Tensor) -> Tensor:
     return x.contiguous() if full is None else x.contiguous().float().div_(full)
 
 
-def _resized(x: Tensor, size: tuple[int, ...], mode: str) -> Tensor:
+def _resized(x: Tensor, size: tuple[int, ...], mode: str, antialias: bool = True) -> Tensor:
     if len(size) == 1:  # The shorter side, as in torchvision.
         size = tuple(size[0] * side // min(x.shape[2:]) for side in x.shape[2:])
     if size == tuple(x.shape[2:]):
         return x
     if x.dtype == torch.uint8 and x.is_cpu:
-        return F.interpolate(x, size, mode=mode, antialias=True)
+        return F.interpolate(x, size, mode=mode, antialias=antialias)
     x = _scaled(x).float()
-    resized: Tensor = F.interpolate(x, size, mode=mode, antialias=True)
+    resized: Tensor = F.interpolate(x, size, mode=mode, antialias=antialias)
     # Rounding can carry a white pixel just past 1.
     return resized.clamp(x.amin((1, 2, 3), keepdim=True), x.amax((1, 2, 3), keepdim=True))
 

@@ -1,24 +1,18 @@
 """Refuse work that cannot fit in memory, before it is allocated."""
 
-import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+import psutil
+
 from neurogauge.runtime.errors import InputError
 
 
-def free_memory() -> int | None:
-    """Bytes of main memory that this process may still take, where the system tells."""
-    limits = []
-    with suppress(OSError):
-        if match := re.search(r"MemAvailable:\s+(\d+)", Path("/proc/meminfo").read_text()):
-            limits.append(int(match[1]) * 1024)
-    limits += _room_in_cgroups()
-    with suppress(AttributeError, OSError, ValueError):
-        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
-    return min(limits, default=None)
+def free_memory() -> int:
+    """Bytes of main memory that this process may still take. psutil knows nothing of containers."""
+    return min([int(psutil.virtual_memory().available), *_room_in_cgroups()])
 
 
 def _room_in_cgroups() -> Iterator[int]:
@@ -51,7 +45,7 @@ def _used(folder: Path, usage: str, prefix: str) -> int:
 
 def require_memory(needed: int, what: str, cure: str, free: int | None = None) -> None:
     free = free_memory() if free is None else free
-    if free is not None and needed > free:
+    if needed > free:
         raise InputError(
             f"{what} needs {in_units(needed)} of memory, and {in_units(free)} is free. {cure}"
         )

@@ -65,7 +65,8 @@ def current_group() -> ProcessGroup:
     if not distributed.is_initialized():
         if not under_torchrun():
             return ProcessGroup()
-        backend = "cpu:gloo,cuda:nccl" if cuda.is_available() else "gloo"
+        has_nccl = cuda.is_available() and distributed.is_nccl_available()  # Windows has none.
+        backend = "cpu:gloo,cuda:nccl" if has_nccl else "gloo"
         # Members meet only to merge, so one may wait for as long as another's share takes.
         distributed.init_process_group(backend, timeout=timedelta(days=1))
         atexit.register(_leave)
