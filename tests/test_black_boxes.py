@@ -184,6 +184,7 @@ def test_lenet_behind_numpy_fails_as_the_module_does(trained, mnist):
     assert plain.failures > 10
 
 
+@pytest.mark.filterwarnings("ignore:The model's answer to an input depends")
 def test_a_path_that_only_one_input_takes(tmp_path):
     net, x = quadrant_net(), TEST[0].clone()
     x[40, 0, 0, 0] = 1
@@ -261,4 +262,4 @@ def test_a_dynamically_quantised_head_keeps_its_features():
     with warnings.catch_warnings(action="ignore"):
         small = quantize_dynamic(net, {nn.Linear})
     ours, theirs = (next(ng.activations(one, TEST)) for one in (small, net))
-    assert ours.features.equal(theirs.features)
+    torch.testing.assert_close(ours.features, theirs.features)

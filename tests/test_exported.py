@@ -116,7 +116,7 @@ def test_onnx_runtime_blames_the_size_only_if_it_is_wrong(tmp_path):
     with pytest.raises(ng.ModelError, match=r"takes images of 8x8.*--resize"):
         ng.profile(loaded, torch.rand(4, 1, 12, 12))
     (tmp_path / "net.onnx").unlink()
-    with pytest.raises(ng.ModelError, match="ONNX Runtime cannot run") as caught:
+    with pytest.raises(ng.InputError, match="No such file") as caught:
         ng.profile(loaded, torch.rand(4, 1, 8, 8))
     assert "--resize" not in str(caught.value)
 

@@ -214,8 +214,8 @@ def test_routing_is_refused_unless_left_out():
     assert ng.profile(ng.Model(net, layers="!relu"), x).neurons == 6
 
 
-def test_dropout_that_ignores_the_mode_is_flagged():
-    with pytest.warns(ng.NeurogaugeWarning, match="another output for the same input"):
+def test_dropout_that_ignores_the_mode_is_refused():
+    with pytest.raises(ng.ModelError, match="another output each time for the same input"):
         ng.profile(Net(lambda m, x: m.body(F.dropout(x) * 50), body=small_cnn()), X)
 
 

@@ -174,7 +174,7 @@ def profile_run(
         high=moments.high.cpu().numpy(),
         mean=moments.mean.cpu().numpy(),
         std=moments.std.cpu().numpy(),
-        margin=MARGINS[setup.precision],
+        margin=MARGINS.get(setup.precision.split()[-1], MARGINS["float32"]),
         classes=run.class_names,
         learned={name: to_arrays(c.conclude(states[name])) for name, c in study.learners.items()},
     )

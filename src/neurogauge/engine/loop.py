@@ -8,7 +8,6 @@ from contextlib import closing
 from dataclasses import replace
 from functools import cache
 from itertools import islice
-from secrets import token_hex
 
 import numpy as np
 import torch
@@ -25,12 +24,11 @@ from neurogauge.engine import doubts
 from neurogauge.engine.finite import Columns, FiniteCheck
 from neurogauge.engine.metrics import MetricTotals
 from neurogauge.engine.transfer import decoders, to_device
-from neurogauge.models.black_boxes import Function
 from neurogauge.models.execution.observed_model import ObservedModel
 from neurogauge.models.fingerprint import describe_code, hash_tensors
 from neurogauge.models.inputs import parameters_of
 from neurogauge.models.model import AnyModel, Model, as_model
-from neurogauge.models.tracing.computation import hash_sources
+from neurogauge.models.tracing.computation import hash_black_box, hash_sources
 from neurogauge.results.setup import Setup
 from neurogauge.results.tally import Part, Tally
 from neurogauge.runtime.errors import InputError, ModelError, listing, warn
@@ -277,11 +275,10 @@ class EvaluationLoop:
         return [
             runner.setup.to_dict(),
             runner.computation,
-            hash_sources(runner.network),
+            hash_sources(runner.network, runner.model.decode),
             hash_tensors([runner.on_pair()]),
             describe_code(type(runner.task)),
-            # Nothing shows that a function is what it was, so none of its results is used again.
-            token_hex(8) if any(isinstance(m, Function) for m in runner.net.modules()) else "",
+            hash_black_box(runner.net) if runner.black_box else "",
             runner.normalisation,
             [runner.plan.output.key, runner.plan.output.form],
             self.class_names,

@@ -7,8 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from neurogauge.models.execution.devices import moved
 from neurogauge.models.fingerprint import describe_code
 from neurogauge.models.inputs import parameters_of_function
+from neurogauge.models.quantisation import rounds_activations
+from neurogauge.models.tracing.operations import tensors_in
+
+QUANTISED = "The model is quantised. Give the float model that it was made from."
 
 
 class BlackBox(nn.Module):
@@ -17,10 +22,12 @@ class BlackBox(nn.Module):
     Attributes:
         reason: A sentence that says why, and what would let its layers be seen.
         identity: Stands in for a hash of its weights.
+        precision: The type of its weights, if that is known.
     """
 
     reason: str
     identity: str
+    precision = ""
 
 
 class Function(BlackBox):
@@ -34,10 +41,22 @@ class Function(BlackBox):
         self.reason = "The model is a function, and not a torch module."
         # Its code alone: what it holds on to may change with every call, as a counter does.
         self.identity = describe_code(function, with_state=False)
+        self._wants_host = [False]  # In a list, so that learning this is no change to the module.
 
+    @torch.no_grad()
     def forward(self, *args: Any, **kwargs: Any) -> Any:
-        with torch.no_grad():
-            return _as_tensors(vars(self)["function"](*args, **kwargs))
+        """On another device, it is given tensors of the CPU if it fails on the device's."""
+        function, device = vars(self)["function"], next(tensors_in((args, kwargs))).device
+        if not self._wants_host[0]:
+            try:
+                return moved(_as_tensors(function(*args, **kwargs)), device)
+            except Exception:  # NumPy's, or that of any library that takes arrays.
+                if device.type == "cpu":
+                    raise
+        args, kwargs = moved((args, kwargs), torch.device("cpu"))
+        returned = _as_tensors(function(*args, **kwargs))
+        self._wants_host[0] = True
+        return moved(returned, device)
 
 
 def _as_tensors(returned: Any) -> Any:
@@ -73,8 +92,6 @@ def why_no_gradient(net: nn.Module) -> str:
     for module in net.modules():
         if isinstance(module, BlackBox):
             return module.reason
-        script = isinstance(module, torch.jit.ScriptModule)
-        origin = module._c.qualified_name if script else type(module).__module__  # type: ignore[union-attr]
-        if ".quantized." in str(origin) and ".reference" not in str(origin):
-            return "The model is quantised. Give the float model that it was made from."
+    if rounds_activations(net):
+        return QUANTISED
     return ""

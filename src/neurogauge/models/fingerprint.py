@@ -3,19 +3,23 @@
 import functools
 import hashlib
 import inspect
+import io
 import re
+import warnings
+import zipfile
 from collections.abc import Iterable
+from contextlib import suppress
 from itertools import chain
 
 import torch
 from torch import Tensor, nn
 
-from neurogauge.models.tracing.operations import tensors_in
+from neurogauge.models.quantisation import packed_weights, plain_tensors
 
 
 def hash_tensors(tensors: Iterable[Tensor], text: str = "") -> str:
     digest = hashlib.sha256(text.encode())
-    for tensor in tensors:
+    for tensor in chain.from_iterable(map(plain_tensors, tensors)):
         plain = tensor.dequantize() if tensor.is_quantized else tensor.detach()
         dense = plain.to_dense().cpu().contiguous()
         digest.update(f"{dense.dtype}{tuple(dense.shape)}".encode())
@@ -24,14 +28,25 @@ def hash_tensors(tensors: Iterable[Tensor], text: str = "") -> str:
 
 
 def hash_weights(net: nn.Module) -> str:
+    if isinstance(net, torch.jit.ScriptModule) and not list(net.parameters()):
+        with suppress(RuntimeError):  # It calls Python.
+            return hash_script(net)
     named = chain(net.named_parameters(), net.named_buffers())
     # BatchNorm's count of steps affects no output, and some checkpoints lack it.
-    return hash_tensors(t for name, t in named if not name.endswith("num_batches_tracked"))
+    own = (t for name, t in named if not name.endswith("num_batches_tracked"))
+    return hash_tensors(chain(own, packed_weights(net)))
 
 
-def hash_packed_weights(net: nn.Module) -> str:
-    """A quantised module keeps its weights packed, and they are neither parameters nor buffers."""
-    return hash_tensors(tensors_in(list(net.state_dict().values())))
+def hash_script(net: torch.jit.ScriptModule) -> str:
+    """Of its code, its attributes and its constants, which are a frozen module's weights."""
+    with warnings.catch_warnings(action="ignore"):  # That TorchScript is deprecated.
+        torch.jit.save(net, saved := io.BytesIO())
+    with zipfile.ZipFile(saved) as archive:
+        names = (n for n in archive.namelist() if not n.endswith(("debug_pkl", "serialization_id")))
+        digest = hashlib.sha256()
+        for name in sorted(names):
+            digest.update(archive.read(name))
+    return digest.hexdigest()[:16]
 
 
 def describe_code(thing: object, with_state: bool = True) -> str:

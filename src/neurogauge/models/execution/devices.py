@@ -3,9 +3,11 @@
 import copy
 import os
 from itertools import chain
+from typing import Any
 
 import torch
 from torch import nn
+from torch.utils._pytree import tree_map_only
 
 from neurogauge.runtime.errors import InputError, reason
 from neurogauge.runtime.memory import require_memory
@@ -22,7 +24,7 @@ def choose_device(name: str | torch.device) -> torch.device:
         probe.item()
     except (AssertionError, ImportError, RuntimeError, TypeError) as error:
         raise InputError(
-            f"--device {name} cannot be used here ({reason(error)}). Try cpu, cuda or auto."
+            f"--device {name} cannot be used here ({reason(error)}). Try cpu, cuda, mps or auto."
         ) from error
     if probe.is_cuda and under_torchrun():
         torch.cuda.set_device(probe.device)  # NCCL and pinned memory use the current one.
@@ -36,6 +38,16 @@ def for_statistics(device: torch.device) -> torch.device:
     except (RuntimeError, TypeError):
         return torch.device("cpu")
     return device
+
+
+def moved(value: Any, device: torch.device) -> Any:
+    """With all its tensors on `device`. NumPy's float64 becomes float32 on the way."""
+
+    def move(tensor: torch.Tensor) -> torch.Tensor:
+        narrows = tensor.dtype == torch.float64 and tensor.is_cpu and device.type != "cpu"
+        return (tensor.float() if narrows else tensor).to(device)
+
+    return tree_map_only(torch.Tensor, move, value)
 
 
 def has_bfloat16(device: torch.device) -> bool:
@@ -69,6 +81,10 @@ def on_device(net: nn.Module, device: torch.device, dtype: torch.dtype) -> nn.Mo
     """The model itself, or a copy if it has to change: the user's stays as it is."""
     if device_of(net) == device and dtype_of(net) == dtype:
         return net
+    if dtype == torch.float64 and for_statistics(device) != device:
+        raise InputError(
+            f"The model is float64, which --device {device} lacks. Call float() on it."
+        )
     return copied(net).to(device, None if dtype_of(net) == dtype else dtype)
 
 

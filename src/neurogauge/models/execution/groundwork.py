@@ -29,6 +29,7 @@ class Groundwork:
     def __init__(self, net: nn.Module) -> None:
         self.net, self.stamp, self._weights = net, Stamp(net.modules()), ""
         self.prepared: dict[Hashable, Prepared] = {}
+        self.mixes_inputs: dict[Hashable, bool] = {}  # By the kind of input.
 
     def keep(self, key: Hashable, prepared: Prepared) -> None:
         self.prepared = dict([*self.prepared.items(), (key, prepared)][-_MOST_KEPT:])

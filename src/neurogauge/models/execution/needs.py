@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from neurogauge.models.black_boxes import QUANTISED
 from neurogauge.models.execution.own_loss import has_own_loss
 from neurogauge.runtime.errors import InputError, ModelError, UnobservableError, unknown
 from neurogauge.tasks.spatial import BoxTask
@@ -54,7 +55,7 @@ def _layers(model: "ObservedModel", job: str) -> InputError | None:
 
 
 def _training(model: "ObservedModel", job: str) -> InputError | None:
-    cause = model.no_gradient
+    cause = model.no_gradient or (QUANTISED if model.quantised else "")
     if not cause and isinstance(model.task, BoxTask) and not has_own_loss(model.net):
         return ModelError(
             f"{job} of a detector needs its own loss. As torchvision's do, it must take `targets` "

@@ -14,7 +14,7 @@ from neurogauge.data.depth import SHALLOW, white_level
 from neurogauge.data.normalisation import Normalisation
 from neurogauge.data.padding import by_length
 from neurogauge.data.random_keys import keys, uniform
-from neurogauge.data.side_inputs import SideInputs, joined_sides
+from neurogauge.data.side_inputs import SideInputs, joined_sides, side_rows
 from neurogauge.data.source import Item, Source
 from neurogauge.kernels.choosing import triton_kernels
 from neurogauge.models.black_boxes import BlackBox, why_no_gradient
@@ -25,26 +25,25 @@ from neurogauge.models.execution.evaluation import evaluating, full_precision
 from neurogauge.models.execution.fast_model import FastModel, Resume
 from neurogauge.models.execution.graphs import Recording
 from neurogauge.models.execution.groundwork import Prepared, groundwork_for
+from neurogauge.models.execution.independence import extreme_input, mixes_inputs, one_at_a_time
 from neurogauge.models.execution.input_format import find_format
 from neurogauge.models.execution.needs import Needs
 from neurogauge.models.execution.scaling import normalisation_in, without_published_geometry
-from neurogauge.models.fingerprint import (
-    describe_code,
-    hash_packed_weights,
-    hash_tensors,
-)
+from neurogauge.models.fingerprint import describe_code, hash_tensors
 from neurogauge.models.inputs import Inputs
+from neurogauge.models.loading.exported import Foreign
 from neurogauge.models.loading.onnx_files import Converted
 from neurogauge.models.model import Model
+from neurogauge.models.quantisation import quantised_type
 from neurogauge.models.tracing import operations as ops
 from neurogauge.models.tracing.computation import hash_computation
-from neurogauge.models.tracing.discovery import discover, outputs_only
+from neurogauge.models.tracing.discovery import BRANCHES, discover, outputs_only
 from neurogauge.models.tracing.intercept import Network
 from neurogauge.models.tracing.outputs import per_input
 from neurogauge.models.tracing.plan import Layer, Plan
 from neurogauge.results.layout import Layout
 from neurogauge.results.setup import Setup
-from neurogauge.runtime.errors import InputError, ModelError, UnobservableError, listing
+from neurogauge.runtime.errors import InputError, ModelError, UnobservableError, listing, warn
 from neurogauge.tasks.regression import Regression
 from neurogauge.tasks.spatial import SpatialTask
 
@@ -63,12 +62,13 @@ class ObservedModel:
         black_box: Why the layers cannot be observed. Empty if they can.
         no_gradient: Why the model has no gradients by its nature. Empty if it should have them.
         refusal: Why its outputs cannot be called right or wrong. Empty if they can.
+        apart: Whether the inputs of a batch would affect each other, and so go one at a time.
         passes: Inputs that have gone forwards, in whole or in part.
         statistics_device: Where `Activations` are: the model's, or the CPU if that lacks float64.
         exact: True: its passes are those of the user's own model, so no type is `lower`.
     """
 
-    exact, lower = True, None
+    exact, lower, apart = True, None, False
 
     def __init__(self, model: Model, first: list[tuple[Item, SideInputs]], source: Source) -> None:
         self.model, self.task, self.device, self.dtype = (
@@ -99,6 +99,10 @@ class ObservedModel:
         self.refusal = self.task.obstacle(self.output_shape)
         self.layers = self.plan.layers[:1] if self.black_box else self.plan.select(model.layers)
         self.layout = Layout(tuple(layer.info(model.neuron) for layer in self.layers), model.neuron)
+        kind = key, self.pair.shape[1:], self.pair.dtype
+        if kind not in self._groundwork.mixes_inputs:
+            self._groundwork.mixes_inputs[kind] = self._mixes_inputs()
+        self.apart = self._groundwork.mixes_inputs[kind]
         if known is None:
             self._try_channels_last()
             known = Prepared(self.plan, self._channels_last)
@@ -124,6 +128,33 @@ class ObservedModel:
         options = model.logits, model.output, model.kernels, model.layers, id(model.decoder)
         return calls, kinds, options, self.images, self._as_list, self.task.has_classes
 
+    def _mixes_inputs(self) -> bool:
+        x = torch.cat([self.pair, extreme_input(self.pair, self.images)])
+        side = side_rows(self.pair_side, [0, 1, 0])
+
+        def run(rows: list[int]) -> Tensor:
+            return self.task.comparable(self.forward(x[rows], side=side_rows(side, rows)))
+
+        try:
+            run([2])
+        except Exception:  # The model owes us nothing on inputs that are not the user's.
+            x[2] = x[1]
+        mixes, self.passes = mixes_inputs(run, len(x), self.dtype), 0
+        if self.black_box.startswith(BRANCHES):  # A whole batch takes one branch.
+            return True
+        if mixes and not self.quantised:
+            warn(
+                "The model's answer to an input depends on the others in its batch, so it is given "
+                "one input at a time. If that is not meant, look for statistics, a softmax or "
+                "attention over the first axis."
+            )
+        return mixes
+
+    @cached_property
+    def quantised(self) -> str:
+        """The type that its weights are quantised to. Empty if they are not."""
+        return quantised_type(self.net)
+
     def _open(self, net: nn.Module, first: list[tuple[Item, SideInputs]]) -> None:
         """Find the form in which `net` takes the data."""
         self.net, self.network, model = net, Network(net), self.model
@@ -131,6 +162,8 @@ class ObservedModel:
             isinstance(module, _EMBEDDINGS) or type(module).__name__ == "Embedding"  # Quantised.
             for module in net.modules()
         )
+        self._integers = getattr(net, "integers", None) if isinstance(net, Foreign) else None
+        self._stored_white = self._integers and self._integers.white_of(first[0][0])
         published = without_published_geometry(model, self._source, first[0][0])
         found = find_format(published, first, self._source, self._attempt)
         self.preparation, self.pair, self.pair_side = found
@@ -140,7 +173,8 @@ class ObservedModel:
             self._settle_normalisation()
         self.white = white_level(first[0][0], self.pair) if self.images else SHALLOW
         if isinstance(net, Converted) and isinstance(model.net, Converted):
-            fed = self.feed(self.pair)[[0, 1, 0]].to(device_of(model.net), dtype_of(model.net))
+            fed = self.feed(self.pair)[[0, 1, 0]].to(device_of(model.net))
+            fed = fed.to(dtype_of(model.net)) if fed.is_floating_point() else fed
             with evaluating(self.network, self.device):
                 model.net.verify(fed)
 
@@ -231,14 +265,21 @@ class ObservedModel:
         self.passes += len(x)
         with torch.set_grad_enabled(x.requires_grad), evaluating(self.network, self.device):
             try:
-                logits = observer.observe(self.plan, self.inputs(x, side), layers, callback)
+                logits = self._observe(self.plan, self.inputs(x, side), layers, callback)
             except UnobservableError:
                 if layers:
                     raise
                 # It was followed only to see the logits before its softmax. Its outputs serve too.
                 plan = replace(self.plan, output=replace(self.plan.output, softmax=None))
-                logits = observer.observe(plan, self.inputs(x, side), (), observer.ignore)
+                logits = self._observe(plan, self.inputs(x, side), (), observer.ignore)
             return self.answers(logits, x)
+
+    def _observe(
+        self, plan: Plan, inputs: Inputs, layers: Sequence[Layer], callback: observer.Callback
+    ) -> Tensor:
+        if not self.apart:
+            return observer.observe(plan, inputs, layers, callback)
+        return torch.cat(one_at_a_time(partial(observer.observe, plan), inputs, layers, callback))
 
     def forward_in_pieces(
         self,
@@ -286,7 +327,8 @@ class ObservedModel:
     def _fast_form(self, lower: torch.dtype | None) -> FastModel | None:
         kernels, is_cpu = self.model.kernels, self.device.type == "cpu"
         wanted = kernels == "fused" or (kernels == "auto" and is_cpu)
-        if not (wanted and self.images and self.pair.is_floating_point()) or self.black_box:
+        is_plain = not (self.black_box or self.apart or self.quantised)
+        if not (wanted and is_plain and self.images and self.pair.is_floating_point()):
             return None
         made = FastModel(self, lower, self._forms)
         return None if made.obstacle else made
@@ -332,7 +374,9 @@ class ObservedModel:
         """As `forward`, but end the pass at the last of `layers`."""
         self.passes += len(x)
         with torch.set_grad_enabled(x.requires_grad), evaluating(self.network, self.device):
-            observer.observe_until(self.plan, self.inputs(x, side), layers, callback)
+            observe = partial(observer.observe_until, self.plan)
+            run = partial(one_at_a_time, observe) if self.apart else observe
+            run(self.inputs(x, side), layers, callback)
 
     def on_pair(self) -> Tensor:
         """The outputs for the first two inputs."""
@@ -385,6 +429,9 @@ class ObservedModel:
 
     def _feed(self, x: Tensor, images: bool, normalisation: Normalisation | None = None) -> Tensor:
         x = x.to(self.device)
+        if x.is_floating_point() and self._integers and self._stored_white:
+            pixels = self.model.normalise(x, images)
+            return self._integers.levels(pixels, self._stored_white).long()
         if x.is_floating_point():
             wide = x.to(torch.promote_types(self.dtype, torch.float32))
             # Always a copy, since the network may work on its input in place.
@@ -408,7 +455,7 @@ class ObservedModel:
             weights=self.net.identity
             if isinstance(self.net, BlackBox)
             else self._groundwork.weights(),
-            precision=str(self.dtype).removeprefix("torch."),
+            precision=self._precision(),
             device=str(self.device),
             mean=model.mean,
             std=model.std,
@@ -434,6 +481,13 @@ class ObservedModel:
             left_out=self.plan.left_out,
         )
 
+    def _precision(self) -> str:
+        fed = str(self.dtype).removeprefix("torch.")
+        stored = self.net.precision if isinstance(self.net, BlackBox) else self.quantised
+        if stored in ("", fed):
+            return fed
+        return stored if self.dtype == torch.float32 else f"{stored} and {fed}"
+
     @cached_property
     def computation(self) -> str:
         """A hash of what the network does with an input, whatever its weights."""
@@ -442,8 +496,7 @@ class ObservedModel:
             return hash_tensors([], "".join(graph for graph in graphs if isinstance(graph, str)))
         fed = self._feed(self.pair, self.images).contiguous()
         with torch.no_grad(), evaluating(self.network, self.device):
-            found = hash_computation(self.network, self._with_side(fed, self.pair_side))
-        return found + hash_packed_weights(self.net) if self.no_gradient else found
+            return hash_computation(self.network, self._with_side(fed, self.pair_side))
 
     @cached_property
     def has_gradient(self) -> bool:

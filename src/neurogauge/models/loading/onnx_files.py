@@ -14,23 +14,22 @@ from neurogauge.models.execution.devices import dtype_of
 from neurogauge.models.execution.failures import stated_size_advice
 from neurogauge.models.fingerprint import hash_weights
 from neurogauge.models.loading.exported import Foreign, Shape, in_batches, regrown, require_match
-from neurogauge.models.loading.onnx_runtime import SUPPRESSION, OnnxRuntime, operators_in
+from neurogauge.models.loading.integer_inputs import IntegerInput, integer_input
+from neurogauge.models.loading.onnx_graphs import OnnxGraph
+from neurogauge.models.loading.onnx_runtime import SUPPRESSION, OnnxRuntime
 from neurogauge.models.tracing.operations import tensors_in
-from neurogauge.runtime.errors import InputError, ModelError, reason
+from neurogauge.runtime.errors import ModelError, reason
 from neurogauge.runtime.extras import require_extra
 
-_QUANTISING = {"QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear", "DynamicQuantizeLSTM"}
 _CURE = "To see its layers, give the model that it was exported from, or a .pt2 of that."
-_INTEGERS = {"INT64": torch.int64, "INT32": torch.int32, "UINT8": torch.uint8}
 
 
 class Converted(Foreign):
     def __init__(
-        self, inner: nn.Module, shape: Shape, takes: torch.dtype | None, path: Path
+        self, inner: nn.Module, shape: Shape, integers: IntegerInput | None, path: Path
     ) -> None:
-        """`takes` is the type of the graph's input, if that is an integer."""
-        super().__init__(inner, shape[1:], takes in (torch.int32, torch.int64))
-        self.path, self.fixed, self.takes = path, shape[0], takes
+        super().__init__(inner, shape[1:], integers is not None)
+        self.path, self.fixed, self.integers = path, shape[0], integers
         self.batch = [0]  # The size of the present one, shared with the modules that need it.
         self._stored_weights, self._proven = hash_weights(self), False
 
@@ -45,11 +44,9 @@ class Converted(Foreign):
 
     def arranged(self, x: Tensor) -> Tensor:
         x = super().arranged(x)
-        if self.takes != torch.uint8:
-            return x if self.takes is None else x.to(self.takes)
-        # Whole numbers up to 255, but still floats, so that gradients pass.
-        levels = 255 * x
-        return levels + (levels.round().clamp(0, 255) - levels).detach()
+        if self.integers is None:
+            return x
+        return self.integers(x) if self.integers.takes_levels(x) else self.integers(x).long()
 
     def forward(self, x: Tensor) -> object:
         self.batch[0] = len(x)
@@ -58,12 +55,6 @@ class Converted(Foreign):
 
     def verify(self, x: Tensor) -> None:
         """Called with the first inputs. Other weights than the file's cannot be checked."""
-        if self.takes == torch.uint8 and not 0 <= x.min() <= x.max() <= 1:
-            raise InputError(
-                f"{self.path} takes bytes, which are made from pixels in [0, 1], but the inputs "
-                f"range from {x.min():.3g} to {x.max():.3g}. Leave out --mean and --std, and any "
-                "normalisation in the data."
-            )
         if self._proven or not self.is_as_stored:
             return
         runtime = require_extra("onnxruntime", "onnx", "An ONNX model")
@@ -71,8 +62,9 @@ class Converted(Foreign):
             session = runtime.InferenceSession(self.path, providers=["CPUExecutionProvider"])
 
             def run(part: Tensor) -> list[Tensor]:
-                part = part.to(self.takes or part.dtype)
-                given = {session.get_inputs()[0].name: part.cpu().contiguous().numpy()}
+                array = part.cpu().contiguous().numpy()
+                array = array.astype(self.integers.kind) if self.integers else array
+                given = {session.get_inputs()[0].name: array}
                 return list(map(torch.from_numpy, session.run(None, given)))
 
             theirs = in_batches(run, self.arranged(x), self.fixed or len(x))
@@ -91,19 +83,15 @@ def load_onnx(path: Path) -> nn.Module:
         require_extra(name, "onnx", "An ONNX model")
         for name in ("onnx", "onnx2pytorch", "onnxruntime")
     )
-    try:
-        model = onnx.load(path)
-    except Exception as error:
-        raise InputError(f"{path} is damaged or is not ONNX ({reason(error)[:160]}).") from error
-    operators = {node.op_type for node in model.graph.node}
-    if operators & _QUANTISING:
-        # A dynamic one scales by the whole batch, so that one input would sway another's answer.
-        apart = any(name.startswith("DynamicQuantize") for name in operators)
-        return OnnxRuntime(path, f"{path} is quantised.", one_at_a_time=apart)
-    if SUPPRESSION in operators_in(model.graph):
+    graph = OnnxGraph(path)
+    if any(one.name == "training_mode" and one.i for n in graph.nodes for one in n.attribute):
+        raise ModelError(f"{path} was exported in training mode. Call eval(), and export it again.")
+    if graph.is_quantised:
+        return OnnxRuntime(path, f"{path} is quantised.")
+    if SUPPRESSION in graph.operators:
         return OnnxRuntime(path, f"{path} chooses among its boxes itself (NMS).")
     try:
-        return _converted(path, model, onnx, converter)
+        return _converted(path, graph.with_weights(), onnx, converter)
     except ModelError as error:
         return OnnxRuntime(path, str(error))
 
@@ -124,9 +112,8 @@ def _converted(path: Path, model: Any, onnx: Any, converter: Any) -> Converted:
         raise ModelError(f"{path} cannot be converted to PyTorch: {cause}.") from error
     kind = inputs[0].type.tensor_type
     shape = [max(0, size.dim_value) or None for size in kind.shape.dim] or [None]
-    net = Converted(
-        inner, shape, _INTEGERS.get(onnx.TensorProto.DataType.Name(kind.elem_type)), path
-    )
+    integers = integer_input(path, onnx.helper.tensor_dtype_to_np_dtype(kind.elem_type))
+    net = Converted(inner, shape, integers, path)
     if net.fixed and net.input_shape:
         _free_batch(net, model.graph, net.fixed, net.input_shape)
     Defaults(name=path.name).attach(net)
@@ -187,7 +174,7 @@ def _free_batch(net: Converted, graph: Any, size: int, single: Shape) -> None:
             )
         elif node.op_type == "Concat":
             setattr(inner, name, _Joined(node.attribute[0].i, net.batch))
-    dtype = torch.long if net.takes_indices else dtype_of(net)
+    dtype = torch.long if net.takes_indices and len(single) < 2 else dtype_of(net)
     for count in (size, size + 1):
         zeros = torch.zeros([count, *(side or 1 for side in single)], dtype=dtype)
         with torch.no_grad(), suppress(RuntimeError):

@@ -1,6 +1,5 @@
 """An ONNX file run as it is, by ONNX Runtime: a black box."""
 
-import hashlib
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +9,10 @@ from torch import Tensor
 
 from neurogauge.data.side_inputs import Parameters
 from neurogauge.models.black_boxes import BlackBox
+from neurogauge.models.execution.devices import moved
 from neurogauge.models.loading.exported import Foreign, Shape
+from neurogauge.models.loading.integer_inputs import integer_input
+from neurogauge.models.loading.onnx_graphs import OnnxGraph
 from neurogauge.runtime.errors import InputError, ModelError, reason
 from neurogauge.runtime.extras import require_extra
 
@@ -29,9 +31,10 @@ def open_session(model: Path | bytes) -> Any:
 
 
 class OnnxRuntime(BlackBox, Foreign):
-    """`cause` says why the file was not converted, and `one_at_a_time` keeps inputs apart."""
+    """`cause` says why the file was not converted."""
 
-    def __init__(self, path: Path, cause: str, one_at_a_time: bool = False) -> None:
+    def __init__(self, path: Path, cause: str) -> None:
+        graph = OnnxGraph(path)
         try:
             session = open_session(path)
         except InputError:
@@ -45,31 +48,25 @@ class OnnxRuntime(BlackBox, Foreign):
         types = {one.name: _type_of(one) for one in inputs}
         main = max(inputs, key=lambda one: len(one.shape))
         shape: Shape = [size if isinstance(size, int) else None for size in main.shape] or [None]
-        super().__init__(torch.nn.Identity(), shape[1:], types[main.name].kind == "i")
+        super().__init__(torch.nn.Identity(), shape[1:], types[main.name].kind in "iu")
+        self.integers = integer_input(path, types[main.name], graph.quantisation_of(main.name))
         self.path, self.session, self._types, self._main = path, session, types, main.name
         self._batched = {
             one.name for one in session.get_outputs() if _starts_alike(one.shape, main.shape)
         }
-        self._ragged = _is_ragged(path, session.get_outputs(), self._batched, shape[0])
-        self._batch = shape[0] or (1 if one_at_a_time or self._ragged else None)
+        self._ragged = _is_ragged(graph, session.get_outputs(), self._batched, shape[0])
+        # These scale by the whole batch, so that one input would sway another's answer.
+        apart = any(name.startswith("DynamicQuantize") for name in graph.operators)
+        self._batch = shape[0] or (1 if apart or self._ragged else None)
         self.neurogauge_parameters = Parameters(names, names)
         self.reason = f"{cause} It is run by ONNX Runtime."
-        with path.open("rb") as stream:
-            self.identity = hashlib.file_digest(stream, "sha256").hexdigest()[:16]
+        self.identity, self.precision = graph.identity(), graph.precision()
 
     def forward(self, *args: Tensor, **kwargs: Tensor) -> object:
         given = dict(zip(self._types, args, strict=False)) | kwargs
         x = self.arranged(given[self._main])
-        if self._types[self._main] == np.uint8:
-            if not 0 <= x.min() <= x.max() <= 1:
-                raise ValueError(
-                    "it takes bytes, made from pixels in [0, 1]; leave out --mean, --std"
-                )
-            x = (255 * x).round()
-        arrays = {
-            name: np.ascontiguousarray(tensor.detach().cpu().numpy(), self._types[name])
-            for name, tensor in (given | {self._main: x}).items()
-        }
+        x = self.integers(x) if self.integers else x
+        arrays = {name: self._array(name, t) for name, t in (given | {self._main: x}).items()}
         size = self._batch or len(x)
         # A file of a fixed batch size has its last batch filled with the first inputs again.
         batches = (np.arange(start, start + size) % len(x) for start in range(0, len(x), size))
@@ -85,12 +82,15 @@ class OnnxRuntime(BlackBox, Foreign):
         }
         stacked = [n for n, pieces in made.items() if all(p.shape[:1] == (size,) for p in pieces)]
         if self._ragged or (made and not stacked and self._batch == 1):
-            return self._for_each_input(made, size, x)
-        outputs = {
-            name: torch.from_numpy(np.concatenate(made[name])[: len(x)]).to(x.device)
-            for name in stacked
-        }
+            return moved(self._for_each_input(made, size, x), x.device)
+        whole = {name: torch.from_numpy(np.concatenate(made[name])[: len(x)]) for name in stacked}
+        outputs = moved(whole, x.device)
         return next(iter(outputs.values())) if len(outputs) == 1 else outputs
+
+    def _array(self, name: str, tensor: Tensor) -> Any:
+        if name != self._main and (integers := integer_input(self.path, self._types[name])):
+            tensor = integers.unchanged(tensor)
+        return np.ascontiguousarray(tensor.detach().cpu().numpy(), self._types[name])
 
     def _for_each_input(
         self, made: dict[str, tuple[Any, ...]], size: int, x: Tensor
@@ -103,8 +103,7 @@ class OnnxRuntime(BlackBox, Foreign):
         return [
             {
                 name: torch.as_tensor(
-                    pieces[n // size][n % size] if name in self._batched else pieces[n],
-                    device=x.device,
+                    pieces[n // size][n % size] if name in self._batched else pieces[n]
                 )
                 for name, pieces in made.items()
             }
@@ -116,18 +115,12 @@ class OnnxRuntime(BlackBox, Foreign):
         return self
 
 
-def operators_in(graph: Any) -> set[str]:
-    """With those inside its branches and loops."""
-    inner = (part.g for node in graph.node for part in node.attribute if part.HasField("g"))
-    return {node.op_type for node in graph.node}.union(*map(operators_in, inner))
-
-
 def _starts_alike(output: list[Any], main: list[Any]) -> bool:
     """Whether an output is declared with the input's first axis. A size is a number or a name."""
     return bool(output) and output[0] is not None and output[:1] == main[:1]
 
 
-def _is_ragged(path: Path, outputs: list[Any], batched: set[str], batch: int | None) -> bool:
+def _is_ragged(graph: OnnxGraph, outputs: list[Any], batched: set[str], batch: int | None) -> bool:
     """Whether the outputs' lengths depend on the data, as a detector's do.
 
     The graph decides, since one box that is found in one image looks just like a batch.
@@ -137,10 +130,8 @@ def _is_ragged(path: Path, outputs: list[Any], batched: set[str], batch: int | N
         for one in outputs
     ):
         return False
-    onnx = require_extra("onnx", "onnx", "An ONNX model")
-    operators = operators_in(onnx.load(path, load_external_data=False).graph)
-    filters = batch == 1 and len(outputs) > 1 and not batched and operators & _FILTERS
-    return SUPPRESSION in operators or bool(filters)
+    filters = batch == 1 and len(outputs) > 1 and not batched and graph.operators & _FILTERS
+    return SUPPRESSION in graph.operators or bool(filters)
 
 
 def _type_of(graph_input: Any) -> np.dtype[Any]:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import zip_longest
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from neurogauge.models.decoding import Decoder
 from neurogauge.models.execution.evaluation import evaluating
@@ -16,7 +16,9 @@ from neurogauge.models.tracing.intercept import Network, Place
 from neurogauge.models.tracing.outputs import Output, find_output, is_scores, members
 from neurogauge.models.tracing.plan import Layer, Plan
 from neurogauge.models.tracing.tracer import Step, Tracer, Value, batch_axis
-from neurogauge.runtime.errors import UnobservableError, warn
+from neurogauge.runtime.errors import UnobservableError
+
+BRANCHES = "The model takes different paths for different inputs or batch sizes"
 
 
 def discover(
@@ -31,7 +33,7 @@ def discover(
     net = network.net
     first = Tracer(network, images)
     with evaluating(network, pair.x.device):
-        before = first.trace(pair[[0, 1]])
+        first.trace(pair[[0, 1]])
     second = Tracer(network, images, first.steps)
     with evaluating(network, pair.x.device):
         returned = second.trace(pair[[0, 1, 0]])
@@ -54,11 +56,10 @@ def discover(
         )
     layers = _layers(net, first.steps, second.steps)
     if decoder is not None:
-        output, final = _untraced_output(network, pair, (before, returned), logits, form, decoder)
+        output, final = _untraced_output(network, pair, returned, logits, form, decoder)
         only = frozenset(places[0]) if decoder.selects else None
         return Plan(network, tuple(places[0]), (*layers, *final), output, None, only, left_out)
 
-    _check_steady(members(before)[output.key], scores[:2])
     # The step that computes the logits is the output layer, and is not listed twice.
     same = [layer for layer in layers if layer.step == value.step and layer.batch_axis is not None]
     same = [layer for layer in same if layer.positions == 1 or not is_scores(scores.shape[1:])]
@@ -84,28 +85,25 @@ def outputs_only(
 ) -> Plan:
     """The plan of a black box, whose one layer is its output."""
     with evaluating(network, pair.x.device):
-        before, returned = (pair[rows].given_to(network.net) for rows in ([0, 1], [0, 1, 0]))
-    output, final = _untraced_output(network, pair, (before, returned), logits, form, decoder)
+        returned = pair[[0, 1, 0]].given_to(network.net)
+    output, final = _untraced_output(network, pair, returned, logits, form, decoder)
     return Plan(network, (), tuple(final), output, None)
 
 
 def _untraced_output(
     network: Network,
     pair: Inputs,
-    both: tuple[object, object],
+    returned: object,
     logits: str | None,
     form: str | None,
     decoder: Decoder | None,
 ) -> tuple[Output, list[Layer]]:
-    """From what two inputs and three gave, with no knowledge of how that was made."""
-    before, returned = (decoder(one, pair.size) if decoder else one for one in both)
+    """From what three inputs gave, with no knowledge of how that was made."""
+    returned = decoder(returned, pair.size) if decoder else returned
     output, value = find_output(returned, 3, Tracer(network, images=False), logits, form)
-    two, three = (members(one)[output.key] for one in (before, returned))
+    shape = tuple(members(returned)[output.key].shape[1:])
     if decoder is not None:
         output, value = replace(output, decoder=decoder, size=pair.size), Value(channel=1)
-    compared = decoder.task.comparable if decoder else torch.as_tensor
-    _check_steady(compared(two), compared(three[:2]))
-    shape = tuple(three.shape[1:])
     return output, _final_layers(shape, value, [])
 
 
@@ -143,21 +141,11 @@ def _keep_shared_steps(first: Tracer, second: Tracer) -> tuple[str, ...]:
 
 def different_paths(expected: Place | None, found: Place | None) -> UnobservableError:
     return UnobservableError(
-        "The model takes different paths for different inputs or batch sizes: one pass reached "
+        f"{BRANCHES}: one pass reached "
         f"{expected or 'its end'} where another reached {found or 'its end'}. To see its layers, "
         "compute both branches and choose with torch.where, or measure each branch as a model of "
         "its own."
     )
-
-
-def _check_steady(two: Tensor, three: Tensor) -> None:
-    tolerance = max(1e-2, 16 * torch.finfo(two.dtype).eps) * two.abs().max() + 1e-5
-    if two.shape == three.shape and (two - three).abs().max() > tolerance:
-        warn(
-            "The model gives another output for the same input in another batch, even in "
-            "evaluation mode, so results will vary. Look for F.dropout without "
-            "training=self.training, sampling, or statistics taken over the batch."
-        )
 
 
 def _layers(net: nn.Module, first: list[Step], second: list[Step]) -> list[Layer]:
