@@ -184,7 +184,6 @@ def test_lenet_behind_numpy_fails_as_the_module_does(trained, mnist):
     assert plain.failures > 10
 
 
-@pytest.mark.filterwarnings("ignore:The model's answer to an input depends")
 def test_a_path_that_only_one_input_takes(tmp_path):
     net, x = quadrant_net(), TEST[0].clone()
     x[40, 0, 0, 0] = 1

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, lru_cache, partial
 from typing import Any, TypeVar
@@ -99,10 +100,10 @@ class ObservedModel:
         self.refusal = self.task.obstacle(self.output_shape)
         self.layers = self.plan.layers[:1] if self.black_box else self.plan.select(model.layers)
         self.layout = Layout(tuple(layer.info(model.neuron) for layer in self.layers), model.neuron)
-        kind = key, self.pair.shape[1:], self.pair.dtype
+        kind = key, self.black_box, self.pair.shape[1:], self.pair.dtype
         if kind not in self._groundwork.mixes_inputs:
             self._groundwork.mixes_inputs[kind] = self._mixes_inputs()
-        self.apart = self._groundwork.mixes_inputs[kind]
+        self.apart, self.passes = self._groundwork.mixes_inputs[kind], 0
         if known is None:
             self._try_channels_last()
             known = Prepared(self.plan, self._channels_last)
@@ -132,22 +133,25 @@ class ObservedModel:
         x = torch.cat([self.pair, extreme_input(self.pair, self.images)])
         side = side_rows(self.pair_side, [0, 1, 0])
 
-        def run(rows: list[int]) -> Tensor:
-            return self.task.comparable(self.forward(x[rows], side=side_rows(side, rows)))
+        def run(rows: list[int], layers: Sequence[Layer] = ()) -> Tensor:
+            return self.task.comparable(self.forward(x[rows], layers, side=side_rows(side, rows)))
 
         try:
             run([2])
         except Exception:  # The model owes us nothing on inputs that are not the user's.
             x[2] = x[1]
-        mixes, self.passes = mixes_inputs(run, len(x), self.dtype), 0
+        mixes = mixes_inputs(run, len(x), self.dtype)
         if self.black_box.startswith(BRANCHES):  # A whole batch takes one branch.
             return True
         if mixes and not self.quantised:
-            warn(
-                "The model's answer to an input depends on the others in its batch, so it is given "
-                "one input at a time. If that is not meant, look for statistics, a softmax or "
-                "attention over the first axis."
-            )
+            with suppress(UnobservableError):  # It has branches, which is said when that matters.
+                for row in range(len(x)):
+                    run([row, row], self.layers)
+                warn(
+                    "The model's answer to an input depends on the others in its batch, so it is "
+                    "given one input at a time. If that is not meant, look for statistics, a "
+                    "softmax or attention over the first axis."
+                )
         return mixes
 
     @cached_property

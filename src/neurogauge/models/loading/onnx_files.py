@@ -177,9 +177,11 @@ def _free_batch(net: Converted, graph: Any, size: int, single: Shape) -> None:
     dtype = torch.long if net.takes_indices and len(single) < 2 else dtype_of(net)
     for count in (size, size + 1):
         zeros = torch.zeros([count, *(side or 1 for side in single)], dtype=dtype)
-        with torch.no_grad(), suppress(RuntimeError):
+        with torch.no_grad(), suppress(Exception):  # The converter raises any type.
             if len(next(tensors_in(net.eval()(zeros)))) == count:
                 continue
+        if count == size:
+            raise ModelError(f"Converted to PyTorch, {net.path} does not run. {_CURE}")
         raise ModelError(
             f"{net.path} was exported for batches of {size}, and cannot be converted for others. "
             "To see its layers, export it with a dynamic batch axis."
