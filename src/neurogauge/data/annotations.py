@@ -1,5 +1,7 @@
 """Labels that have a place in their image: boxes, and masks."""
 
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -27,7 +29,26 @@ class Boxes(NamedTuple):
         return Boxes(*columns, self.checked)
 
 
-Mask = Path | Tensor  # A file, or (height, width) of whole numbers.
+class MaskFile(NamedTuple):
+    """A mask that is not read yet."""
+
+    path: Path
+    read: Callable[[Path], Tensor]
+    legend: str  # Whatever else its meaning depends on, for hashes.
+
+
+Mask = MaskFile | Tensor  # The latter is (height, width) of whole numbers.
+
+
+@dataclass
+class MaskValues:
+    """What is known of the values in one data set's masks. Every run on that data shares it."""
+
+    void: frozenset[int] = frozenset()  # Unlabelled by the format, unless the model has the class.
+    likely_first: int | None = None  # The first class's value, by the format or the training data.
+    first: int | None = None  # The same, once it is settled.
+    seen: set[int] = field(default_factory=set)
+    surveyed: float = 0  # How many masks `seen` is from.
 
 
 class Ready(NamedTuple):

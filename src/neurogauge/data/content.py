@@ -9,7 +9,7 @@ import torch
 from PIL.Image import Image
 from torch import Tensor
 
-from neurogauge.data.annotations import Annotation, Boxes, Ready
+from neurogauge.data.annotations import Annotation, Boxes, MaskFile, Ready
 from neurogauge.data.source import Chunk, Encoded, Item, TextPair
 
 
@@ -35,6 +35,8 @@ def _annotation(annotation: Annotation) -> bytes:
     if isinstance(annotation, Boxes):
         columns = (column.tobytes() for column in annotation if column is not None)
         return hashlib.sha256(b"".join(columns)).digest()
+    if isinstance(annotation, MaskFile):
+        return _content(annotation.path) + annotation.legend.encode()
     return _content(annotation.labels if isinstance(annotation, Ready) else annotation)
 
 

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,7 +12,7 @@ from numpy.typing import NDArray
 from PIL.Image import Image
 from torch import Tensor
 
-from neurogauge.data.annotations import Annotation, Kind
+from neurogauge.data.annotations import Annotation, Kind, MaskValues
 from neurogauge.data.keeping import Memory
 from neurogauge.data.side_inputs import Parameters, SideInputs
 from neurogauge.results.setup import Scaling, Setup
@@ -76,6 +77,10 @@ class Source(ABC):
     @abstractmethod
     def read(self, picks: Indices | None, batch_size: int) -> Generator[Chunk]:
         """Yield the inputs at `picks`, which ascend, or all of them."""
+
+    @cached_property
+    def mask_values(self) -> MaskValues:
+        return MaskValues()
 
     def arrange(self, columns: Sequence[str]) -> None:  # noqa: B027
         """Put the features in this order, if this is a table with just these columns."""

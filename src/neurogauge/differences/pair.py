@@ -11,8 +11,8 @@ from neurogauge.data.opening import Data
 from neurogauge.data.side_inputs import SideInputs
 from neurogauge.data.source import Indices
 from neurogauge.data.stream import Batch, ReadOptions
-from neurogauge.engine.loop import EvaluationLoop
-from neurogauge.models.model import AnyModel
+from neurogauge.engine.loop import EvaluationLoop, open_for
+from neurogauge.models.model import AnyModel, as_model
 from neurogauge.runtime.errors import InputError, listing
 from neurogauge.tasks.class_matching import by_name
 from neurogauge.tasks.spatial import SpatialTask
@@ -25,8 +25,10 @@ class Pair:
         self.first = first = EvaluationLoop(model, data, reading)
         first.runner.require_answers("A diff")
         # A source is read for one model's parameters, so the other opens its own where it can.
+        source = open_for(other := as_model(other), data)
+        source.mask_values = first.source.mask_values  # One rule reads the masks for both.
         self.other = EvaluationLoop(
-            other, data, reading, first.class_names, like=first.runner.setup
+            other, source, reading, first.class_names, like=first.runner.setup
         )
         self.other.runner.require_answers("A diff")
         self.task, ours, theirs = first.runner.task, first.runner, self.other.runner

@@ -18,12 +18,13 @@ from neurogauge.data.opening import Data, open_data
 from neurogauge.data.readers.arrays import ArraySource
 from neurogauge.data.readers.corpora import CorpusSource
 from neurogauge.data.readers.ready import ReadyImages
-from neurogauge.data.source import Indices, Source
+from neurogauge.data.source import Indices, Labels, Source
 from neurogauge.data.stream import Batch, ReadOptions, Stream
 from neurogauge.engine import doubts
 from neurogauge.engine.finite import Columns, FiniteCheck
 from neurogauge.engine.metrics import MetricTotals
 from neurogauge.engine.transfer import decoders, to_device
+from neurogauge.models.defaults import defaults_of
 from neurogauge.models.execution.observed_model import ObservedModel
 from neurogauge.models.fingerprint import describe_code, hash_tensors
 from neurogauge.models.inputs import parameters_of
@@ -334,6 +335,8 @@ class EvaluationLoop:
             self.source.arrange(columns)
         if isinstance(like, EvaluationLoop):
             self.source.normalisation = self.source.normalisation or like.runner.normalisation
+            if (first := like.source.mask_values.first) is not None:
+                self.source.mask_values.likely_first = first
 
     def _observe(self, model: Model) -> ObservedModel:
         try:
@@ -354,6 +357,8 @@ class EvaluationLoop:
         count = runner.classes or runner.task.output_count(runner.output_shape)
         names = model.classes, model.published_classes, order
         outputs = Outputs(count, *names, runner.task.ignore, self._classes_said)
+        from_one = defaults_of(model.net).masks_from_one
+        outputs = replace(outputs, from_one=from_one, tried=self._masks_said)
         if runner.refusal or not runner.task.uses_labels:
             return Labelling(self.source, outputs, training, used=False)
         labelling = runner.task.labelling(self.source, outputs, training, used)
@@ -371,6 +376,16 @@ class EvaluationLoop:
         undo = runner.undone.undo if runner.undone else lambda x: x
         said = [runner.forward(undo(b.x), side=b.side)[..., -1].unique() for b in read]
         return set(torch.cat(said).long().tolist()) - {-1}
+
+    def _masks_said(self) -> Iterator[tuple[Labels, Labels]]:
+        """A segmenter's masks, and the stored ones, for a few inputs from all over the data."""
+        runner, reading = self.runner, replace(self.reading, limit=None, shard=WHOLE)
+        picks = np.unique(np.linspace(0, (self.source.size or 12) - 1, 12).astype(np.int64))
+        for batch in Stream(self.source, reading).batches(runner.preparation, 2, picks):
+            assert batch.labels is not None
+            x = runner.undone.undo(batch.x) if runner.undone else batch.x
+            said = runner.task.predictions(runner.forward(x, side=batch.side))
+            yield said.cpu().numpy(), batch.labels.numpy()
 
     def _check_outputs(self, with_labels: bool) -> None:
         runner = self.runner

@@ -31,6 +31,7 @@ class Defaults:
     decode: Callable[..., Any] | None = None
     bgr: bool = False
     letterbox: bool = False
+    masks_from_one: bool = False  # Whether it was trained on masks whose 0 means unlabelled.
 
     def attach(self, net: nn.Module) -> nn.Module:
         setattr(net, _ATTRIBUTE, self)

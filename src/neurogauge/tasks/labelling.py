@@ -1,6 +1,6 @@
 """Put a data set's labels in the terms of a model's outputs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,6 +20,9 @@ class Outputs:
     trained: Sequence[str] | None  # Their names, from the training data.
     ignored: int | None = None  # In masks, from `--ignore`.
     said: Callable[[], set[int]] = set  # Runs a detector, and gives the classes that it names.
+    from_one: bool = False  # Whether its publisher's masks have 0 for unlabelled pixels.
+    # Runs a segmenter on a few inputs, and gives its masks, each beside the stored one.
+    tried: Callable[[], Iterable[tuple[Labels, Labels]]] = tuple
 
 
 class Labelling:

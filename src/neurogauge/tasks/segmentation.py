@@ -4,7 +4,6 @@ import copy
 from collections.abc import Mapping
 from typing import Any, Self
 
-import numpy as np
 import torch
 from PIL.Image import Image
 from torch import Tensor
@@ -13,60 +12,17 @@ from torch.nn import functional as F
 from neurogauge.data.annotations import UNLABELLED
 from neurogauge.data.motion import Motion, determinants, inside, mapped
 from neurogauge.data.overlays import RIGHT, WRONG, with_mask
-from neurogauge.data.source import Indices, Labels, Source
 from neurogauge.results.cases import Answer
 from neurogauge.results.colours import class_colours
 from neurogauge.results.statistics import Ratio, Statistics
-from neurogauge.runtime.errors import InputError, listing
+from neurogauge.runtime.errors import InputError
 from neurogauge.tasks.base import Names, Sample
-from neurogauge.tasks.class_matching import by_name
-from neurogauge.tasks.labelling import Labelling, Outputs
+from neurogauge.tasks.mask_labels import Masks
 from neurogauge.tasks.spatial import Disputes, Parts, Size, SpatialTask, name_of
 
 _LEAST_SHARE, _LEAST_PIXELS = 0.001, 16  # Of a region that can be lost.
 _WORSE = 0.05  # A fall in an image's pixel accuracy that counts, even if no region is lost.
 _NAMED = 4  # Classes in an answer.
-
-
-class Masks(Labelling):
-    """Each pixel's class, or `UNLABELLED`."""
-
-    def __init__(self, source: Source, outputs: Outputs, training: bool, used: bool) -> None:
-        super().__init__(source, outputs, training, used and source.annotated is not None)
-        self.require_names()
-        stated, self._numbers = source.stated_classes or (), np.arange(outputs.count)
-        if len(outputs.published or ()) == outputs.count:
-            self.names = self.names or outputs.published
-        if self.names and stated and source.made_with is None:
-            self._numbers = np.array(by_name(stated, self.names, set(), source.name))
-        elif len(stated) <= outputs.count:
-            self.names = self.names or (
-                stated and (*stated, *[""] * outputs.count)[: outputs.count]
-            )
-        self.names = self.names or None
-        used_numbers = {int(n) for value, n in enumerate(self._numbers) if value != outputs.ignored}
-        self.unused = set(range(outputs.count)) - used_numbers
-
-    def __call__(self, labels: Labels, index: Indices) -> Labels:
-        unlabelled, last = labels == UNLABELLED, len(self._numbers) - 1
-        if self.source.made_with is None:
-            unlabelled |= labels == self.outputs.ignored
-        numbers = self._numbers[labels.clip(0, last)]
-        if (strange := ~unlabelled & ((labels < 0) | (labels > last) | (numbers < 0))).any():
-            row = int(strange.any((1, 2)).argmax())
-            raise self._unknown(np.unique(labels[row][strange[row]]).tolist(), int(index[row]))
-        return np.where(unlabelled, UNLABELLED, numbers).astype(np.int16)
-
-    def _unknown(self, values: list[int], position: int) -> InputError:
-        stated, count = self.source.stated_classes or (), self.outputs.count
-        named = (f"{n} ({stated[n]})" if 0 <= n < len(stated) else str(n) for n in values)
-        classes = listing(self.names, 12) if self.names else f"0 to {count - 1}"
-        binary = " If it is the object, save it as 1." if count == 2 and values == [255] else ""
-        return InputError(
-            f"The mask of {self.source.describe(position)} holds {listing(named)}, which is no "
-            f"class of the model ({classes}). If it marks unlabelled pixels, give "
-            f"--ignore {values[-1]}.{binary}"
-        )
 
 
 class Segmentation(SpatialTask):
@@ -87,9 +43,7 @@ class Segmentation(SpatialTask):
 
     def with_classes(self, labelling: Masks) -> Self:
         task = copy.copy(self)
-        task.count = labelling.outputs.count
-        # An output for unlabelled pixels is no class to average over.
-        task.unjudged = tuple(number for number in labelling.unused if number == self.ignore)
+        task.count, task.unjudged = labelling.outputs.count, labelling.unjudged
         return task
 
     def gathered(self, returned: Any, size: Size) -> Any:
@@ -115,7 +69,16 @@ class Segmentation(SpatialTask):
     def fitted(self, form: str | None, first: Sample, sample: Sample) -> Self:
         """Outputs in [0, 1] are probabilities, if they add up to one or there is only one."""
         outputs = first()
-        adds_up = not outputs[:, 0].any() or bool(((outputs.sum(1) - 1).abs() < 0.01).all())
+        is_single = not outputs[:, 0].any()
+        if is_single and form is None and outputs.shape[1] == 2:
+            values = outputs[:, 1].unique()
+            if len(values) > 2 and values[0] >= 0 and not values.frac().any():
+                raise InputError(
+                    "The model seems to return the class number of each pixel. Return its scores "
+                    "from before the argmax, as (inputs, classes, height, width), or make such "
+                    "scores with --decode."
+                )
+        adds_up = is_single or bool(((outputs.sum(1) - 1).abs() < 0.01).all())
         are_shares = adds_up and bool(outputs.min() >= 0 and outputs.max() <= 1)
         if form == "probabilities" and not are_shares:
             raise InputError("The model's outputs are not probabilities. Leave out --output.")
@@ -164,7 +127,9 @@ class Segmentation(SpatialTask):
 
     def counts(self, outputs: Tensor, labels: Tensor) -> Tensor:
         said = self.predictions(outputs).masked_fill(labels < 0, UNLABELLED)
-        named = said.masked_fill(said == self.unjudged[0], UNLABELLED) if self.unjudged else said
+        named = said
+        for number in self.unjudged:
+            named = named.masked_fill((said == number) & (said != labels), UNLABELLED)
         masks = labels.masked_fill(said != labels, UNLABELLED), labels, named
         return torch.stack([_histograms(mask, outputs.shape[1]) for mask in masks], 1)
 

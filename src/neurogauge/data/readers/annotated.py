@@ -64,7 +64,7 @@ class BoxFiles(AnnotatedFiles):
 
     def _annotation(self, index: int) -> Boxes:
         image, boxes, file, stated, in_shares = self._entries[index]
-        if (size := _shown_size(image)) is None:
+        if (size := shown_size(image)) is None:
             return boxes.only(slice(0))
         height, width = size
         if stated not in (None, size):
@@ -106,7 +106,7 @@ def _tidied(entry: Entry) -> Entry:
     return entry._replace(boxes=inside(entry.boxes, entry.size, f"{entry.image} in {entry.file}"))
 
 
-def _shown_size(path: str) -> tuple[int, int] | None:
+def shown_size(path: str) -> tuple[int, int] | None:
     """(height, width), from the header alone unless the image is turned on its side."""
     try:
         with Image.open(path) as image:

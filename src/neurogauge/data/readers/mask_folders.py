@@ -1,49 +1,121 @@
-"""A folder of masks beside a folder of images."""
+"""Image files, each with a file that holds its mask."""
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from hashlib import sha256
 from pathlib import Path
 
+from torch import Tensor
+
+from neurogauge.data.annotations import MaskFile
+from neurogauge.data.images import UnreadableImageError, open_image
+from neurogauge.data.masks import Colour, palette_of, read_mask_file
 from neurogauge.data.readers.annotated import AnnotatedFiles
-from neurogauge.data.readers.class_lists import find_class_list, read_class_list
 from neurogauge.data.readers.file_names import is_image
-from neurogauge.data.readers.layouts import Layout, by_stem
+from neurogauge.data.readers.layouts import Layout
+from neurogauge.data.readers.legends import Legend, find_legend
 from neurogauge.runtime.errors import InputError, listing
 
-MASK_FOLDERS = ("masks", "mask", "segmentationclass", "annotations", "ann_dir", "labels", "gt")
+_VOC_FOLDERS = ("segmentationclasspng", "segmentationclass")  # The first is an older LabelMe's.
+MASK_FOLDERS = ("masks", "mask", *_VOC_FOLDERS, "annotations", "ann_dir", "labels", "label", "gt")
 _SUFFIX = re.compile(r"[-_.](mask|seg|segmentation|labels?|labelids|gt|anno?|l)$", re.IGNORECASE)
+_WORD = re.compile(r"(?<![a-z])(masks?|gt|seg|segmentation)(?![a-z])", re.IGNORECASE)
 
 
 class MaskFiles(AnnotatedFiles):
+    """`masks` are by their image. `read` takes the image's path and the mask's."""
+
     annotated = "masks"
 
-    def __init__(self, name: str, masks: Mapping[str, str], names: tuple[str, ...] | None) -> None:
-        """`masks` are by their image."""
+    def __init__(
+        self,
+        name: str,
+        masks: Mapping[str, str],
+        legend: Legend,
+        read: Callable[[str, Path], Tensor] | None = None,
+    ) -> None:
         super().__init__(name, sorted(masks))
-        self._masks, self.stated_classes = masks, names
+        self._masks, self._legend, self._read = masks, legend, read or self._from_pixels
+        self._hash = "" if legend == Legend() else sha256(repr(legend).encode()).hexdigest()
+        self.stated_classes = legend.names
+        self.mask_values.void, self.mask_values.likely_first = frozenset(legend.void), legend.first
+        self._palette: list[Colour] = []
+        if read is None and is_image(first := masks[self.paths[0]]):
+            with suppress(UnreadableImageError):  # It is reported when its turn comes.
+                self._palette = palette_of(open_image(Path(first)))
 
-    def _annotation(self, index: int) -> Path:
-        return Path(self._masks[self.paths[index]])
+    def _annotation(self, index: int) -> MaskFile:
+        image = self.paths[index]
+        return MaskFile(Path(self._masks[image]), partial(self._read, image), self._hash)
+
+    def _from_pixels(self, image: str, mask: Path) -> Tensor:
+        stored = read_mask_file(mask, self._legend.colours, self._palette)
+        if not (renumbered := self._legend.renumbered):
+            return stored
+        values, places = stored.unique(return_inverse=True)
+        return values.new_tensor([renumbered.get(n, n) for n in values.tolist()])[places]
+
+
+def is_mask(file: str) -> bool:
+    return is_image(file) or file.lower().endswith(".npy")
 
 
 def open_masks(name: str, layout: Layout, images: Mapping[str, str] | None = None) -> MaskFiles:
     """`images` are by their stem, and by default all that the layout has."""
     every = layout.images_by_stem()
     found: dict[str, list[str]] = defaultdict(list)
-    for stem, mask in by_stem(filter(is_image, layout.label_files), layout.labels).items():
+    for mask in filter(is_mask, layout.label_files):
+        stem = str(Path(mask).relative_to(layout.labels).with_suffix(""))
         found[stem if stem in every else _SUFFIX.sub("", stem)].append(mask)
     if images is None:
         kept = {stem: image for stem, image in every.items() if stem in found}
         images = kept if layout.from_labels and kept else every
-    if missing := [stem for stem in images if stem not in found]:
-        some = f", or name {layout.labels} as the data, to use only the images that have one"
-        raise InputError(
-            f"There is no mask for {listing((images[stem] for stem in missing), 3)}. Add "
-            f"{layout.labels / missing[0]}.png{some if len(missing) < len(images) else ''}."
-        )
-    for stem, image in images.items():
-        if len(found[stem]) > 1:
-            raise InputError(f"The mask of {image} could be {listing(found[stem])}. Keep only one.")
-    names = read_class_list(find_class_list(layout.nearby()))
-    return MaskFiles(name, {image: found[stem][0] for stem, image in images.items()}, names)
+    cure = f"Add {layout.labels / next((s for s in images if s not in found), '')}.png"
+    if any(stem in found for stem in images):
+        cure += f", or name {layout.labels} as the data, to use only the images that have one"
+    legend = find_legend(layout.nearby())
+    if layout.labels.name.lower() in _VOC_FOLDERS:
+        legend = replace(legend, void=(255,))
+    masks = {image: found.get(stem, []) for stem, image in images.items()}
+    return MaskFiles(name, one_each(masks, cure), legend)
+
+
+def open_masks_beside(name: str, layout: Layout) -> MaskFiles | None:
+    """Masks among their images: a_mask.png beside a.jpg, as Roboflow has it, or else a.png."""
+    stems = {file: file.rpartition(".")[0] for file in layout.image_files}
+    known = set(stems.values())
+    found: dict[str, list[str]] = defaultdict(list)
+    for file, stem in stems.items():
+        if (own := _SUFFIX.sub("", stem)) != stem and own in known:
+            found[own].append(file)
+    jpegs = {stem for file, stem in stems.items() if file.lower().endswith((".jpg", ".jpeg"))}
+    if not found:
+        twins = (f for f, stem in stems.items() if stem in jpegs and f.lower().endswith(".png"))
+        found = {stems[file]: [file] for file in twins}
+    masks = {file for files in found.values() for file in files}
+    worded = [file for file in stems if _WORD.search(Path(file).name)]
+    # One photograph may be called so by chance.
+    if 4 * len(masks) < len(stems) and not masks.intersection(worded):
+        if len(stems) <= 4 * len(worded) <= 3 * len(stems):
+            raise InputError(
+                f"{listing(worded, 3)} seem to be masks, but match no image by name. Call the mask "
+                "of a.jpg a_mask.png, or put it in masks/ as a.png."
+            )
+        return None
+    by_image = {file: found.get(stem, []) for file, stem in stems.items() if file not in masks}
+    cure = "Call the mask of a.jpg a_mask.png, and move images without one out of the folder"
+    return MaskFiles(name, one_each(by_image, cure), find_legend(layout.nearby()))
+
+
+def one_each(masks: Mapping[str, list[str]], cure: str) -> dict[str, str]:
+    """The only mask of each image. `cure` is for images that have none."""
+    if missing := [image for image, files in masks.items() if not files]:
+        raise InputError(f"There is no mask for {listing(missing, 3)}. {cure}.")
+    for image, files in masks.items():
+        if len(files) > 1:
+            raise InputError(f"The mask of {image} could be {listing(files)}. Keep only one.")
+    return {image: files[0] for image, files in masks.items()}

@@ -76,10 +76,13 @@ def wrapped(hub: Any, name: str, body: Any) -> tuple[Wrapper, Defaults]:
     else:
         net = Segmenter(body, framing)
     labels = body.config.id2label
+    published, _ = processor.get_image_processor_dict(name)
     names = tuple(labels.get(n, "N/A").split(",")[0].strip() for n in range(len(labels)))
     return net, Defaults(
         mean=stated.mean,
         std=stated.std,
         task="detection" if isinstance(net, Detector) else "segmentation",
         class_names=None if all(one.startswith("LABEL_") for one in names) else names,
+        # Older files have the second key, which the processor no longer keeps.
+        masks_from_one=any(map(published.get, ("do_reduce_labels", "reduce_labels"))),
     )

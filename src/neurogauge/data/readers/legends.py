@@ -1,0 +1,133 @@
+"""The files that say what a mask's values and colours mean."""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from neurogauge.data.annotations import UNLABELLED
+from neurogauge.data.masks import SHARED, Colour, Colours
+from neurogauge.data.readers.class_lists import (
+    by_number,
+    find_class_list,
+    read_class_list,
+    read_yaml,
+    yamls_in,
+)
+from neurogauge.data.readers.csv_rows import read_sheet
+from neurogauge.runtime.errors import InputError
+from neurogauge.runtime.files import read_text
+
+_RGB = r"(?P<r>\d+)[\s,]+(?P<g>\d+)[\s,]+(?P<b>\d+)"
+_COLOURED = {  # The form of a line, and an example.
+    "labelmap.txt": (rf"(?P<name>[^:]+):\s*(?:{_RGB})?\s*(?::.*)?", "road:128,64,128::"),
+    "label_colors.txt": (rf"(?:{_RGB}\s+|(?!\d+\s))(?P<name>\S.*)", "128 64 128 road"),
+}
+_BLACK = 0, 0, 0
+_Rows = list[tuple[str, Colour | None]]
+
+
+@dataclass(frozen=True)
+class Legend:
+    names: tuple[str, ...] | None = None  # By value.
+    colours: Colours = field(default_factory=dict)
+    renumbered: Mapping[int, int] = field(default_factory=dict)  # From what is stored, to values.
+    void: tuple[int, ...] = ()  # The values of unlabelled pixels.
+    first: int | None = None  # The value of the first class.
+
+
+def find_legend(folders: Iterable[Path]) -> Legend:
+    """From the nearest file that has one."""
+    for folder in folders:
+        if yaml := semantic_yaml(folder):
+            return _from_yaml(yaml)
+        for name in _COLOURED:
+            if (file := folder / name).is_file():
+                return _from_colours(_coloured_lines(file), file)
+        for name in ("_classes.csv", "class_dict.csv"):
+            if (file := folder / name).is_file():
+                return _from_sheet(file)
+        if listed := find_class_list([folder]):
+            return Legend(names_in(listed))
+        if (folder / "objectInfo150.txt").is_file():  # ADE20K's.
+            return Legend(void=(0,), first=1)
+    return Legend()
+
+
+def names_in(path: Path) -> tuple[str, ...] | None:
+    """LabelMe's lists start with the name of −1."""
+    names = read_class_list(path)
+    return names[1:] if names and names[0] == "__ignore__" else names
+
+
+def semantic_yaml(folder: Path) -> Path | None:
+    """Ultralytics' description of masks. One of boxes or polygons numbers its classes otherwise."""
+    keys = re.compile(r"(?m)^(masks_dir|label_mapping) *:")
+    return next((file for file in yamls_in(folder) if keys.search(read_text(file))), None)
+
+
+def _from_yaml(path: Path) -> Legend:
+    mapping = read_yaml(path).get("label_mapping") or {}
+    try:
+        renumbered = {
+            int(old): UNLABELLED if new in ("ignore_label", "", "null", "~") else int(new)
+            for old, new in mapping.items()
+        }
+    except (AttributeError, TypeError, ValueError) as error:
+        raise InputError(
+            f"The label_mapping of {path} must map each number to another, or to ignore_label."
+        ) from error
+    return Legend(read_class_list(path), renumbered=renumbered, void=(255,))
+
+
+def _coloured_lines(path: Path) -> _Rows:
+    form, example = _COLOURED[path.name]
+    lines = [line.strip() for line in read_text(path).splitlines()]
+    lines = [line for line in lines if line and not line.startswith("#")]
+    if path.name == "labelmap.txt" and not any(":" in line for line in lines):
+        return [(name, None) for name in read_class_list(path) or ()]
+    rows: _Rows = []
+    for line in lines:
+        if not (found := re.fullmatch(form, line)):
+            raise InputError(f"{path} has the line '{line}'. Write each as '{example}'.")
+        rows.append((found["name"], _colour(found.group(*"rgb"), path) if found["r"] else None))
+    # CVAT leaves out of this file the background that it paints black, and numbers 0.
+    has_background = any(colour == _BLACK or name == "background" for name, colour in rows)
+    if path.name == "label_colors.txt" and not has_background:
+        rows.insert(0, ("background", _BLACK))
+    return rows
+
+
+def _from_sheet(path: Path) -> Legend:
+    """Roboflow's has the columns Pixel Value and Class; another usual one has name, r, g and b."""
+    words = ("class", "name", "classname", "classnames", "label")
+    header, rows = read_sheet(path).headed(words, "the columns Pixel Value and Class")
+    name, value = header.find(words), header.find(("pixelvalue", "value", "id"))
+    rgb = [
+        n for pair in ("r red", "g green", "b blue") if (n := header.find(pair.split())) is not None
+    ]
+    assert name is not None
+    if len(rgb) == 3:
+        colours = (_colour(map(row.cell, rgb), path) for row in rows)
+        return _from_colours(list(zip((r.cell(name) for r in rows), colours, strict=True)), path)
+    if value is None:
+        raise InputError(f"{path} needs a column Pixel Value, or the columns r, g and b.")
+    names = {row.cell(value).removesuffix(".0"): row.cell(name) for row in rows}
+    if len(names) < len(rows):
+        raise InputError(f"{path} lists a pixel value twice. Give each one name.")
+    return Legend(by_number(names, path))
+
+
+def _from_colours(rows: _Rows, path: Path) -> Legend:
+    colours: dict[Colour, int] = {}
+    for value, (_, colour) in enumerate(rows):
+        if colour:
+            colours[colour] = SHARED if colour in colours else value
+    return Legend(by_number({value: name for value, (name, _) in enumerate(rows)}, path), colours)
+
+
+def _colour(parts: Iterable[str], path: Path) -> Colour:
+    given = list(parts)
+    if not all(part.isdecimal() and int(part) < 256 for part in given):
+        raise InputError(f"{path} has the colour {','.join(given)}. Give three numbers up to 255.")
+    return tuple(map(int, given))
