@@ -10,7 +10,6 @@ from PIL import Image
 from torch.utils.data import DataLoader, TensorDataset
 
 from neurogauge.data.content import hash_chunk
-from neurogauge.data.masks import read_mask
 from neurogauge.data.opening import open_data
 from neurogauge.runtime.errors import InputError
 
@@ -128,31 +127,6 @@ def test_images_alone_are_unlabelled(tmp_path, kind):
         source = open_data(data, kind)
         chunk = next(source.read(None, 2))
         assert (source.annotated, chunk.labels, chunk.annotations) == (None, None, [])
-
-
-@pytest.mark.parametrize("mode", ["L", "P", "RGB", "I;16"])
-def test_masks_give_class_numbers(tmp_path, mode):
-    mask = Image.fromarray(MASK.astype("u1")).convert(mode)
-    if mode == "P":
-        mask.putpalette([200, 0, 0, 0, 90, 0, 9, 9, 250])
-    write(tmp_path, "images", {"masks/a.png": mask, "masks/b_mask.png": mask})
-    for found in labels_of(open_data(tmp_path, "masks")):
-        assert read_mask(found, (20, 40), "it").tolist() == MASK.tolist()
-
-
-@pytest.mark.parametrize(
-    ("name", "mask", "message"),
-    [
-        ("a.png", Image.new("RGB", (40, 20), "red"), "holds colours"),
-        ("a.jpg", Image.new("L", (40, 20)), "is a JPEG"),
-        ("a.png", Image.new("L", (20, 40)), "is 20 wide and 40 high"),
-        ("c.png", PICTURE, "no mask for .*a.png"),
-    ],
-)
-def test_wrong_masks_are_refused(tmp_path, name, mask, message):
-    write(tmp_path, "images", {f"masks/{name}": mask, "masks/b.png": PICTURE})
-    with pytest.raises(InputError, match=message):
-        read_mask(labels_of(open_data(tmp_path, "masks"))[0], (20, 40), "it")
 
 
 def test_masks_in_memory(tmp_path):

@@ -1,6 +1,7 @@
 """Published detectors and segmenters, against their publishers' own pipelines."""
 
 import copy
+import json
 import pickle
 import warnings
 
@@ -18,6 +19,8 @@ from torchvision.ops import FrozenBatchNorm2d, nms
 from torchvision.transforms.functional import to_pil_image
 
 import neurogauge as ng
+from neurogauge.data.stream import ReadOptions
+from neurogauge.engine.loop import EvaluationLoop
 from neurogauge.models.defaults import defaults_of
 from neurogauge.retraining.saving import under_own_keys
 
@@ -361,3 +364,17 @@ def test_an_onnx_detector_gives_all_that_it_finds_in_each_image(suppresses, keep
     for count in (1, 3):  # One box in one image must not pass for a batch.
         found = [{name: part.tolist() for name, part in one.items()} for one in net(x[:count])]
         assert found == wanted[:count]
+
+
+@pytest.mark.parametrize("key", ["do_reduce_labels", "reduce_labels"])
+def test_a_segmenter_reads_masks_as_its_processor_reduces_them(key, tmp_path):
+    _, processor = publish(tmp_path, *SEGMENTERS["segformer"])
+    file = tmp_path / "preprocessor_config.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | {key: True}))
+    x, y = pictures(32, 32), torch.tensor([0, 1, 2, 255]).repeat(2, 32, 8)
+    masks = [to_pil_image(mask.byte()) for mask in y]
+    theirs = processor(as_images(x), masks, do_reduce_labels=True, do_resize=False)["labels"]
+    run = EvaluationLoop(ng.Model(ng.load_network(f"hf:{tmp_path}")), (x, y), ReadOptions())
+    ours = next(run.batches("")).labels
+    assert ours[0, 0, :4].tolist() == [-1, 0, 1, -1]
+    assert ours.byte().tolist() == [mask.tolist() for mask in theirs]

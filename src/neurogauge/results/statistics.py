@@ -11,6 +11,7 @@ from neurogauge.runtime.errors import unknown
 
 _MOST_SCORES = 2**19  # Distinct ones, that an average precision holds before it rounds them.
 _LEAST_FOR_A_LABEL = 64
+_OVER_GROUPS = "mean", "min", "contrast"
 
 
 class Statistic(ABC):
@@ -40,7 +41,8 @@ class Ratio(Statistic):
     Args:
         part: The sum above the line: one number, or one for each group, such as each class.
         whole: The sum below it, likewise. A group in which it is zero is left out.
-        over_groups: `mean` or `min`: how the groups' ratios become one.
+        over_groups: `mean` or `min`: how the groups' ratios become one. `contrast` is a mean that
+            needs two groups.
         is_share: Whether the value runs from 0 to 1 and higher is better, so that it can be gated.
     """
 
@@ -50,8 +52,8 @@ class Ratio(Statistic):
     is_share: bool = True
 
     def __post_init__(self) -> None:
-        if self.over_groups not in ("mean", "min"):
-            raise unknown("over_groups", self.over_groups, ("mean", "min"))
+        if self.over_groups not in _OVER_GROUPS:
+            raise unknown("over_groups", self.over_groups, _OVER_GROUPS)
         part, whole = np.broadcast_arrays(_as_array(self.part), _as_array(self.whole))
         object.__setattr__(self, "part", part)
         object.__setattr__(self, "whole", whole)
@@ -63,9 +65,9 @@ class Ratio(Statistic):
 
     @property
     def value(self) -> float | None:
-        """The mean or the least of the groups' ratios. None if every `whole` is zero."""
+        """The mean or the least of the groups' ratios. None if too few have a `whole`."""
         ratios = self.part[self.whole > 0] / self.whole[self.whole > 0]
-        if not len(ratios):
+        if len(ratios) < (2 if self.over_groups == "contrast" else 1):
             return None
         return float(ratios.min() if self.over_groups == "min" else ratios.mean())
 

@@ -36,9 +36,7 @@ class Masks(Labelling):
         count, stated = outputs.count, source.stated_classes or ()
         if len(outputs.published or ()) == count:
             self.names = self.names or outputs.published
-        if (
-            len(stated) == 1 and plain_name(stated[0]) not in _NO_CLASS
-        ):  # It can only be the object.
+        if len(stated) == 1 and plain_name(stated[0]) not in _NO_CLASS:  # It must be the object.
             stated = ("background", *stated)
         self._stated, self._values = stated, source.mask_values
         if outputs.from_one and not stated and self._values.first is None:
@@ -170,7 +168,8 @@ class Masks(Labelling):
             raise InputError(
                 f"The classes of {self.source.name} seem to count from 1: where a mask holds a "
                 "class, the model says the one before it. If 0 marks unlabelled pixels, give "
-                "--ignore 0, and name the model's outputs with --classes. Or renumber the masks."
+                "--ignore 0, and name the model's outputs with --classes. If the masks are right "
+                "as they are, the model's outputs are out of order."
             )
         return 0
 

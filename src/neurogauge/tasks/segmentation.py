@@ -22,6 +22,7 @@ from neurogauge.tasks.spatial import Disputes, Parts, Size, SpatialTask, name_of
 
 _LEAST_SHARE, _LEAST_PIXELS = 0.001, 16  # Of a region that can be lost.
 _WORSE = 0.05  # A fall in an image's pixel accuracy that counts, even if no region is lost.
+_SWOLLEN = 0.005  # The least share of an image that a class must newly and wrongly take, to count.
 _NAMED = 4  # Classes in an answer.
 
 
@@ -159,7 +160,14 @@ class Segmentation(SpatialTask):
 
     def worsened(self, before: Tensor, after: Tensor, labels: Tensor) -> Tensor:
         fall = self.credit(before, labels) - self.credit(after, labels)
-        return super().worsened(before, after, labels) | (fall > _WORSE)
+        # A small class can swell, or appear, without the loss of a region or of much accuracy.
+        (_, true, said), (found, _, says) = (
+            self.counts(outputs, labels).unbind(1) for outputs in (before, after)
+        )
+        added = (says - found).minimum(says - said)
+        least = max(_LEAST_PIXELS, _SWOLLEN * labels[0].numel())
+        swollen = ((added >= least) & (added >= true) & (added >= said)).any(1)
+        return super().worsened(before, after, labels) | (fall > _WORSE) | swollen
 
     def losses(self, outputs: Tensor, labels: Tensor) -> Tensor:
         """Cross-entropy over the pixels, and a soft IoU, in which a small region counts in full."""
@@ -179,7 +187,8 @@ class Segmentation(SpatialTask):
     def metrics(self, outputs: Tensor, labels: Tensor) -> Statistics:
         found, true, said = self.counts(outputs, labels).sum(0)
         return {
-            "miou": Ratio(found, true + said - found),
+            # With one class alone, a model that finds nothing would be perfect.
+            "miou": Ratio(found, true + said - found, "contrast"),
             "pixel_accuracy": Ratio(found.sum(), true.sum()),
             "worst_recall": Ratio(found, true, "min"),
         }

@@ -43,6 +43,8 @@ class MaskFiles(AnnotatedFiles):
         self._hash = "" if legend == Legend() else sha256(repr(legend).encode()).hexdigest()
         self.stated_classes = legend.names
         self.mask_values.void, self.mask_values.likely_first = frozenset(legend.void), legend.first
+        if read or legend.colours:  # Then the values are ours.
+            self.mask_values.first = 0
         self._palette: list[Colour] = []
         if read is None and is_image(first := masks[self.paths[0]]):
             with suppress(UnreadableImageError):  # It is reported when its turn comes.
