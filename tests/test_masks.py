@@ -22,6 +22,7 @@ TRUTH = np.tile(np.arange(24, dtype="u1") // 8, (16, 1))  # Three bands.
 BINARY = (TRUTH == 0).astype("u1")
 PHOTO = 255 * np.eye(3, dtype="u1")[TRUTH]
 COLOURS = np.array([[128, 64, 128], [0, 0, 142], [70, 70, 70]], "u1")
+SHEET = "name,r,g,b\nroad,128,64,128\ncar,0,0,142\nsky,70,70,70"
 LABELMAP = "# label:color_rgb:parts:actions\nsky:70,70,70::\nroad:128,64,128::\ncar:0,0,142::\n"
 
 
@@ -98,13 +99,10 @@ CAMVID |= {"label_colors.txt": "0 0 142 car\n128 64 128 road\n"}
 SEGNET = {"val/a.png": PHOTO, "valannot/a.png": TRUTH, "train/a.png": PHOTO}
 SEGNET |= {"val.txt": "/SegNet/CamVid/val/a.png /SegNet/CamVid/valannot/a.png\n"}
 ADE = {"images/validation/a.png": PHOTO, "annotations/validation/a.png": bands(1, 2, 0)}
-MAPPING = (
-    "masks_dir: annotations\nnames: [road, car, sky]\nlabel_mapping: {0: ignore_label, 1: 0, 2: 1}"
-)
+MAPPING = "masks_dir: annotations\nnames: [road, car, sky]\n"
+MAPPING += "label_mapping: {0: ignore_label, 1: 0, 2: 1}"
 VOC = {"JPEGImages/a.png": PHOTO, "JPEGImages/b.png": PHOTO, "ImageSets/Segmentation/val.txt": "a"}
-VOC |= {
-    "SegmentationClass/a.png": with_palette(bands(0, 1, 255), range(256) * np.ones((3, 1), int))
-}
+VOC |= {"SegmentationClass/a.png": with_palette(bands(0, 1, 255), np.arange(256).repeat(3))}
 ROBOFLOW = {"a.png": PHOTO, "a_mask.png": bands(2, 1, 0)}
 ROBOFLOW |= {"_classes.csv": "Pixel Value, Class\n0, background\n1, car\n2, road\n"}
 ROAD, CAR = ("road", "rectangle", [[7, 15], [0, 0]]), ("car", "mask", [[8, 0], [15, 15]], patch())
@@ -118,7 +116,7 @@ READ = {  # The files, what is named, the model's options, and the class of each
     "16 bits": (pairs(TRUTH.astype("u2")), "", {}, (0, 1, 2)),
     "grey as RGBA": (pairs(Image.fromarray(TRUTH).convert("RGBA")), "", {}, (0, 1, 2)),
     "palette": (pairs(with_palette(TRUTH, COLOURS)), "", {}, (0, 1, 2)),
-    "array": ({"images/a.png": PHOTO, "masks/a.npy": bands(0, 1, -1, dtype="i4")}, "", {}, (0, 1, -1)),
+    "array": ({"images/a.png": PHOTO, "masks/a.npy": TRUTH.astype(int)}, "", {}, (0, 1, 2)),
     "1 bit": (pairs(BINARY.astype(bool)), "", TWO, (1, 0, 0)),
     "white": (pairs(255 * BINARY), "", TWO, (1, 0, 0)),
     "white of 16 bits": (pairs(65535 * BINARY.astype("u2")), "", TWO, (1, 0, 0)),
@@ -138,9 +136,7 @@ READ = {  # The files, what is named, the model's options, and the class of each
     "colours in a palette": (
         pairs(with_palette(TRUTH, COLOURS), labelmap=LABELMAP), "", NAMED, (0, 1, 2)),
     "a colour saved as grey": (pairs(bands(70, 70, 70), labelmap=LABELMAP), "", NAMED, (2, 2, 2)),
-    "colours in a sheet": (
-        pairs(COLOURS[TRUTH]) | {"class_dict.csv": "name,r,g,b\nroad,128,64,128\ncar,0,0,142\nsky,70,70,70"},
-        "", {}, (0, 1, 2)),
+    "colours in a sheet": (pairs(COLOURS[TRUTH]) | {"class_dict.csv": SHEET}, "", {}, (0, 1, 2)),
     "Roboflow": (ROBOFLOW, "", LAST, (0, 1, 2)),
     "a PNG beside its JPEG": ({"a.jpg": PHOTO, "a.png": TRUTH}, "", {}, (0, 1, 2)),
     "VOC": (VOC, "ImageSets/Segmentation/val.txt", {}, (0, 1, -1)),

@@ -55,6 +55,7 @@ class Masks(Labelling):
         self._table = np.full(max(numbers) + 3, _UNKNOWN, np.int16)  # From −1, and one to spare.
         self._table[[0, *(value + 1 for value in numbers)]] = UNLABELLED, *numbers.values()
         void = {n for n, name in enumerate(self.names or ()) if plain_name(name) in _VOID}
+        taken -= void if self._values.first else set()  # Its pixels are 0, wherever its output is.
         self.unjudged = tuple(n for n in range(count) if n in {outputs.ignored, *void} - taken)
 
     def __call__(self, labels: Labels, index: Indices) -> Labels:
