@@ -84,7 +84,11 @@ def labelme(*shapes):
 
 
 def yolo(rows, names="[road, car]"):
-    return {"images/val/a.png": PHOTO, "labels/val/a.txt": rows, "data.yaml": f"names: {names}"}
+    return {
+        "images/val/a.png": PHOTO,
+        "labels/val/a.txt": rows,
+        "data.yaml": f"val: images/val\nnames: {names}",
+    }
 
 
 def patch():
@@ -157,11 +161,12 @@ READ = {  # The files, what is named, the model's options, and the class of each
     "LabelMe": (labelme(ROAD, CAR), "", LAST, (0, 1, 2)),
     "LabelMe's layers": (labelme(WHOLE, ("__ignore__", *ROAD[1:])), "", LAST, (-1, 1, 2)),
     "LabelMe's one class": (labelme(ROAD), "", TWO, (1, 0, 0)),
+    "Ultralytics' split": (yolo(ROWS), "data.yaml:val", LAST, (0, 1, 2)),
     "Ultralytics' polygons": (yolo(ROWS), "images/val", LAST, (0, 1, 2)),
 }  # fmt: skip
 
 BRUSH = {"images/a.png": PHOTO, "masks/task-1-annotation-2-by-1-tag-road-0.png": 255 * BINARY}
-COCO = {"images": [], "annotations": [], "categories": []}
+COCO = {"images": [{"file_name": "a.png"}], "annotations": [], "categories": []}
 SMOOTH = np.arange(384).reshape(16, 24).clip(max=255).astype("u1")
 BLACK_WHITE = [[0] * 3, [255] * 3]
 ONE_CLASS = "hold one class, so a model that finds nothing"
@@ -193,7 +198,7 @@ REFUSED = {
     "one missing beside": (ROBOFLOW | {"b.png": PHOTO}, "", {}, "no mask for .*b.png"),
     "other names": ({"img_1.png": PHOTO, "mask_1.png": TRUTH}, "", {}, "match no image"),
     "instances": (
-        {"images/a.png": PHOTO, "SegmentationObject/a.png": TRUTH}, "images", {}, "its object"),
+        {"images/a.png": PHOTO, "SegmentationObject/a.png": TRUTH}, "images", {}, "Object"),
     "Cityscapes' colours": (city("color", PHOTO), "", {}, "_labelIds.png"),
     "Cityscapes' test split": (city("labelIds", TRUTH + 1), "", {"classes": 19}, "hold no class"),
     "Cityscapes and 20 outputs": (CITY, "", {"classes": 20}, "has 19 classes"),
@@ -201,12 +206,12 @@ REFUSED = {
         SEGNET | {"val.txt": SEGNET["val.txt"] + "train/a.png"}, "val.txt", {}, "no mask for"),
     "Label Studio's brush": (BRUSH, "", {}, "Label Studio's brush"),
     "Label Studio's JSON": (
-        {"a.png": PHOTO, "all.json": [{"type": "brushlabels"}]}, "", {}, "Label Studio's JSON"),
+        {"a.png": PHOTO, "all.json": [{"from_name": "tag"}]}, "", {}, "Label Studio's own"),
     "COCO": ({"a.png": PHOTO, "_annotations.coco.json": COCO}, "", {}, "COCO's JSON"),
     "polygons in no order": (labelme(ROAD, CAR), "", {}, "--classes"),
     "a polygon of two points": (labelme(("road", "polygon", ROAD[2])), "", TWO, "cannot be drawn"),
     "boxes": (yolo("0 .5 .5 .2 .2"), "images/val", LAST, "is a YOLO box"),
-    "keypoints": (yolo(ROWS, "[a, b]\nkpt_shape: [2, 2]"), "images/val", LAST, "keypoints"),
+    "keypoints": (yolo(ROWS, "[a, b]\nkpt_shape: [2, 2]"), "images/val", LAST, "holds keypoints"),
 }  # fmt: skip
 
 

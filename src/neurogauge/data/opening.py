@@ -24,6 +24,7 @@ from neurogauge.data.readers.datasets import DatasetSource, IterableSource, open
 from neurogauge.data.readers.folders import ImageFiles, open_folder
 from neurogauge.data.readers.idx import is_idx, open_idx
 from neurogauge.data.readers.json_lines import open_json_lines
+from neurogauge.data.readers.mask_paths import open_mask_yaml
 from neurogauge.data.readers.numpy_files import open_npy, open_npz
 from neurogauge.data.readers.parquet import open_parquet
 from neurogauge.data.readers.patterns import expand
@@ -142,8 +143,9 @@ def _open_path(text: str, annotated: Kind | None) -> Source:
         return _open_folder(path, annotated)
     yaml, _, split = str(path).rpartition(":")
     if not path.exists() and yaml.lower().endswith(YAML):  # As in data.yaml:val.
-        if annotated == "boxes":
-            return open_yaml(existing_file(Path(yaml)), split)
+        if annotated:
+            opener = open_yaml if annotated == "boxes" else open_mask_yaml
+            return opener(existing_file(Path(yaml)), split)
         return _open_path(yaml, annotated)
     if not path.exists() and (files := expand(str(path))):
         if shards := _open_shards(text, files):

@@ -40,7 +40,7 @@ def find_legend(folders: Iterable[Path]) -> Legend:
     """From the nearest file that has one."""
     for folder in folders:
         if yaml := semantic_yaml(folder):
-            return _from_yaml(yaml)
+            return yaml_legend(yaml)
         for name in _COLOURED:
             if (file := folder / name).is_file():
                 return _from_colours(_coloured_lines(file), file)
@@ -66,7 +66,7 @@ def semantic_yaml(folder: Path) -> Path | None:
     return next((file for file in yamls_in(folder) if keys.search(read_text(file))), None)
 
 
-def _from_yaml(path: Path) -> Legend:
+def yaml_legend(path: Path) -> Legend:
     mapping = read_yaml(path).get("label_mapping") or {}
     try:
         renumbered = {

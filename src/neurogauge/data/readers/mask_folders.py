@@ -16,8 +16,8 @@ from neurogauge.data.images import UnreadableImageError, open_image
 from neurogauge.data.masks import Colour, palette_of, read_mask_file
 from neurogauge.data.readers.annotated import AnnotatedFiles
 from neurogauge.data.readers.file_names import is_image
-from neurogauge.data.readers.layouts import Layout
-from neurogauge.data.readers.legends import Legend, find_legend
+from neurogauge.data.readers.layouts import Layout, stem_under
+from neurogauge.data.readers.legends import Legend, find_legend, yaml_legend
 from neurogauge.runtime.errors import InputError, listing
 
 _VOC_FOLDERS = ("segmentationclasspng", "segmentationclass")  # The first is an older LabelMe's.
@@ -66,12 +66,14 @@ def is_mask(file: str) -> bool:
     return is_image(file) or file.lower().endswith(".npy")
 
 
-def open_masks(name: str, layout: Layout, images: Mapping[str, str] | None = None) -> MaskFiles:
+def open_masks(
+    name: str, layout: Layout, images: Mapping[str, str] | None = None, yaml: Path | None = None
+) -> MaskFiles:
     """`images` are by their stem, and by default all that the layout has."""
     every = layout.images_by_stem()
     found: dict[str, list[str]] = defaultdict(list)
     for mask in filter(is_mask, layout.label_files):
-        stem = str(Path(mask).relative_to(layout.labels).with_suffix(""))
+        stem = stem_under(mask, layout.labels)
         found[stem if stem in every else _SUFFIX.sub("", stem)].append(mask)
     if images is None:
         kept = {stem: image for stem, image in every.items() if stem in found}
@@ -79,7 +81,7 @@ def open_masks(name: str, layout: Layout, images: Mapping[str, str] | None = Non
     cure = f"Add {layout.labels / next((s for s in images if s not in found), '')}.png"
     if any(stem in found for stem in images):
         cure += f", or name {layout.labels} as the data, to use only the images that have one"
-    legend = find_legend(layout.nearby())
+    legend = yaml_legend(yaml) if yaml else find_legend(layout.nearby())
     if layout.labels.name.lower() in _VOC_FOLDERS:
         legend = replace(legend, void=(255,))
     masks = {image: found.get(stem, []) for stem, image in images.items()}

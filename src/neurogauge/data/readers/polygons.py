@@ -1,7 +1,6 @@
 """Outlines, drawn as masks the way that their own tools draw them: LabelMe's and Ultralytics'."""
 
 import base64
-import json
 import math
 from collections.abc import Mapping
 from functools import partial
@@ -17,17 +16,18 @@ from neurogauge.data.annotations import UNLABELLED
 from neurogauge.data.images import MAX_PIXELS, open_image
 from neurogauge.data.readers.annotated import shown_size
 from neurogauge.data.readers.class_lists import (
-    YAML,
     find_class_list,
     read_class_list,
-    read_yaml,
 )
+from neurogauge.data.readers.label_files import read_json
 from neurogauge.data.readers.layouts import Layout
 from neurogauge.data.readers.legends import Legend, names_in
 from neurogauge.data.readers.mask_folders import MaskFiles, one_each
+from neurogauge.data.readers.unread_labels import format_of, refuse_mismatches
+from neurogauge.data.readers.yolo import stated_form
+from neurogauge.data.readers.yolo_rows import Row, corners_of, form_of, read_rows
 from neurogauge.data.source import Encoded
 from neurogauge.runtime.errors import InputError, reason
-from neurogauge.runtime.files import read_text
 
 _LINE_WIDTH, _POINT_RADIUS = 10, 5  # LabelMe's.
 
@@ -37,7 +37,7 @@ def open_labelme(name: str, layout: Layout) -> MaskFiles | None:
     files = layout.labels_by_stem(".json")
     images = layout.images_by_stem() if files else {}
     own = [Path(files[stem]) for stem in images if stem in files]
-    if not own or '"shapes"' not in read_text(own[0]):
+    if not own or not format_of(own[0]).startswith("LabelMe"):
         return None
     labels = {str(shape.get("label")) for file in own for shape in _page(file)["shapes"]}
     lists = (folder / "labels.txt" for folder in layout.nearby())
@@ -56,13 +56,11 @@ def open_labelme(name: str, layout: Layout) -> MaskFiles | None:
 
 
 def _page(file: Path) -> dict[str, Any]:
-    try:
-        page = json.loads(read_text(file))
-        if all(isinstance(shape, dict) for shape in page["shapes"]):
-            return dict(page)
-    except (KeyError, RecursionError, TypeError, ValueError):
-        pass
-    raise InputError(f"{file} is not LabelMe's JSON, with a list of shapes. Save it again.")
+    page = read_json(file)
+    shapes = page.get("shapes") if isinstance(page, dict) else None
+    if not isinstance(shapes, list) or not all(isinstance(shape, dict) for shape in shapes):
+        raise InputError(f"{file} is not LabelMe's JSON, with a list of shapes. Save it again.")
+    return dict(page)
 
 
 def _draw_labelme(values: Mapping[str, int], image: str, file: Path) -> Tensor:
@@ -100,17 +98,19 @@ def _draw_shape(canvas: Image.Image, shape: Mapping[str, Any], value: int) -> No
         raise ValueError("it is of an unknown type, or has too few points")
 
 
-def open_yolo_polygons(name: str, layout: Layout) -> MaskFiles | None:
+def open_yolo_polygons(name: str, layout: Layout, yaml: Path | None) -> MaskFiles | None:
     """None unless the images have text files. An image without one is all background."""
     files = layout.labels_by_stem(".txt")
     images = layout.images_by_stem() if files else {}
     own = [Path(files[stem]) for stem in images if stem in files]
-    if not own:
+    if not any(format_of(file).startswith("YOLO") for file in own):
         return None
-    listed = find_class_list(layout.nearby(), with_yaml=True)
-    if listed and listed.suffix.lower() in YAML and "kpt_shape" in read_yaml(listed):
-        raise InputError(f"{listed} describes keypoints, and a segmenter needs polygons or masks.")
-    used = {number for file in own for number, _ in _rows(file)}
+    refuse_mismatches(layout, ".txt", [file for stem, file in images.items() if stem not in files])
+    listed = yaml or find_class_list(layout.nearby(), with_yaml=True)
+    rows = [row for file in own for row in _rows(file)]
+    if (form := form_of(rows, *stated_form(listed))) != "outlines":
+        raise InputError(f"{layout.labels} holds {form}, and a segmenter needs polygons or masks.")
+    used = {int(row.label) for row in rows}
     names = read_class_list(listed) or (("object",) if used <= {0} else ())
     if used and max(used) >= len(names):
         raise InputError(
@@ -126,36 +126,28 @@ def open_yolo_polygons(name: str, layout: Layout) -> MaskFiles | None:
     return source
 
 
-def _rows(file: Path) -> list[tuple[int, list[float]]]:
-    rows = []
-    for line, text in enumerate(read_text(file).splitlines() if file.exists() else (), 1):
-        if not (cells := text.split()):
-            continue
-        try:
-            number, *shares = map(float, cells)
-        except ValueError:
-            number, shares = -1, []
-        if len(shares) in (4, 5):
-            raise InputError(
-                f"Line {line} of {file} is a YOLO box, and a segmenter needs polygons or masks. "
+def _rows(file: Path) -> list[Row]:
+    """A confidence may follow a polygon."""
+    rows = read_rows(str(file)) if file.exists() else []
+    for row in rows:
+        if len(row.values) < 6:
+            raise row.fault(
+                "is a YOLO box, and a segmenter needs polygons or masks. "
                 "Export those, or give --task detection."
             )
-        is_sound = shares[5:] and not len(shares) % 2 and all(-0.01 <= n <= 1.01 for n in shares)
-        if not is_sound or number < 0 or not float(number).is_integer():
-            raise InputError(
-                f"Line {line} of {file} is no YOLO polygon. That is a class number, then the x and "
-                "y of at least three points, as shares of the image."
-            )
-        rows.append((int(number), shares))
+        corners_of(row, "outlines")  # It refuses pixels.
+        if row.label < 0 or not row.label.is_integer() or not np.isfinite(row.values).all():
+            raise row.fault("is no polygon: a class number, then the x and y of each point.")
     return rows
 
 
 def _draw_rows(image: str, file: Path) -> Tensor:
     """Smaller polygons lie on top."""
     canvas = _canvas(image)
-    outlines = [
-        (n, (np.reshape(s, (-1, 2)) * canvas.size + 1e-3).astype(int)) for n, s in _rows(file)
-    ]
+    outlines = []
+    for row in _rows(file):
+        shares = np.reshape(row.values[: len(row.values) // 2 * 2], (-1, 2))
+        outlines.append((int(row.label), (shares * canvas.size + 1e-3).astype(int)))
 
     def area(points: Any) -> int:
         across, down = points.T

@@ -34,7 +34,7 @@ def open_yolo(name: str, parts: Sequence[Part], class_list: Path | None = None) 
     if names is None:  # A data.yaml may only count its classes.
         names = read_class_list(find_class_list(parts[0][0].nearby()))
     rows = {image: read_rows(file) if file else [] for image, file in labels.items()}
-    form = form_of([row for own in rows.values() for row in own], *_stated_form(class_list))
+    form = form_of([row for own in rows.values() for row in own], *stated_form(class_list))
     entries = []
     for image, own in rows.items():
         where = f"{image} in {labels[image]}"
@@ -48,7 +48,7 @@ def open_yolo(name: str, parts: Sequence[Part], class_list: Path | None = None) 
     return BoxFiles(name, entries, names)
 
 
-def _stated_form(path: Path | None) -> tuple[int | None, bool]:
+def stated_form(path: Path | None) -> tuple[int | None, bool]:
     """By a data.yaml: how many numbers the keypoints take, and whether rows are outlines."""
     stated = read_yaml(path) if path and path.suffix.lower() in YAML else {}
     shape = stated.get("kpt_shape") or None
