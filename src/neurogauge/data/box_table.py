@@ -15,7 +15,9 @@ from neurogauge.data.motion import Motion, determinants, inside, inverted, mappe
 
 WIDTH = 15
 BOX, INNER, OUTER, CLASS, STATE, AREA = slice(0, 4), slice(4, 8), slice(8, 12), 12, 13, 14
-COUNTED, NEITHER = 1, 2  # States. A crowd counts neither way, and nor does what is mostly hidden.
+# States. A crowd excuses detections of its class, and what is mostly hidden excuses any. Where the
+# frame's state is CHECKED, false detections count only for the classes that have such a row.
+COUNTED, CROWD, HIDDEN, CHECKED = 1, 2, 3, 4
 # Of the frame: a matrix that takes it to the unit square, a patch that is painted over, and the
 # area that one pixel had in the stored image.
 _TO_UNIT, _COVERED, _PIXEL = slice(0, 6), slice(6, 10), 14
@@ -35,7 +37,7 @@ def table_of(boxes: Tensor, classes: Tensor, states: Tensor, sizes: Tensor) -> T
 
 def placed(found: Boxes, stored: tuple[int, int], placing: Motion) -> Tensor:
     """The table of one image of the `stored` size, once it is resized, cropped or padded."""
-    states = torch.where(torch.from_numpy(found.crowd), NEITHER, COUNTED)
+    states = torch.where(torch.from_numpy(found.crowd), CROWD, COUNTED)
     table = table_of(
         torch.from_numpy(found.corners).float().view(1, -1, 4),
         torch.from_numpy(found.classes)[None],
@@ -51,7 +53,12 @@ def placed(found: Boxes, stored: tuple[int, int], placing: Motion) -> Tensor:
     table[0, 0, _TO_UNIT] = torch.tensor(
         [1 / width, 0, -left / width, 0, 1 / height, -top / height]
     )
-    return table[0]
+    if found.checked is None:
+        return table[0]
+    checked = table.new_zeros(len(found.checked), WIDTH)
+    checked[:, CLASS] = torch.from_numpy(found.checked)
+    checked[:, STATE] = table[0, 0, STATE] = CHECKED
+    return torch.cat([table[0], checked])
 
 
 def warped(table: Tensor, motion: Motion) -> Tensor:
@@ -61,6 +68,12 @@ def warped(table: Tensor, motion: Motion) -> Tensor:
 def share_in_frame(table: Tensor, boxes: Tensor) -> Tensor:
     """How much of each of (inputs, any number, 4) boxes shows the scene."""
     return _shows_scene(table, _grid(boxes, 6)).float().mean(2)
+
+
+def is_checked(table: Tensor, classes: Tensor) -> Tensor:
+    """For (inputs, any number) classes: whether every object of it in the image has a box."""
+    listed = table[..., CLASS].where(table[..., STATE] == CHECKED, -2)[:, 1:, None]
+    return (table[:, :1, STATE] != CHECKED) | (listed == classes[:, None]).any(1)
 
 
 def stored_areas(table: Tensor, boxes: Tensor) -> Tensor:
@@ -98,7 +111,8 @@ def _moved(table: Tensor, motion: Motion, mirrors: bool) -> Tensor:
 
     for part, boxes in ((BOX, around(before[..., BOX])), (INNER, inner), (OUTER, around(outer))):
         after[..., part] = boxes.clamp(min=0).minimum(extent.repeat(2))
-    after[..., STATE].masked_fill_(shown.float().mean(2) < LEAST_VISIBLE, NEITHER)
+    is_hidden = (shown.float().mean(2) < LEAST_VISIBLE) & (before[..., STATE] == COUNTED)
+    after[..., STATE].masked_fill_(is_hidden, HIDDEN)
     after *= before[..., STATE, None] > 0
     return result
 

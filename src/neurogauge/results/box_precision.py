@@ -16,6 +16,7 @@ from neurogauge.results.statistics import Statistic
 from neurogauge.runtime.errors import warn
 
 SIZES = ("small", "medium", "large")  # Under 32² pixels, under 96², and the rest.
+_LIMIT = 100  # COCO counts this many detections of a class in an image.
 _CROWD = 2  # The state of an object that counts neither way.
 
 
@@ -56,6 +57,11 @@ class BoxPrecision(Statistic):
         if find_spec("pycocotools") is None:
             warn("mAP needs the extra: pip install 'neurogauge[detection]'.")
             return None
+        if _densest(self.objects) > _LIMIT:
+            warn(
+                f"mAP counts every detection, and not COCO's {_LIMIT} of a class in an image: "
+                f"an image has more than {_LIMIT} objects of one class."
+            )
         classes, table = _evaluated(self.detections.tobytes(), self.objects.tobytes())
         if number is not None:
             table = table[:, np.equal(classes, number)]
@@ -63,6 +69,12 @@ class BoxPrecision(Statistic):
             : 1 if self.only_half else None, :, 0 if size is None else 1 + SIZES.index(size)
         ]
         return float(chosen[chosen >= 0].mean()) if (chosen >= 0).any() else None
+
+
+def _densest(objects: NDArray[np.float32]) -> int:
+    """The most objects of one class in one image."""
+    images, classes = objects[objects[:, 5] != _CROWD][:, [0, 6]].astype(np.int64).T
+    return int(np.unique(images << 32 | classes, return_counts=True)[1].max(initial=0))
 
 
 @lru_cache(maxsize=4)  # Several metrics are read from one evaluation.
@@ -100,7 +112,7 @@ def _evaluated(*tables: bytes) -> tuple[list[int], NDArray[np.float64]]:
         job = import_module("pycocotools.cocoeval").COCOeval(
             indexed(objects, True), indexed(detections, False), "bbox"
         )
-        job.params.maxDets = [100]
+        job.params.maxDets = [len(detections) + 1 if _densest(objects) > _LIMIT else _LIMIT]
         job.evaluate()
         job.accumulate()
     return classes, job.eval["precision"][..., 0].mean(1)

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from neurogauge.data.box_table import CLASS, STATE
+from neurogauge.data.box_table import CHECKED, CLASS, COUNTED, STATE
 from neurogauge.data.source import Indices, Labels, Source
 from neurogauge.runtime.errors import InputError, listing
+from neurogauge.tasks.box_matching import MOST
 from neurogauge.tasks.class_matching import by_name
 from neurogauge.tasks.labelling import Labelling, Outputs
 
@@ -68,14 +69,20 @@ class BoxLabelling(Labelling):
         return ("",) * first + tuple(stated)
 
     def __call__(self, labels: Labels, index: Indices) -> Labels:
-        labels = labels.copy()
+        labels, counts = labels.copy(), (labels[:, 1:, STATE] == COUNTED).sum(1)
+        if counts.max() > MOST:
+            raise InputError(
+                f"{self.source.describe(int(index[counts.argmax()]))} has {counts.max():,} "
+                f"objects, and at most {MOST:,} can be judged. Cut it into tiles."
+            )
         rows, places = np.nonzero(labels[:, 1:, STATE])
         given = labels[rows, places + 1, CLASS].astype(np.int64)
         table = np.arange(self.count) if self._numbers is None else self._numbers
         numbers = np.where(given < len(table), table[given.clip(0, len(table) - 1)], -1)
         if self._numbers is None and not self._is_bounded:
             numbers = given
-        if (strange := np.flatnonzero((numbers < 0) | (given < 0))).size:
+        is_object = labels[rows, places + 1, STATE] != CHECKED  # Others may be any class.
+        if (strange := np.flatnonzero(((numbers < 0) | (given < 0)) & is_object)).size:
             where = self.source.describe(int(index[rows[strange[0]]]))
             raise self._unknown(int(given[strange[0]]), where)
         labels[rows, places + 1, CLASS] = numbers

@@ -1,9 +1,8 @@
 """An image has any number of objects, each of which can be lost, misnamed or invented."""
 
 import copy
-import math
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -13,38 +12,39 @@ from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
 
 from neurogauge.data import box_table
-from neurogauge.data.box_table import AREA, BOX, CLASS, COUNTED, INNER, NEITHER, OUTER, STATE
+from neurogauge.data.box_table import AREA, BOX, CHECKED, CLASS, COUNTED, CROWD, STATE
 from neurogauge.data.motion import Motion
 from neurogauge.data.overlays import RIGHT, WRONG, Mark, with_boxes
 from neurogauge.results.box_precision import BoxPrecision
 from neurogauge.results.cases import Answer
 from neurogauge.results.statistics import Ratio, Statistics
-from neurogauge.runtime.errors import InputError, ModelError, listing, warn
+from neurogauge.runtime.errors import InputError, ModelError, listing
 from neurogauge.tasks.base import Names
 from neurogauge.tasks.box_labels import BoxLabelling
-from neurogauge.tasks.spatial import BoxTask, Disputes, Parts, Size, name_of
+from neurogauge.tasks.box_matching import (
+    MATCH,
+    MOST,
+    SAID,
+    SCORE,
+    USUAL,
+    Matches,
+    area,
+    in_picture,
+    in_use,
+    match,
+    objects_of,
+    overlap,
+    rows_up_to_last,
+)
+from neurogauge.tasks.spatial import NEAR_TIE, BoxTask, Disputes, Parts, Size, name_of
 
-# Outputs are (inputs, 1 + MOST, 6). The first row's box is the picture. Each other row is a
-# detection, as x1, y1, x2, y2, score and class, the surest first; an empty one has the class −1.
-MOST, SCORE, SAID = 300, 4, 5
 LOST, MISNAMED, INVENTED = range(3)  # Way 3n + kind is of object n or, if invented, of class n.
-_MATCH = 0.5  # The IoU at which a detection is of an object.
-_APART = 0.1  # Above this IoU with an object of its class, a detection is misplaced, not invented.
 _NAMED, _DISPUTED = 5, 20
+_EMPTY = (0, 0, 0, 0, 0, -1)
 _FORM = (
     "A detector returns, for each image, a dictionary of boxes (x1, y1, x2, y2, in the pixels "
     "fed), labels and scores. Turn its output into that with --decode file.py:name."
 )
-
-
-class _Matches(NamedTuple):
-    """Evidence is above zero where a detection is both sure enough and close enough."""
-
-    own: Tensor  # (inputs, objects, detections): for the object, under its class.
-    other: Tensor  # Likewise, under another class.
-    stray: Tensor  # (inputs, detections): for something that is not there.
-    judged: Tensor  # (inputs, detections): false for those on a crowd, or in the fill.
-    counted: Tensor  # (inputs, objects).
 
 
 class Detection(BoxTask):
@@ -57,8 +57,8 @@ class Detection(BoxTask):
     def meaning(self) -> str:  # type: ignore[override]
         return (
             f"An object is found if a detection of its class scores at least {self.threshold:g}, "
-            f"with an IoU of at least {_MATCH}. An image's accuracy is the objects found, over all "
-            "its objects and any false detections."
+            f"with an IoU of at least {MATCH}, and finds no other. An image's accuracy is the "
+            "objects found, over all its objects and any false detections."
         )
 
     def with_options(self, ignore: int | None, threshold: float | None) -> Self:
@@ -96,24 +96,24 @@ class Detection(BoxTask):
             )
         # An empty row is sorted last, by a score below any other.
         rows = pad_sequence(images, batch_first=True, padding_value=-1)
-        rows = F.pad(rows, (0, 0, 0, max(0, MOST + 1 - rows.shape[1])), value=-1)
         order = rows[..., SCORE].argsort(dim=1, descending=True, stable=True)
-        rows = rows.take_along_dim(order[:, : MOST + 1, None], 1)
-        if (rows[:, MOST, SCORE] >= self.threshold).any():
-            warn(f"Only the {MOST} surest detections of an image count. Does the model lack NMS?")
-        rows = rows.where(rows[..., SAID, None] != -1, rows.new_tensor([0, 0, 0, 0, 0, -1]))
-        frames = rows.new_tensor([0, 0, size[1], size[0], 0, -1]).expand(len(rows), 1, -1)
-        return torch.cat([frames, rows[:, :MOST]], 1)
+        extra = (rows[..., SCORE] >= self.threshold).sum(1).sub(MOST).clamp(min=0)
+        rows = rows.take_along_dim(order[:, :MOST, None], 1)
+        empty = rows.new_tensor(_EMPTY)
+        frames = rows.new_tensor([0, 0, size[1], size[0], 0, -1]).repeat(len(rows), 1, 1)
+        frames[:, 0, SCORE] -= extra
+        rest = empty.expand(len(rows), MOST - rows.shape[1], -1)
+        return torch.cat([frames, rows.where(rows[..., SAID, None] != -1, empty), rest], 1)
 
     def decode(self, returned: Tensor) -> Tensor:
         """Detections of a class that the data does not have are dropped: no label could match."""
         if not self.unjudged:
             return returned
         unjudged = torch.isin(returned[..., SAID], returned.new_tensor(self.unjudged))
-        return returned.where(~unjudged[..., None], returned.new_tensor([0, 0, 0, 0, 0, -1]))
+        return returned.where(~unjudged[..., None], returned.new_tensor(_EMPTY))
 
     def comparable(self, outputs: Tensor) -> Tensor:
-        return outputs[..., SCORE].sort(descending=True).values
+        return outputs[:, : 1 + USUAL, SCORE].clamp(min=0).sort(descending=True).values
 
     def at_size(self, outputs: Tensor, size: Size) -> Tensor:
         factors = outputs.new_tensor(size[::-1]) / outputs[:, :1, 2:4].detach()
@@ -124,13 +124,14 @@ class Detection(BoxTask):
         said = numbers[said.clamp(0, len(numbers) - 1)].where(
             (said >= 0) & (said < len(numbers)), -1
         )
-        scores = outputs[..., SCORE] * (said >= 0)
+        scores = outputs[..., SCORE] * ((said >= 0) | (outputs[..., SAID] < 0))
         return torch.cat([outputs[..., :4], scores[..., None], said[..., None].to(outputs)], 2)
 
     def predictions(self, outputs: Tensor) -> Tensor:
-        boxes, found = _in_picture(outputs.detach()), outputs.detach()[:, 1:]
+        outputs = in_use(outputs.detach(), self.threshold)
+        boxes, found = in_picture(outputs), outputs[:, 1:]
         sure = (found[..., SCORE] >= self.threshold) & (boxes[..., 2:] > boxes[..., :2]).all(2)
-        rows, sizes = slice(_rows_up_to_last(sure)), outputs[:, 0, 2:4].detach()
+        rows, sizes = slice(rows_up_to_last(sure)), outputs[:, 0, 2:4].detach()
         return box_table.table_of(
             boxes[:, rows], found[:, rows, SAID], sure[:, rows] * COUNTED, sizes
         )
@@ -138,37 +139,10 @@ class Detection(BoxTask):
     def warp(self, labels: Tensor, motion: Motion) -> Tensor:
         return box_table.warped(labels, motion)
 
-    def _match(self, outputs: Tensor, labels: Tensor) -> _Matches:
-        """Most rows are empty, and only the others are worth comparing with every object."""
-        used = _rows_up_to_last(outputs[:, 1:, SAID] >= 0)
-        found, rest = self._match_all(outputs[:, : 1 + used], labels), (0, MOST - used)
-        evidence = (F.pad(one, rest, value=-0.5) for one in found[:3])
-        return _Matches._make([*evidence, F.pad(found.judged, rest), found.counted])
-
-    def _match_all(self, outputs: Tensor, labels: Tensor) -> _Matches:
-        objects, boxes = _objects(labels), _in_picture(outputs)
-        counted, crowds = objects[..., STATE] == COUNTED, objects[..., STATE] == NEITHER
-        scores, said = outputs[:, 1:, SCORE], outputs[:, 1:, SAID]
-        # In log odds, so that a near tie is as wide at any threshold.
-        sure = (scores.logit(1e-6) - math.log(self.threshold / (1 - self.threshold))) / 4
-        sure = sure.where(scores < self.threshold, sure.clamp(min=0))
-        sure = sure.where(scores >= self.threshold, sure.clamp(max=-1e-9)).clamp(-0.5, 0.5)
-
-        # The object's own box is the one within its bounds that is nearest to the detection.
-        found, inner, outer = boxes[:, None], objects[:, :, None, INNER], objects[:, :, None, OUTER]
-        nearest = found.detach().clamp(inner.minimum(outer), inner.maximum(outer))
-        overlaps = _overlap(found, nearest) * counted[..., None]
-        same = objects[..., CLASS, None] == said[:, None]
-        evidence = sure[:, None].minimum(overlaps - _MATCH)
-        own = evidence.where(same, -0.5)
-        is_taken = ((overlaps >= _MATCH) & same).any(1)
-        other = evidence.where(~same & ~is_taken[:, None], -0.5)
-
-        on_crowd = (_shared(found, outer) / _area(found).clamp(min=1e-9) > 0.5) & crowds[..., None]
-        in_fill = box_table.share_in_frame(labels, boxes.detach()) < box_table.LEAST_VISIBLE
-        judged = (said >= 0) & (is_taken | ~(on_crowd.any(1) | in_fill))
-        room = torch.where(same, 5 * (_APART - overlaps), _MATCH - overlaps).amin(1)
-        return _Matches(own, other, sure.minimum(room).where(judged, -0.5), judged, counted)
+    def _match(self, outputs: Tensor, labels: Tensor) -> tuple[Matches, Tensor]:
+        """The matches, and the detections that they are of."""
+        matches = match(outputs, labels, self.threshold)
+        return matches, outputs[:, 1 : 1 + matches.finds.shape[1]]
 
     def _slots(self, classes: Tensor) -> Tensor:
         """Every class beyond those that are known shares one further column."""
@@ -176,15 +150,13 @@ class Detection(BoxTask):
 
     def _ways(self, outputs: Tensor, labels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Margins: of an object being missed, of its being seen as another, of a class invented."""
-        matches = self._match(outputs, labels)
-        missed = (-matches.own.amax(2)).masked_fill(~matches.counted, -1)
-        invented = missed.new_full((len(outputs), self.count + 1), -0.5)
-        slots = self._slots(outputs[:, 1:, SAID])
-        return (
-            missed,
-            matches.other.amax(2),
-            invented.scatter_reduce(1, slots, matches.stray, "amax"),
-        )
+        matches, rows = self._match(outputs, labels)
+        missed = (-matches.own).masked_fill(~matches.counted, -1)
+        return missed, matches.other, self._by_class(matches.invented, rows)
+
+    def _by_class(self, evidence: Tensor, rows: Tensor) -> Tensor:
+        least = evidence.new_full((len(rows), self.count + 1), -0.5)
+        return least.scatter_reduce(1, self._slots(rows[..., SAID]), evidence, "amax")
 
     def margins(self, outputs: Tensor, labels: Tensor) -> Tensor:
         missed, other, invented = self._ways(outputs, labels)
@@ -195,8 +167,15 @@ class Detection(BoxTask):
         missed, _, invented = self._ways(outputs, labels)
         return F.pad(_interleaved(missed, missed, invented), (1, 0))
 
+    def excused(self, outputs: Tensor, labels: Tensor) -> Tensor:
+        """A false box of any kind excuses its class: it is no news once its object is found."""
+        matches, rows = self._match(outputs, labels)
+        missed = (-matches.own).masked_fill(~matches.counted, -1)
+        near = _interleaved(missed, missed, self._by_class(matches.false, rows)) > -NEAR_TIE
+        return F.pad(near, (1, 0))
+
     def parts(self, outputs: Tensor, labels: Tensor) -> Parts:
-        return Parts(_objects(labels)[..., STATE] == COUNTED, self._ways(outputs, labels)[0])
+        return Parts(objects_of(labels)[..., STATE] == COUNTED, self._ways(outputs, labels)[0])
 
     def part_of(self, way: int) -> int | None:
         return None if way % 3 == INVENTED else way // 3
@@ -211,11 +190,10 @@ class Detection(BoxTask):
             totals = flags.new_zeros(len(flags), self.count + 1, dtype=torch.long)
             return totals.scatter_add(1, self._slots(classes), flags.long())
 
-        matches, classes = self._match(outputs, labels), _objects(labels)[..., CLASS]
-        is_said = matches.judged & (outputs[:, 1:, SCORE] >= self.threshold)
-        said = by_class(is_said, outputs[:, 1:, SAID])
-        # One detection finds one object, even where two of a class lie on each other.
-        found = by_class(matches.counted & (matches.own.amax(2) >= 0), classes).minimum(said)
+        (matches, rows), classes = self._match(outputs, labels), objects_of(labels)[..., CLASS]
+        said = by_class(matches.judged & (rows[..., SCORE] >= self.threshold), rows[..., SAID])
+        said[:, -1] -= outputs[:, 0, SCORE].long()  # Those that had no row count as false.
+        found = by_class(matches.finds, rows[..., SAID])
         return torch.stack([found, by_class(matches.counted, classes), said], 1)
 
     def mistakes(self, outputs: Tensor, labels: Tensor) -> Tensor:
@@ -224,8 +202,8 @@ class Detection(BoxTask):
 
     def losses(self, outputs: Tensor, labels: Tensor) -> Tensor:
         """For want of the model's own: how weakly the objects are found, and how surely others."""
-        matches, scores = self._match(outputs, labels), outputs[:, 1:, SCORE]
-        is_right = (matches.own.detach() > -_MATCH / 2).any(1)
+        matches, rows = self._match(outputs, labels)
+        scores, is_right = rows[..., SCORE], matches.support.detach() > -MATCH / 2
         each = F.binary_cross_entropy(
             scores.clamp(1e-6, 1 - 1e-6), is_right.float(), reduction="none"
         )
@@ -241,23 +219,16 @@ class Detection(BoxTask):
 
         A detection that lies on a surer one, of any class, is that much less likely to be right.
         """
-        rows = outputs[:, 1 : 1 + _rows_up_to_last(outputs[:, 1:, SAID] >= 0)]
-        boxes, scores = rows[..., :4], rows[..., SCORE]
-        rivals = (_overlap(boxes[:, :, None], boxes[:, None]) * scores[:, None]).tril(-1).amax(2)
+        rows = in_use(outputs, self.threshold)[:, 1:]
+        scores, size = rows[..., SCORE], max(1, 64 * USUAL**2 // rows.shape[1] ** 2)
+        rivals = torch.cat([_rivals(piece) for piece in rows.split(size)])
         chances = scores * (1 - rivals)
         errors = torch.where(scores >= self.threshold, 1 - chances, chances)
         return errors.sum(1) / (chances.sum(1) + 0.1)
 
     def metrics(self, outputs: Tensor, labels: Tensor) -> Statistics:
         found, true, said = self.counts(outputs, labels).sum(0)
-        objects, rows = _objects(labels), outputs[:, 1:]
-        in_frame = box_table.share_in_frame(labels, _in_picture(outputs)) >= box_table.LEAST_VISIBLE
-        areas = box_table.stored_areas(labels, rows[..., :4])[..., None]
-        precision = BoxPrecision(
-            _by_image(torch.cat([rows, areas], 2), (rows[..., SAID] >= 0) & in_frame),
-            _by_image(objects[..., [0, 1, 2, 3, STATE, CLASS, AREA]], objects[..., STATE] > 0),
-            len(outputs),
-        )
+        precision = _precision(in_use(outputs), labels)
         return {
             "map": precision,
             "map50": precision.at_half(),
@@ -267,7 +238,7 @@ class Detection(BoxTask):
 
     def as_answers(self, labels: Tensor) -> Tensor:
         """The commonest classes, each with its number of objects."""
-        objects = _objects(labels)
+        objects = objects_of(labels)
         totals = labels.new_zeros(len(labels), max(self.count + 1, _NAMED))
         counted = (objects[..., STATE] == COUNTED).float()
         totals = totals.scatter_add(1, self._slots(objects[..., CLASS]), counted)
@@ -285,16 +256,16 @@ class Detection(BoxTask):
 
         Either is −1 and zeros if there is none. An invention's label is of the invented class.
         """
-        (number, kind), matches = divmod(way, 3), self._match(outputs, labels)
+        (number, kind), (matches, rows) = divmod(way, 3), self._match(outputs, labels)
         if kind == INVENTED:
-            evidence = matches.stray[0].where(self._slots(outputs[0, 1:, SAID]) == number, -0.5)
+            is_its = self._slots(rows[0, :, SAID]) == number
+            best, row = matches.invented[0].where(is_its, -0.5).max(0)
             label = (float(number), 0.0, 0.0, 0.0, 0.0)
         else:
-            evidence = matches.own[0, number]
-            if evidence.max() < 0 <= matches.other[0, number].max():
-                evidence = matches.other[0, number]
+            best, row = matches.own[0, number], matches.own_row[0, number]
+            if best < 0 <= matches.other[0, number]:
+                best, row = matches.other[0, number], matches.other_row[0, number]
             label = tuple(labels[0, 1 + number, [CLASS, 0, 1, 2, 3]].tolist())
-        best, row = evidence.max(0)
         said = outputs[0, 1 + row, [SAID, SCORE, 0, 1, 2, 3]].tolist()
         answer = said if best > -0.5 else [-1, 0, 0, 0, 0, 0]
         return tuple(round(n, 1) for n in label), tuple(round(float(n), 3) for n in answer)
@@ -312,37 +283,38 @@ class Detection(BoxTask):
         # Rounded down, or a score just under the threshold would seem to reach it.
         said = f"{name_of(answer[0], names)} at {int(round(100 * answer[1], 3)) / 100:.2f}"
         if any(label[1:]) and answer[0] == label[0]:
-            overlap = _overlap(*torch.tensor([label[1:], answer[2:]]))
-            said += ", misplaced" if answer[1] >= self.threshold and overlap < _MATCH else ""
+            is_off = overlap(*torch.tensor([label[1:], answer[2:]])) < MATCH
+            said += ", misplaced" if answer[1] >= self.threshold and is_off else ""
         return true, said
 
     def disputes(self, outputs: Tensor, labels: Tensor) -> Disputes:
         """For the surest detections: the class of the object that each lies on, if any."""
-        matches, said = self._match(outputs, labels), outputs[:, 1:, SAID].long()
-        evidence, rival = matches.other.max(1)
-        classes = _objects(labels)[..., CLASS].long().gather(1, rival)
-        true = torch.where(evidence >= 0, classes, said.masked_fill(matches.stray > 0, -1))
-        scores = outputs[:, 1:, SCORE]
-        sureness, rows = (scores * (matches.judged & (scores >= self.threshold))).topk(_DISPUTED)
+        matches, found = self._match(outputs, labels)
+        scores, said = found[..., SCORE], found[..., SAID].long()
+        classes = objects_of(labels)[..., CLASS].long().gather(1, matches.rival_row)
+        true = torch.where(matches.rival >= 0, classes, said.masked_fill(matches.stray > 0, -1))
+        columns = scores * (matches.judged & (scores >= self.threshold)), true, said
+        scores, true, said = (F.pad(one, (0, _DISPUTED)) for one in columns)
+        sureness, rows = scores.topk(_DISPUTED)
         return Disputes(sureness, true.gather(1, rows), said.gather(1, rows))
 
     def drawn(self, x: Tensor, outputs: Tensor, labels: Tensor, names: Names) -> list[Image]:
-        matches, rows = self._match(outputs, labels), outputs[0, 1:]
+        matches, (rows, *_) = self._match(outputs, labels)
         is_said = matches.judged[0] & (rows[:, SCORE] >= self.threshold)
-        counted, is_right = matches.counted[0], matches.own[0] >= 0
+        counted = matches.counted[0]
 
         def marks(boxes: Tensor, classes: Tensor, right: Tensor) -> list[Mark]:
             """The largest mistakes are named, and lie on top."""
-            order = (_area(boxes) + 1e9 * ~right).argsort(stable=True).tolist()
+            order = (area(boxes) + 1e9 * ~right).argsort(stable=True).tolist()
             return [
                 (boxes[n].tolist(), RIGHT if right[n] else WRONG, name)
                 for n in order
                 for name in [name_of(float(classes[n]), names) if n in order[-4:] else ""]
             ]
 
-        objects = _objects(labels)[0, counted]
-        true = marks(objects[:, BOX], objects[:, CLASS], is_right.any(1)[counted])
-        said = marks(rows[is_said, :4], rows[is_said, SAID], is_right.any(0)[is_said])
+        objects = objects_of(labels)[0, counted]
+        true = marks(objects[:, BOX], objects[:, CLASS], matches.own[0, counted] >= 0)
+        said = marks(rows[is_said, :4], rows[is_said, SAID], matches.finds[0, is_said])
         return [with_boxes(x[0], true), with_boxes(x[0], said)]
 
     def drawn_fault(self, x: Tensor, outputs: Tensor, labels: Tensor, way: int) -> Image:
@@ -368,34 +340,27 @@ class Detection(BoxTask):
         )
 
 
-def _objects(labels: Tensor) -> Tensor:
-    """At least one row, though it may be empty."""
-    return labels[:, 1:] if labels.shape[1] > 1 else torch.zeros_like(labels)
+def _precision(outputs: Tensor, labels: Tensor) -> BoxPrecision:
+    rows, boxes = outputs[:, 1:], in_picture(outputs)
+    in_frame = box_table.share_in_frame(labels, boxes) >= box_table.LEAST_VISIBLE
+    kept = (rows[..., SAID] >= 0) & (in_frame | (area(boxes) == 0))
+    areas = box_table.stored_areas(labels, rows[..., :4]).clamp(min=0)
+    found = torch.cat([rows, areas[..., None]], 2)
+    objects = objects_of(labels)[..., [0, 1, 2, 3, STATE, CLASS, AREA]]
+    states = objects[..., 4].clone()
+    objects[..., 4] = states.clamp(max=CROWD)
+    # To pycocotools, a class that was not checked is a crowd that fills the image.
+    crowds = _by_image(found, kept & ~box_table.is_checked(labels, rows[..., SAID]))
+    crowds[:, [1, 2, 3, 4, 5, 7]] = -1e6, -1e6, 1e6, 1e6, CROWD, 0
+    true = _by_image(objects, (states > 0) & (states != CHECKED))
+    true = np.concatenate([true, np.unique(crowds, axis=0)])
+    return BoxPrecision(_by_image(found, kept), true, len(outputs))
 
 
-def _rows_up_to_last(flags: Tensor) -> int:
-    """How many of (inputs, rows) hold every one that is flagged. At least one."""
-    numbers = torch.arange(1, flags.shape[1] + 1, device=flags.device)
-    return max(1, int((numbers * flags.any(0)).max()))
-
-
-def _in_picture(outputs: Tensor) -> Tensor:
-    return outputs[:, 1:, :4].clamp(min=0).minimum(outputs[:, :1, 2:4].repeat(1, 1, 2))
-
-
-def _area(boxes: Tensor) -> Tensor:
-    return (boxes[..., 2:] - boxes[..., :2]).clamp(min=0).prod(-1)
-
-
-def _shared(one: Tensor, other: Tensor) -> Tensor:
-    extent = one[..., 2:].minimum(other[..., 2:]) - one[..., :2].maximum(other[..., :2])
-    return extent.clamp(min=0).prod(-1)
-
-
-def _overlap(one: Tensor, other: Tensor) -> Tensor:
-    """The IoU."""
-    shared = _shared(one, other)
-    return shared / (_area(one) + _area(other) - shared).clamp(min=1e-9)
+def _rivals(rows: Tensor) -> Tensor:
+    """For each detection, the most that a surer one lies on it, weighted by that one's score."""
+    overlaps = overlap(rows[:, :, None, :4], rows[:, None, :, :4])
+    return (overlaps * rows[:, None, :, SCORE]).tril(-1).amax(2)
 
 
 def _interleaved(*kinds: Tensor) -> Tensor:
