@@ -6,13 +6,13 @@ from typing import Any, cast
 import torch
 from torch import Tensor
 
-from neurogauge.diagnosis import gaps, shortcuts
+from neurogauge.diagnosis import gaps, leaks, shortcuts
 from neurogauge.diagnosis.carriers import Carriers, trace
 from neurogauge.diagnosis.columns import Columns, by_value
+from neurogauge.diagnosis.copies import match, sketched
 from neurogauge.diagnosis.disputes import dispute_labels
 from neurogauge.diagnosis.errors import calibration, confusions
 from neurogauge.diagnosis.labels import doubt_labels, steadier_logits
-from neurogauge.diagnosis.leaks import find_leaks, share_repeated
 from neurogauge.diagnosis.scanning import Scan, Scanner, read_rows
 from neurogauge.diagnosis.slices import COLUMN, LEAST_INPUTS, find_slices
 from neurogauge.diagnosis.statistics import shuffled, where
@@ -28,6 +28,7 @@ from neurogauge.results.diagnosis import (
     CheckRecord,
     DiagnosisRecord,
     Gap,
+    Searched,
     Slice,
 )
 
@@ -40,7 +41,10 @@ class _CannotCheckError(Exception):
 
 
 class Examination:
-    """`runs` has `test`, and perhaps `train` and `pool`. `passes` bounds the grafts."""
+    """`runs` has `test`, and perhaps `train` and `pool`. `passes` bounds the grafts.
+
+    If the runs are samples, `whole` has those that they were drawn from, for the leaks.
+    """
 
     def __init__(
         self,
@@ -48,8 +52,9 @@ class Examination:
         columns: Columns,
         passes: int,
         checks: Sequence[str] = CHECKS,
+        whole: dict[str, EvaluationLoop] | None = None,
     ) -> None:
-        self._wanted = checks
+        self._wanted, self._whole = checks, whole or runs
         self.runs, self.columns, self.passes = runs, columns, passes
         self.run = run = runs["test"]
         self.runner, self.seed, self.scanner = run.runner, run.reading.seed, Scanner(run.runner)
@@ -112,21 +117,30 @@ class Examination:
     def _leaks(self) -> tuple[bool, str, float]:
         if self.train is None:
             raise _CannotCheckError(NEEDS_TRAIN)
-        is_table = "row" in self.test and not self.runner.tokens and not self.runner.images
-        if is_table and (repeated := share_repeated(self.train)) > 0.2:
+        train = sketched(self._whole["train"], known=self.train)
+        test, texts = sketched(self._whole["test"], known=self.test), self.runner.tokens
+        is_table = "row" in test and not texts and not self.runner.images
+        if is_table and (repeated := leaks.share_repeated_by_chance(train)) > 0.2:
             raise _CannotCheckError(
                 f"{repeated:.0%} of the training rows equal another, so an equal test row is no "
                 "sign of a leak."
             )
-        leaks, self.record["similar"] = find_leaks(self.train, self.test, self.runner.tokens)
-        self.record["leaks"] = leaks
-        self.leaked = torch.isin(self.test["index"], torch.tensor([one["index"] for one in leaks]))
+        matches = match(test, train, texts, self.run.reading.progress)
+        found, self.record["similar"] = leaks.listed(test, matches)
+        self.record["leaks"], self.leaked = found, matches.copied[: len(self.test)]
         if "right" in self.test and not self.leaked.all():
             self.record["accuracy_without_leaks"] = 1 - self._error_rate(~self.leaked)
-        hidden = len(leaks) * (self._error_rate(~self.leaked) - self._error_rate(self.leaked))
-        compared = _of(self.train, self.runs["train"])
-        note = f"{len(self.test):,} test inputs were compared with {compared}."
-        return bool(leaks), note, max(0, hidden)
+        gain = self._error_rate(~self.leaked) - self._error_rate(self.leaked)
+        streams = [self._whole[name].stream for name in ("train", "test")]
+        is_whole = all(len(one.positions()) == len(one.strata()) for one in streams)
+        self.record["searched"] = Searched(test=len(test), train=len(train), is_whole=is_whole)
+        note = (
+            f"{_of(test, self.run, 'test')} were compared with {_of(train, self.runs['train'])}, "
+            f"for copies that are {leaks.sought(test, texts)}."
+        )
+        if not is_whole:
+            note += " --limit left the rest unsearched, so the share that leaked is not known."
+        return bool(found), note, max(0, int(self.leaked.sum()) * gain)
 
     def _shortcuts(self) -> tuple[bool, str, float]:
         if not self.has_pixels or not self.runner.classes or min(self.runner.pair.shape[2:]) < 8:
@@ -165,9 +179,10 @@ class Examination:
         if "right" not in test:
             raise _CannotCheckError(_NEEDS_LABELS)
         for name, positions in by_value(self.columns).items():
-            if (rows := torch.isin(test["index"], torch.from_numpy(positions))).any():
-                inputs, right = int(rows.sum()), float(test["credit"][rows].double().sum())
-                self.record["by_value"][name] = {"inputs": inputs, "accuracy": right / inputs}
+            # A value with no input that was read is kept too, so that no gate passes over it.
+            rows = torch.isin(test["index"], torch.from_numpy(positions))
+            inputs, right = int(rows.sum()), float(test["credit"][rows].double().sum())
+            self.record["by_value"][name] = {"inputs": inputs, "accuracy": right / max(1, inputs)}
         if len(test) < 3 * LEAST_INPUTS:
             raise _CannotCheckError(f"It needs {3 * LEAST_INPUTS} test inputs.")
         traits = test.traits
@@ -273,6 +288,6 @@ class Examination:
         )
 
 
-def _of(scan: Scan, run: EvaluationLoop) -> str:
+def _of(scan: Scan, run: EvaluationLoop, kind: str = "training") -> str:
     whole = run.source.size or len(scan)
-    return f"{len(scan):,}{f' of the {whole:,}' if len(scan) < whole else ''} training inputs"
+    return f"{len(scan):,}{f' of the {whole:,}' if len(scan) < whole else ''} {kind} inputs"

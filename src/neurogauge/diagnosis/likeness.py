@@ -1,5 +1,6 @@
-"""How alike two inputs are: short vectors to search by, and a close comparison of two images."""
+"""Small stand-ins for inputs, and an exact search for the nearest."""
 
+from hashlib import sha256
 from typing import Self
 
 import torch
@@ -8,32 +9,35 @@ from torch.nn import functional as F
 
 from neurogauge.data.padding import by_length
 from neurogauge.data.random_keys import mix
-from neurogauge.diagnosis.traits import fine_detail
+from neurogauge.models.execution.observed_model import ObservedModel
 
 SIDE = 32  # Of a thumbnail, at most.
 LEAST_SIDE = 16  # A smaller image has too few pixels to tell a copy from a look-alike.
-_REACH = 3  # How far a copy may be shifted, in a thumbnail's pixels.
 _BUCKETS = 256
 
 
-def thumbnails(x: Tensor, any_size: bool = False) -> Tensor:
-    """(inputs, rows, columns) of grey bytes, each stretched to the full range."""
+def sketches(runner: ObservedModel, x: Tensor) -> dict[str, Tensor]:
+    """What copies of the inputs `x` are found by: a `digest`, and a `thumbnail` or a `row`."""
+    if runner.any_size or (runner.images and min(runner.pair.shape[2:]) >= LEAST_SIDE):
+        side = SIDE if runner.any_size else min(SIDE, max(x.shape[2:]))
+        return {"thumbnail": thumbnails(x, side).cpu(), "digest": digests(x)}
+    rows = token_pairs(x) if runner.tokens else as_rows(x, runner.pair[0].numel()).cpu()
+    return {"row": rows, "digest": digests(rows if runner.tokens else x)}
+
+
+def digests(x: Tensor) -> Tensor:
+    """A number for each input, which only an equal input shares."""
+    hashes = b"".join(sha256(row.tobytes()).digest()[:8] for row in x.float().cpu().numpy())
+    return torch.frombuffer(bytearray(hashes), dtype=torch.long)
+
+
+def thumbnails(x: Tensor, side: int) -> Tensor:
+    """(inputs, side, side) of grey bytes, each stretched to the full range."""
     grey = x.float().mean(1, keepdim=True)
-    if any_size or max(x.shape[2:]) > SIDE:
-        size = [SIDE if any_size else min(side, SIDE) for side in x.shape[2:]]
-        grey = F.interpolate(grey, size, mode="bilinear", antialias=True)
+    if grey.shape[2:] != (side, side):
+        grey = F.interpolate(grey, side, mode="bilinear", antialias=True)
     grey = grey - grey.amin((2, 3), keepdim=True)
     return (255 * grey / (grey.amax((2, 3), keepdim=True) + 1e-12)).round().byte()[:, 0]
-
-
-def spectrum(small: Tensor) -> Tensor:
-    """The strengths of a thumbnail's low frequencies, which a shift or a codec hardly moves."""
-    grey = small.float()
-    down, across = (torch.hann_window(side + 2, False)[1:-1].sqrt() for side in grey.shape[1:])
-    faded = (grey - grey.mean((1, 2), keepdim=True)) * down[:, None] * across
-    waves = torch.fft.rfft2(faded)
-    low = torch.cat([waves[:, :9, :9].flatten(1), waves[:, -7:, 1:9].flatten(1)], 1)
-    return F.normalize(low.abs()).sqrt()
 
 
 def token_pairs(tokens: Tensor) -> Tensor:
@@ -74,54 +78,20 @@ class Whitening:
 
 
 def nearest(queries: Tensor, bank: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """The highest dot products of each query with the bank, and their rows. It is exact."""
-    values, rows = torch.zeros(len(queries), 0), torch.zeros(len(queries), 0, dtype=torch.long)
-    for start in range(0, len(bank), 2**14):
-        block = bank[start : start + 2**14].float().T
-        best = [
-            (part.float() @ block).topk(min(count, block.shape[1])) for part in queries.split(256)
-        ]
-        values = torch.cat([values, torch.cat([one.values for one in best])], 1)
-        rows = torch.cat([rows, torch.cat([one.indices for one in best]) + start], 1)
-        values, kept = values.topk(min(count, values.shape[1]))
-        rows = rows.gather(1, kept)
-    return values, rows
+    """The highest dot products of each query with the bank, and their rows. It is exact.
 
-
-def mismatch(one: Tensor, other: Tensor) -> Tensor:
-    """For pairs of thumbnails, how much of one is left when the other is shifted and filtered to
-    fit it: near 0 for a copy, and near 1 for an unrelated image.
-
-    The filter takes up a change of tone or sharpness, and a shift by part of a pixel.
+    Queries of (inputs, views, numbers) each score by their best view.
     """
-    one, other = one[:, None] / 255, other[:, None] / 255
-    other, overlap = _aligned(one, other)
-    inner = (overlap[..., 2:, 2:] * overlap[..., :-2, :-2]).flatten(2)
-    columns = torch.cat([F.unfold(one, 3), F.unfold(other, 3), torch.ones_like(inner)], 1) * inner
-    products = (columns @ columns.mT).double()
-
-    def left(target: int, taps: list[int]) -> Tensor:
-        gram, wanted = products[:, taps][:, :, taps], products[:, taps, target]
-        fit = torch.linalg.solve(gram + 1e-4 * torch.eye(len(taps)), wanted)
-        total = products[:, target, target]
-        varying = total - products[:, 18, target] ** 2 / products[:, 18, 18]
-        unexplained = (total - (fit * wanted).sum(1)).clamp(min=0)
-        return torch.where(varying > 1e-3, unexplained / varying, 1).sqrt().float()
-
-    # Either may be the blurrier, and so the one that the other explains.
-    return torch.minimum(left(4, [*range(9, 19)]), left(13, [*range(9), 18]))
-
-
-def _aligned(one: Tensor, other: Tensor) -> tuple[Tensor, Tensor]:
-    """`other`, moved by whole pixels onto `one`, and a mask of where they overlap."""
-    size, span = (SIDE + _REACH + 1,) * 2, 2 * _REACH + 1
-    ours, theirs = (torch.fft.rfft2(fine_detail(x, 2)[:, 0], size) for x in (one, other))
-    agreement = torch.fft.irfft2(ours.conj() * theirs, size).roll((_REACH, _REACH), (1, 2))
-    best = agreement[:, :span, :span].flatten(1).max(1).indices
-    height, width = one.shape[2:]
-    rows = (torch.arange(height) + (best // span - _REACH)[:, None])[:, :, None]
-    columns = (torch.arange(width) + (best % span - _REACH)[:, None])[:, None]
-    overlap = (rows >= 0) & (rows < height) & (columns >= 0) & (columns < width)
-    each = torch.arange(len(one))[:, None, None]
-    moved = other[each, 0, rows.clamp(0, height - 1), columns.clamp(0, width - 1)]
-    return moved[:, None], overlap[:, None].float()
+    views = queries[:, None] if queries.ndim == 2 else queries
+    count = min(count, len(bank))
+    # Small results that were made between large temporaries would keep their memory from reuse.
+    values, rows = torch.empty(len(views), count), torch.empty(len(views), count, dtype=torch.long)
+    scores = torch.empty(max(1, min(128, 2**23 // len(bank))), len(bank))
+    for start in range(0, len(views), len(scores)):
+        own = slice(start, start + len(scores))
+        part = views[own].float().transpose(0, 1).contiguous()
+        filled = scores[: part.shape[1]]
+        for block, into in zip(bank.split(1024), filled.split(1024, 1), strict=True):
+            into.copy_((part @ block.float().T).amax(0))
+        values[own], rows[own] = filled.topk(count)
+    return values, rows

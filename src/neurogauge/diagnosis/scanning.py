@@ -1,17 +1,16 @@
 """One pass over a data set, which notes of each input all that the checks need."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from neurogauge.data.source import Indices
 from neurogauge.data.stream import Batch
-from neurogauge.diagnosis import likeness
+from neurogauge.diagnosis.likeness import sketches
 from neurogauge.diagnosis.traits import image_traits, text_traits
 from neurogauge.engine.close_calls import answered, confirmed
 from neurogauge.engine.loop import EvaluationLoop
@@ -21,6 +20,7 @@ from neurogauge.maps.grids import as_grids, grid_layers, grid_shape
 from neurogauge.models.execution.observed_model import ObservedModel
 from neurogauge.models.tracing import operations as ops
 from neurogauge.models.tracing.plan import Layer
+from neurogauge.runtime.errors import InputError
 
 T = TypeVar("T")
 Notes = dict[str, Tensor]
@@ -44,7 +44,7 @@ class Scan:
     confidence: Its probability for its own answer.
     values: Neuron values, in the order of the layers.
     peaks: The highest value of each of the scanner's `maps`.
-    thumbnail, spectrum, middle, row: What leaks are found by.
+    digest, thumbnail, row: What leaks are found by.
     """
 
     columns: Notes
@@ -65,6 +65,22 @@ class Scan:
     def traits(self) -> Notes:
         own = (name for name in self.columns if name.startswith(_TRAIT))
         return {name.removeprefix(_TRAIT): self.columns[name] for name in own}
+
+
+def gathered(run: EvaluationLoop, parts: Iterable[Notes], room: int) -> Scan:
+    """The first part's columns, made at full length so that joining never doubles the memory."""
+    columns: Notes = {}
+    filled = 0
+    for part in parts:
+        columns = columns or {
+            name: one.new_empty(room, *one.shape[1:], device="cpu") for name, one in part.items()
+        }
+        for name, column in columns.items():
+            column[filled : filled + len(part["index"])] = part[name].cpu()
+        filled += len(part["index"])
+    if not filled:
+        raise InputError(f"{run.name} holds no readable inputs.")
+    return Scan(columns).only(slice(filled))
 
 
 def read_rows(run: EvaluationLoop, scan: Scan, rows: Tensor) -> Batch:
@@ -105,20 +121,11 @@ class Scanner:
             for layer in self.peaked
             for channel in range(min(layer.shape[0], _MOST_CHANNELS))
         ]
-        # Early layers see only texture, and late ones only the class.
-        self.middle = list(dict.fromkeys(fine[len(fine) * n // 3] for n in (1, 2) if fine))
-        is_large = runner.images and min(runner.pair.shape[2:]) >= likeness.LEAST_SIDE
-        self.has_thumbnails = is_large or runner.any_size
-        self._whitenings: dict[str, likeness.Whitening] = {}
 
     def training(self, run: EvaluationLoop) -> tuple[Scan, Scan]:
         """A sample in full; and all of the inputs, the sample first, without their neurons."""
         order = run.stream.shuffled("diagnosis")
         sample = self._pass(run, np.sort(order[:SAMPLE]), "Scanning the training data").columns
-        for name, most, floor in (("spectrum", 96, 0.05), ("middle", 256, 0.001)):
-            if name in sample:
-                whitening = likeness.Whitening.fitted(sample[name], most, floor)
-                self._whitenings[name], sample[name] = whitening, whitening(sample[name])
         brief = {name: one for name, one in sample.items() if name not in ("values", "peaks")}
         rest = np.sort(order[SAMPLE:])
         return Scan(sample), self._pass(run, rest, "Scanning the rest of it", begun=brief)
@@ -129,30 +136,14 @@ class Scanner:
     def _pass(
         self, run: EvaluationLoop, picks: Indices, activity: str, begun: Notes | None = None
     ) -> Scan:
-        """Columns are made at their full length, so that joining them never doubles the memory."""
-        columns: Notes = {}
-        filled, room = 0, len(picks) + (len(begun["index"]) if begun else 0)
+        def noted() -> Iterator[Notes]:
+            yield from [begun] if begun else []
+            for batch in run.batches(activity, picks) if len(picks) else ():
+                outputs, notes = self.look(run, batch)
+                run.record(batch, outputs)
+                yield notes | sketches(run.runner, batch.x) | _verdicts(run.runner, batch, outputs)
 
-        def add(notes: Notes) -> None:
-            nonlocal filled
-            for name in begun or notes:
-                column = notes[name].cpu()
-                if name not in columns:
-                    columns[name] = column.new_empty(room, *column.shape[1:])
-                columns[name][filled : filled + len(column)] = column
-            filled += len(notes["index"])
-
-        if begun:
-            add(begun)
-        for batch in run.batches(activity, picks) if len(picks) else ():
-            outputs, notes = self.look(run, batch)
-            run.record(batch, outputs)
-            for name, whitening in self._whitenings.items():
-                notes[name] = whitening(notes[name].cpu())
-            add(notes | _verdicts(run.runner, batch, outputs))
-        if not filled:
-            run.tally()  # Which says that nothing was readable.
-        return Scan(columns).only(slice(filled))
+        return gathered(run, noted(), len(picks) + (len(begun["index"]) if begun else 0))
 
     def look(self, run: EvaluationLoop, batch: Batch) -> tuple[Tensor, Notes]:
         """The model's outputs, and what is noted of the inputs and of its layers."""
@@ -170,20 +161,13 @@ class Scanner:
             every = -(-notes["values"].shape[1] // _MOST_NEURONS)
             notes["values"] = notes["values"][:, ::every].float()
             run.require_finite(notes["values"], batch, [("a hidden layer", slice(None))])
-        if self.has_thumbnails:
-            notes["thumbnail"] = likeness.thumbnails(x, runner.any_size).cpu()
-            notes["spectrum"] = likeness.spectrum(notes["thumbnail"])
-        elif runner.tokens:
-            notes["row"] = likeness.token_pairs(x)
-        else:
-            notes["row"] = likeness.as_rows(x, runner.pair[0].numel())
         return outputs, notes | {_TRAIT + name: column for name, column in traits.items()}
 
     def _through_layers(self, run: EvaluationLoop, batch: Batch) -> tuple[Tensor, Notes]:
         """In an audit, this is the pass that the later steps use again."""
         runner, shelf = run.runner, run.kept_passes(batch)
         recorder = NeuronRecorder(runner, len(batch), (), features=False) if shelf else None
-        parts: dict[str, list[Tensor]] = {"values": [], "peaks": [], "middle": []}
+        parts: dict[str, list[Tensor]] = {"values": [], "peaks": []}
 
         def note(layer: Layer, grid: Tensor) -> None:
             if recorder and layer.name in recorder.layout.slices:
@@ -193,11 +177,8 @@ class Scanner:
             if layer in self.peaked:
                 maps = as_grids(grid[:, :_MOST_CHANNELS], self.shapes[layer])
                 parts["peaks"].append(maps.amax(2).amax(2).bfloat16())
-            if layer in self.middle and self.has_thumbnails:
-                maps = as_grids(grid[:, :: -(-grid.shape[1] // 32)], self.shapes[layer])
-                parts["middle"].append(F.adaptive_avg_pool2d(maps.float(), 4).flatten(1))
 
-        watched = [*self.layers, *self.peaked, *self.middle, *(recorder.layers if recorder else ())]
+        watched = [*self.layers, *self.peaked, *(recorder.layers if recorder else ())]
         outputs = runner.fast.forward(batch.x, list(dict.fromkeys(watched)), note, side=batch.side)
         outputs = confirmed(runner, batch, outputs)
         if shelf and recorder:

@@ -121,7 +121,10 @@ def verdict_in_words(verdict: Verdict) -> str:
     if verdict.measure == "readable":
         return f"{value} of the inputs could be read; at least {least} is required."
     if verdict.measure == "unleaked":
-        return f"{value} of the test inputs are unleaked; at least {least} is required."
+        return (
+            f"No copy in the training data was found for {value} of the test inputs; "
+            f"at least {least} is required."
+        )
     return f"{verdict.measure} is {value}; at least {least} is required."
 
 

@@ -88,6 +88,14 @@ class Leak(TypedDict):
     difference: float  # Near 0 for an exact copy.
 
 
+class Searched(TypedDict):
+    """How many inputs the search for leaks compared."""
+
+    test: int
+    train: int
+    is_whole: bool  # False if `--limit` left some out.
+
+
 class Similar(TypedDict):
     index: int
     train_index: int
@@ -135,6 +143,7 @@ class DiagnosisRecord(TypedDict):
     wrong_labels: float | None  # The estimated share.
     train_suspect_labels: list[Suspect]
     leaks: list[Leak]
+    searched: NotRequired[Searched]
     accuracy_without_leaks: float | None
     similar: list[Similar]
     gaps: list[Gap]
@@ -142,6 +151,12 @@ class DiagnosisRecord(TypedDict):
     confusions: list[Confusion]
     passes: int
     graft_passes: int
+
+
+def searched_for_leaks(record: DiagnosisRecord) -> Searched:
+    """A record that does not say searched the inputs that it examined."""
+    examined = Searched(test=record["inputs"], train=record["train_inputs"], is_whole=True)
+    return record.get("searched", examined)
 
 
 @dataclass(frozen=True, eq=False)

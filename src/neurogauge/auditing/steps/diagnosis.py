@@ -13,15 +13,19 @@ from neurogauge.diagnosis.examining import Examination
 from neurogauge.diagnosis.exhibits import details_of
 from neurogauge.diagnosis.shortcuts import MOST_PASSES
 from neurogauge.results.checkpoint import digest
-from neurogauge.results.diagnosis import CHECKS, FOUND, SKIPPED, DiagnosisRecord
+from neurogauge.results.diagnosis import CHECKS, FOUND, SKIPPED, DiagnosisRecord, searched_for_leaks
 from neurogauge.results.summary import UNLEAKED, Finding, Measure, QuietCheck, Section
 from neurogauge.runtime.errors import UnobservableError
 
 _GRAFTS = 4  # For each unit of the step's size.
+_SEARCH = (
+    1e-3,
+    1e-4,
+)  # About the seconds to seek the copy of a test input, and to file a training one.
 
 
 class DiagnosisStep(Step[DiagnosisRecord]):
-    """Its size bounds the inputs of each data set, and the grafts."""
+    """Its size bounds the inputs of each data set, and the grafts. Leaks are sought among all."""
 
     name = "diagnosis"
     data = ("train", "test", "pool")
@@ -46,6 +50,10 @@ class DiagnosisStep(Step[DiagnosisRecord]):
                 grafts + test
             ) * context.costs.forward
 
+        train, test, _ = self._sizes(context)
+        if train and context.runs["test"].runner.images:
+            search = (train + test) * context.costs.read + test * _SEARCH[0] + train * _SEARCH[1]
+            seconds = max(seconds - search, seconds / 2)
         size = self.most(context)
         while size and needed(size) > seconds:
             size = int(0.9 * size)
@@ -73,9 +81,10 @@ class DiagnosisStep(Step[DiagnosisRecord]):
             f"accuracy:{name}": Measure(one["accuracy"], is_share=True, samples=one["inputs"])
             for name, one in result["by_value"].items()
         }
-        if result["checks"]["leaks"]["status"] != SKIPPED:
-            clean = (result["inputs"] - len(result["leaks"])) / result["inputs"]
-            found[UNLEAKED] = Measure(clean, is_share=True, samples=result["inputs"])
+        searched = searched_for_leaks(result)
+        if result["checks"]["leaks"]["status"] != SKIPPED and searched["is_whole"]:
+            clean = (searched["test"] - len(result["leaks"])) / searched["test"]
+            found[UNLEAKED] = Measure(clean, is_share=True, samples=searched["test"])
         return found
 
     def findings(self, result: DiagnosisRecord, suggest: Suggestions) -> Iterator[Finding]:
@@ -114,7 +123,8 @@ class DiagnosisStep(Step[DiagnosisRecord]):
             for name in self.data
             if name in context.runs
         }
-        done = Examination(runs, context.columns, min(_GRAFTS * size, MOST_PASSES))
+        grafts = min(_GRAFTS * size, MOST_PASSES)
+        done = Examination(runs, context.columns, grafts, whole=context.runs)
         causes = tables.Causes(done)
         tables.write_tables(done, causes, context.folder)
         details: dict[str, Any] = details_of(done, causes)

@@ -7,7 +7,7 @@ from typing import Any
 from neurogauge.auditing.suggestions import Suggestions
 from neurogauge.diagnosis import tables
 from neurogauge.report.words import cue_in_words, plural, share, slice_in_words
-from neurogauge.results.diagnosis import FOUND, DiagnosisRecord
+from neurogauge.results.diagnosis import FOUND, DiagnosisRecord, searched_for_leaks
 from neurogauge.results.summary import CAUTION, FAULT, Finding
 from neurogauge.runtime.errors import listing
 
@@ -110,10 +110,14 @@ def _labels(result: DiagnosisRecord, suggest: Suggestions) -> tuple[str, str, st
 
 
 def _leaks(result: DiagnosisRecord, suggest: Suggestions) -> tuple[str, str, str, str]:
-    count, inputs = len(result["leaks"]), result["inputs"]
+    searched = searched_for_leaks(result)
+    count, inputs = len(result["leaks"]), searched["test"]
     detail = f"That is {share(count / inputs)} of the {inputs:,} examined. "
+    if not searched["is_whole"]:
+        detail = "There may be many more: --limit left part of the data unsearched. "
     if (without := result["accuracy_without_leaks"]) is not None:
-        detail += f"Accuracy is {share(result['accuracy'] or 0)} with them, "
+        sample = f" on a sample of {result['inputs']:,}" * (result["inputs"] < inputs)
+        detail += f"Accuracy{sample} is {share(result['accuracy'] or 0)} with them, "
         detail += f"and {share(without)} without. "
     detail += (
         f"Remove those in {suggest.path(tables.LEAKS)} from the tests. This gate keeps them out."

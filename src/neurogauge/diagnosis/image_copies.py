@@ -1,0 +1,91 @@
+"""Each image's likeliest original among others, and whether it is a copy of it.
+
+Descriptors name some candidates, a rough alignment ranks them, and a close one measures the best.
+Closeness alone proves nothing, since in some data, such as handwritten ones, everything is close to
+something. A copy is far closer to its original than to the images that merely resemble it.
+"""
+
+import torch
+from torch import Tensor
+
+from neurogauge.diagnosis.alignment import TURNS, UNRELATED, mismatch, roughly_aligned
+from neurogauge.diagnosis.descriptors import Describer
+from neurogauge.diagnosis.likeness import nearest
+from neurogauge.diagnosis.statistics import where
+from neurogauge.runtime.progress import progress_bar
+
+_DEPTHS = 24, 96, 256  # The search goes deeper while the descriptors still agree by `_CROWDED`.
+_CROWDED = 0.8
+_FINALISTS = 5
+_YARDSTICKS = 512
+_MOST_MISMATCH = 0.2
+_CHUNK, _PAIRS = 256, 1024
+
+
+def originals_of(ours: Tensor, theirs: Tensor, progress: bool) -> tuple[Tensor, Tensor, Tensor]:
+    """For each of our thumbnails: a row of theirs, the mismatch, and whether that makes a copy."""
+    rows, least = torch.empty(len(ours), dtype=torch.long), torch.empty(len(ours))
+    copied = torch.empty(len(ours), dtype=torch.bool)
+    with progress_bar("Searching for copies", len(ours), progress) as advance:
+        search = _Search(theirs)
+        for start in range(0, len(ours), _CHUNK):
+            own = slice(start, start + _CHUNK)
+            rows[own], least[own], copied[own] = search.judge(ours[own])
+            advance(len(ours[own]))
+    return rows, least, copied
+
+
+class _Search:
+    def __init__(self, theirs: Tensor) -> None:
+        self.theirs, self.describe = theirs, Describer(theirs)
+        self.bank = self.describe(theirs)[:, 0]
+
+    def judge(self, ours: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        views = self.describe(ours, len(TURNS))
+        rows, poses = self._finalists(ours, views)
+        table = torch.full((len(ours), _FINALISTS), UNRELATED)
+        near = torch.arange(len(ours))
+        for rank in range(rows.shape[1]):
+            if len(near):
+                theirs = self.theirs[rows[near, rank]]
+                table[near, rank] = mismatch(ours[near], theirs, poses[near, rank])
+            if rank:
+                near = where(table.amin(1) < 1.5 * _MOST_MISMATCH)
+        table, order = table.sort(dim=1, stable=True)
+        least = table[:, 0]
+        copied = least < (0.5 * table[:, 3]).clamp(max=_MOST_MISMATCH)
+        # The other finalists may be copies too, so it is also set against images that rank lower.
+        for share, ratio in ((1 / 64, 0.18), (1 / 2, 0.07)):
+            if len(left := where(~copied & (least < ratio * UNRELATED))):
+                copied[left] = least[left] < ratio * self._usual(ours[left], views[left], share)
+        return rows.gather(1, order[:, :1])[:, 0], least, copied
+
+    def _finalists(self, ours: Tensor, views: Tensor) -> tuple[Tensor, Tensor]:
+        """The rows that fit best, each once, and their poses."""
+        rows = nearest(views, self.bank, _DEPTHS[-1])[1]
+        scores = (views @ self.bank[rows].mT).flatten(1)
+        scores, best = scores.topk(min(_DEPTHS[-1], scores.shape[1]))
+        rows, turns = rows.gather(1, best % rows.shape[1]), best // rows.shape[1]
+        poses, fits = torch.eye(3).repeat(*rows.shape, 1, 1), torch.full(rows.shape, 2.0)
+        crowded = torch.arange(len(ours))
+        for begin, end in zip((0, *_DEPTHS), _DEPTHS, strict=False):
+            for part in crowded.split(_PAIRS // (end - begin)) if len(crowded) else ():
+                own = part, slice(begin, end)
+                theirs = self.theirs[rows[own]]
+                poses[own], fits[own] = roughly_aligned(ours[part], theirs, turns[own])
+            crowded = where((scores[:, end : end + 1] > _CROWDED).any(1))
+        order = fits.argsort(dim=1, stable=True)[:, : _DEPTHS[0]]
+        ranked = rows.gather(1, order)
+        is_repeat = (ranked[:, :, None] == ranked[:, None]).tril(-1).any(2)
+        firsts = is_repeat.byte().argsort(dim=1, stable=True)[:, : min(_FINALISTS, len(self.bank))]
+        chosen = torch.arange(len(ours))[:, None], order.gather(1, firsts)
+        return rows[chosen], poses[chosen]
+
+    def _usual(self, ours: Tensor, views: Tensor, share: float) -> Tensor:
+        """The mismatch with an image that about this share of theirs resemble ours more than."""
+        rows = torch.linspace(0, len(self.bank) - 1, _YARDSTICKS).round().long()
+        scores, turns = (views @ self.bank[rows].T).max(1)
+        picks = scores.argsort(dim=1, descending=True)[:, int(share * _YARDSTICKS) :][:, :4]
+        poses, fits = roughly_aligned(ours, self.theirs[rows[picks]], turns.gather(1, picks))
+        best = torch.arange(len(ours)), fits.argmin(1)
+        return mismatch(ours, self.theirs[rows[picks[best]]], poses[best])
