@@ -173,16 +173,3 @@ def test_the_guard_needs_a_small_fall_on_enough_clean_inputs(clean, status):
     from neurogauge.retraining.guard import guard
 
     assert guard({"clean": clean, "mutated": Paired(1000, 500, 300, 0)}, 0.01)[0].status == status
-
-
-@pytest.mark.parametrize(("count", "status"), [(5, 1), (50, 1), (300, 0)])
-def test_a_repair_is_not_accepted_on_a_few_inputs(files, cli, count, status):
-    x, y = quadrants(count, 5)
-    np.savez("val", x=x, y=y)
-    done = cli(
-        "repair --model support:quadrant_net --train train.npz --val val.npz --steps 1",
-        "--learning-rate 0 --batch-size 4 --samples 20 --no-control",
-    )
-    assert done.status == status
-    assert (f"{count} inputs cannot rule out a fall" in done.out) == bool(status)
-    assert Path("repaired.rejected.safetensors").exists() == bool(status)

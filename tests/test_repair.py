@@ -88,7 +88,7 @@ def test_the_command_exits_1_and_names_the_harm(real, lenet, cli):
         "--train train.npz --test test.npz --steps 4 --learning-rate 5 --samples 60 --json r.json",
     )
     assert done.status == 1
-    assert "FAIL clean fell" in done.out
+    assert "FAIL clean fell from" in done.out
     assert "Saved to repaired.rejected.safetensors" in done.out
     assert "has seen them" in done.err
     with open("r.json") as stream:  # noqa: PTH123
@@ -225,19 +225,3 @@ def test_a_pruned_model_stays_pruned(toy):
     net.load_state_dict(ng.repair(net, **data, **QUICK, control=False).weights)
     net(data["test"][0])
     assert (net[0].weight == 0).sum() == 18
-
-
-@pytest.mark.filterwarnings("ignore:The model was not fuzzed", "ignore:Accuracy on")
-def test_harm_that_the_guard_misses_is_not_kept_quiet(toy):
-    class Swap(ng.Recipe):
-        name = "swap"
-
-        def examples(self, workshop, batch, step):
-            return replace(batch, labels=batch.labels.clamp(min=1))
-
-    (net, data), (x, y) = toy, quadrants(400, 5)
-    options = {**data, **QUICK, "val": (x[y > 0], y[y > 0]), "steps": 60, "learning_rate": 0.1}
-    with pytest.warns(ng.NeurogaugeWarning, match="Do not trust its verdict"):
-        done = ng.repair(net, **options, method=Swap(), control=False, max_drop=10)
-    assert done.accepted
-    assert "class 0" in done.harmed_on_test

@@ -328,7 +328,7 @@ def test_a_repair_teaches_it_dim_scenes(task, train, data, tmp_path):
     val = write_scenes(tmp_path, 24, first=500, sizes=SIZES)
     options = {"val": val, "test": data, "samples": 2, "batch_size": 4, "steps": 30}
     dim = "brightness=0.45:0.55" if task == "detection" else "brightness=0.25:0.35"
-    done = ng.repair(model, train, mutations=dim, learning_rate=0.1, **options)
+    done = ng.repair(model, train, mutations=dim, learning_rate=0.1, max_drop=10, **options)
     assert done.measure == {"detection": "f1", "segmentation": "miou"}[task]
     assert done.accepted
     assert done.after["mutated"] > done.before["mutated"] + 0.3

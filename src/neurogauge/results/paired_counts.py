@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from neurogauge.results.paired import Paired
-from neurogauge.results.shares import Z95
+from neurogauge.results.shares import Z95, Share
 
 Counts = NDArray[Any]  # (..., 3, classes): the units that are found, labelled and said.
 _LEAST_IMAGES = 10  # Fewer say nothing of how images vary.
@@ -43,11 +43,14 @@ MEASURES: dict[str, Callable[[Counts], NDArray[np.float64]]] = {
 class PairedCounts(Paired):
     """`fixed` and `broken` count the images that gained or lost over five points of their own.
 
-    The parts of one image fail together, so the error is a jackknife's over whole images.
+    The parts of one image fail together, so the error is a jackknife's over whole images. That
+    knows only the images that it has seen, and is zero if none of them changed. So the interval
+    also allows for a kind of image that fails whole, and is too rare to be among these.
     """
 
     values: tuple[float, float]
     error: float
+    telling: int  # The images in which anything is labelled or said.
 
     @classmethod
     def by(cls, measure: str, before: Counts, after: Counts) -> "PairedCounts":
@@ -59,7 +62,8 @@ class PairedCounts(Paired):
             error = math.sqrt((size - 1) * left_out.var()) * (1 + 4 / size)
         values = float(score(before.sum(0))), float(score(after.sum(0)))
         fixed, broken = int((gains > 0.05).sum()), int((gains < -0.05).sum())
-        return cls(size, round(size * values[0]), fixed, broken, values, error)
+        telling = int((before + after).any((1, 2)).sum())
+        return cls(size, round(size * values[0]), fixed, broken, values, error, telling)
 
     @classmethod
     def of_class(cls, number: int, before: Counts, after: Counts) -> "PairedCounts | None":
@@ -86,7 +90,7 @@ class PairedCounts(Paired):
 
     @property
     def interval(self) -> tuple[float, float]:
-        reach = Z95 * self.error
+        reach = max(Z95 * self.error, Share(0, self.telling).interval[1])
         return max(self.change - reach, -self.before), min(self.change + reach, 1 - self.before)
 
     def p_value(self, drop: float) -> float:

@@ -15,7 +15,7 @@ HELD, HARMED, INCONCLUSIVE = "held", "harmed", "inconclusive"
 
 @dataclass(frozen=True)
 class Check:
-    """One of the guard's comparisons: `clean`, `mutated`, a family, or `class NAME`."""
+    """One of the guard's comparisons: `clean`, `mutated`, a family, `class NAME` or a slice."""
 
     name: str
     status: str
@@ -71,7 +71,11 @@ class Repair(Shown):
         guard_data: The name of the data that chose and guarded the checkpoint.
         checks: The guard's comparisons, each `held`, `harmed` or `inconclusive`.
         test_data: The name of the data that the evidence is from.
-        harmed_on_test: What was harmed there, although the guard accepted.
+        test_checks: The same comparisons on the test data. Empty without any.
+        unguarded: The classes whose inputs, in both together, cannot rule out a large fall.
+        futile: Whether there were errors to mend, and the repair gained nothing.
+        left_out: How many `copies_of_test` and `copies_of_val` were not trained on, and how many
+            `repeats` within those two were not judged.
         changes: For each condition, the accuracy from before to after, on the same inputs.
         over_control: Likewise from the control to after, or None without one.
         cases: Likewise on the cases that were trained on, or None without any.
@@ -98,7 +102,10 @@ class Repair(Shown):
     guard_data: str = field(repr=False)
     checks: tuple[Check, ...] = field(repr=False)
     test_data: str = field(repr=False)
-    harmed_on_test: tuple[str, ...] = field(repr=False)
+    test_checks: tuple[Check, ...] = field(repr=False)
+    unguarded: tuple[Check, ...] = field(repr=False)
+    futile: bool = field(repr=False)
+    left_out: dict[str, int] = field(repr=False)
     changes: dict[str, Paired] = field(repr=False)
     over_control: dict[str, Paired] | None = field(repr=False)
     cases: Paired | None = field(repr=False)
@@ -117,9 +124,14 @@ class Repair(Shown):
         return [check.name for check in self.checks if check.status == HARMED]
 
     @property
+    def harmed_on_test(self) -> tuple[str, ...]:
+        """The names of those that showed harm on the test data."""
+        return tuple(check.name for check in self.test_checks if check.status == HARMED)
+
+    @property
     def accepted(self) -> bool:
-        """Whether the guard saw no harm, and had enough clean inputs to tell."""
-        return accepts(self.checks)
+        """Whether no data showed harm, there were enough inputs to tell, and it was not futile."""
+        return accepts(self.checks) and not (self.harmed_on_test or self.unguarded or self.futile)
 
     @property
     def before(self) -> dict[str, float]:
@@ -157,6 +169,10 @@ class Repair(Shown):
             "cases": self.cases and self.cases.to_dict(),
             "fuzzing": each(self.fuzzing),
             "guard": [check.to_dict() for check in self.checks],
+            "guard_on_test": [check.to_dict() for check in self.test_checks],
+            "unguarded": [check.to_dict() for check in self.unguarded],
+            "futile": self.futile,
+            "left_out": self.left_out,
             "notes": list(self.notes),
             "measure": self.measure,
             "blend": self.blend,

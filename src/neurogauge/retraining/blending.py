@@ -1,13 +1,14 @@
 """Choose the weights to keep: a checkpoint, blended with the original as far as the guard needs."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 from neurogauge.coverage.criterion import State
 from neurogauge.results.paired import Paired
 from neurogauge.results.repair import Blend, Check, accepts
-from neurogauge.retraining.evaluator import HEADLINE, Evaluator
-from neurogauge.retraining.guard import compared, guard
+from neurogauge.retraining.evaluator import HEADLINE, Correctness, Evaluator
+from neurogauge.retraining.guard import compared, falls, guard
 
 SHARES = (1.0, 0.85, 0.7, 0.5, 0.3, 0.15)  # Of the repair, in a blend.
 
@@ -18,6 +19,7 @@ class Choice(NamedTuple):
     share: float
     checks: tuple[Check, ...]
     curve: tuple[Blend, ...]  # From the original to the whole repair.
+    marks: tuple[Correctness, Correctness]  # Of the original, and of these weights.
 
 
 def blended(original: State, repaired: State, share: float) -> State:
@@ -25,7 +27,8 @@ def blended(original: State, repaired: State, share: float) -> State:
         return repaired
     return {
         name: original[name].double().lerp(tensor.double(), share).to(tensor.dtype)
-        if tensor.is_floating_point()
+        # An unchanged buffer may hold infinity, as a mask of attention does.
+        if tensor.is_floating_point() and not tensor.equal(original[name])
         else tensor
         for name, tensor in repaired.items()
     }
@@ -38,18 +41,22 @@ def choose(
     checkpoint that it accepts; or else the best, with the guard's objections.
     """
     before = evaluator.evaluate("Validating the original", original)
+    scorer, base = evaluator, before
+    if len(few := evaluator.picks[: evaluator.most_mutated]) < len(evaluator.picks):
+        scorer = replace(evaluator, picks=few)
+        base = scorer.evaluate("Scoring the original", original, HEADLINE)
 
     def measured(step: int, share: float) -> Blend:
         weights = blended(original, candidates[step], share)
-        after = evaluator.evaluate(f"Scoring step {step}", weights, HEADLINE)
-        return Blend(share, *(evaluator.paired(before[name], after[name]) for name in HEADLINE))
+        after = scorer.evaluate(f"Scoring step {step}", weights, HEADLINE)
+        return Blend(share, *(evaluator.paired(base[name], after[name]) for name in HEADLINE))
 
     whole = {step: measured(step, 1.0) for step in candidates}
     best, *others = sorted(
         whole, key=lambda s: (whole[s].clean.after + whole[s].mutated.after, s), reverse=True
     )
     blends = [whole[best], *(measured(best, share) for share in SHARES[1:])]
-    nothing = Blend(0.0, *(evaluator.paired(before[name], before[name]) for name in HEADLINE))
+    nothing = Blend(0.0, *(evaluator.paired(base[name], base[name]) for name in HEADLINE))
     # A harmful repair can always be weakened until it is harmless. It must still be a repair.
     useful = [one for one in blends if one.share == 1 or _gains(one)]
     useful.sort(key=lambda one: not _is_safe(one.clean, drop))
@@ -57,12 +64,13 @@ def choose(
     rejected = None
     for step, one in tries:
         is_last_word = (step, one.share) == (best, 1)
-        if -one.clean.change > drop + 1e-12 and not is_last_word:
+        if falls(one.clean, drop) and not is_last_word:
             continue
         weights = blended(original, candidates[step], one.share)
         after = evaluator.evaluate(f"Guarding step {step}", weights)
         checks = guard(compared(evaluator, before, after), drop)
-        choice = Choice(weights, step, one.share, checks, (nothing, *reversed(blends)))
+        curve = nothing, *reversed(blends)
+        choice = Choice(weights, step, one.share, checks, curve, (before, after))
         if accepts(checks):
             return choice
         if is_last_word:

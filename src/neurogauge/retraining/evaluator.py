@@ -1,8 +1,9 @@
 """How well a set of weights does on each input: clean, and under each kind of mutation."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import replace
-from functools import reduce
+from dataclasses import dataclass, field, replace
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
@@ -12,50 +13,74 @@ from numpy.typing import NDArray
 from neurogauge.coverage.criterion import State
 from neurogauge.data.source import Indices
 from neurogauge.data.stream import Batch
+from neurogauge.diagnosis.columns import by_value, columns_of
 from neurogauge.engine.loop import EvaluationLoop
 from neurogauge.engine.metrics import MetricTotals
 from neurogauge.perturb.families import GROUPS
 from neurogauge.perturb.mutating import Mutator
 from neurogauge.perturb.pixels import require_pixels
+from neurogauge.results.cases import spell
 from neurogauge.results.paired import Paired
 from neurogauge.results.paired_counts import PairedCounts
 from neurogauge.results.statistics import merged
+from neurogauge.tasks.multilabel import MultiLabel
+from neurogauge.tasks.regression import Regression
 
 HEADLINE = ("clean", "mutated")
-_BY_CLASS, _CREDIT = "", " "  # No condition has these names.
+_BY_CLASS, _BY_LABEL, _CREDIT, _TARGETS = "", " ", "  ", "   "  # No condition has these names.
+_TAIL, _MOST_OUTPUTS = 0.1, 20  # The slices of a regression's labels.
 Marks = NDArray[Any]  # Whether each input was right; or, for boxes and masks, its `counts`.
 
 
 class Correctness(dict[str, Marks]):
     """The marks under each condition."""
 
-    metrics: dict[str, float | None]  # On the clean inputs.
+    index: Indices  # The positions of the clean inputs.
+    metrics: dict[str, float | None]  # On those.
     # By the number of a class or label: whether it was recognised in each clean input that has it.
     recognised: dict[int, NDArray[np.bool_]]
+    said: set[int]  # The classes that were named for any input, under any condition.
+    by_label: Marks  # (inputs, labels): whether each was right, where an input has several.
+    targets: Marks  # (inputs, outputs): the labels of a regression.
+
+    @classmethod
+    def pooled(cls, parts: Sequence["Correctness"]) -> "Correctness":
+        """Of several data sets, as much as `Evaluator.by_class` needs."""
+        whole = cls(clean=np.concatenate([part["clean"] for part in parts]))
+        whole.said = set().union(*(part.said for part in parts))
+        whole.recognised = {
+            number: np.concatenate([p.recognised[number] for p in parts if number in p.recognised])
+            for number in set().union(*(part.recognised for part in parts))
+        }
+        return whole
 
 
+@dataclass(frozen=True)
 class Evaluator:
-    """The same inputs under the same mutations, for any weights."""
+    """The same inputs under the same mutations, for any weights.
 
-    def __init__(
-        self,
-        run: EvaluationLoop,
-        picks: Indices,
-        mutator: Mutator,
-        samples: int,
-        prepare: Callable[[Batch], Batch] | None = None,
-        restored: Sequence[int] = (),
-    ) -> None:
-        """`picks` are in a stratified order. Each family is tried on the first `samples`.
+    Attributes:
+        picks: In a stratified order. All are judged clean.
+        samples: Each family is tried on this many of them.
+        most_mutated: And the mutations together on this many, or on all.
+        restored: Classes that are to be named again. That takes some inputs from their
+            neighbours, which counts against the accuracy but not against those neighbours.
+    """
 
-        The classes in `restored` are to be named again. That takes some inputs from their
-        neighbours, which counts against the accuracy but not against those neighbours.
-        """
-        self.run, self.picks, self.samples, self.prepare = run, picks, samples, prepare
-        self.restored = list(restored)
+    run: EvaluationLoop
+    picks: Indices
+    mutator: Mutator
+    samples: int
+    most_mutated: int | None = None
+    prepare: Callable[[Batch], Batch] | None = None
+    restored: list[int] = field(default_factory=list)
+
+    @cached_property
+    def conditions(self) -> dict[str, Mutator]:
+        mutator = self.mutator
         families = {family.name: family for family in (*GROUPS["all"], *mutator.families)}
-        self.conditions = {"clean": replace(mutator, families=()), "mutated": mutator}
-        self.conditions |= {name: mutator.only(family) for name, family in families.items()}
+        each = {name: mutator.only(family) for name, family in families.items()}
+        return {"clean": replace(mutator, families=()), "mutated": mutator, **each}
 
     def paired(self, before: Marks, after: Marks) -> Paired:
         spatial = self.run.runner.spatial
@@ -65,19 +90,41 @@ class Evaluator:
             else Paired.of(before, after)
         )
 
-    def by_class(self, before: Correctness, after: Correctness) -> list[Paired | None]:
-        """Each class's recall on the clean inputs. None for one that no input has."""
-        if spatial := self.run.runner.spatial:
-            each = [
-                PairedCounts.of_class(number, before["clean"], after["clean"])
-                for number in range(spatial.count)
-            ]
-            return list(each[: max((n for n, one in enumerate(each) if one), default=-1) + 1])
-        count = self.run.runner.classes or max(before.recognised, default=-1) + 1
-        return [
-            Paired.of(before.recognised[n], after.recognised[n]) if n in before.recognised else None
-            for n in range(count)
-        ]
+    def by_class(self, before: Correctness, after: Correctness) -> dict[str, Paired | None]:
+        """Each class's recall on the clean inputs, in order. None for one that no input has."""
+        runner, found = self.run.runner, dict[str, Paired | None]()
+        if runner.spatial:
+            count = runner.spatial.count
+        else:
+            count = runner.classes or max({*before.recognised, *before.said}, default=-1) + 1
+        for n in range(count):
+            paired: Paired | None = None
+            if runner.spatial:
+                paired = PairedCounts.of_class(n, before["clean"], after["clean"])
+            elif n in before.recognised:
+                paired = Paired.of(before.recognised[n], after.recognised[n])
+            name = f"class {spell(n, self.run.class_names)}"
+            found[f"{name} ({n})" if name in found else name] = paired
+        return found
+
+    def by_slice(self, before: Correctness, after: Correctness) -> dict[str, Paired | None]:
+        """The clean inputs by each value of the data's own columns, and by their labels."""
+        names, found = self.run.class_names, dict[str, Paired | None]()
+        slices = {name: np.isin(before.index, rows) for name, rows in self._columns.items()}
+        for n, values in enumerate(before.targets.T[:_MOST_OUTPUTS]):
+            low, high = np.quantile(values, [_TAIL, 1 - _TAIL], method="nearest")
+            slices[f"output {spell(n, names)} up to {low:.4g}"] = values <= low
+            slices[f"output {spell(n, names)} from {high:.4g}"] = values >= high
+        for name, rows in slices.items():
+            if rows.any() and not rows.all():
+                found[name] = self.paired(before["clean"][rows], after["clean"][rows])
+        for n, marks in enumerate(zip(before.by_label.T, after.by_label.T, strict=True)):
+            found[f"label {spell(n, names)}"] = Paired.of(*marks)
+        return found
+
+    @cached_property
+    def _columns(self) -> dict[str, Indices]:
+        return by_value(columns_of(self.run, None))
 
     def _recognised(self, batch: Batch, said: torch.Tensor, present: torch.Tensor) -> "_Rows":
         """For each label that is present: its input, whether it counts as found, and its class."""
@@ -91,43 +138,55 @@ class Evaluator:
     ) -> Correctness:
         run, names = self.run, conditions or list(self.conditions)
         run.runner.net.load_state_dict(weights, strict=False)
-        sample = torch.from_numpy(self.picks[: self.samples])
-        rows: dict[str, list[_Rows]] = {name: [] for name in (*names, _BY_CLASS, _CREDIT)}
-        task, totals = run.runner.task, MetricTotals()
-        marked = run.runner.spatial.counts if run.runner.spatial else task.right
+        limits = {"clean": None, "mutated": self.most_mutated}
+        chosen = {n: torch.from_numpy(self.picks[: limits.get(n, self.samples)]) for n in names}
+        rows, said = defaultdict[str, list[_Rows]](list), set[int]()
+        task, spatial, totals = run.runner.task, run.runner.spatial, MetricTotals()
         for batch in run.batches(activity, run.divided(np.sort(self.picks))):
             require_pixels(batch.x, run.name)
             batch = self.prepare(batch) if self.prepare else batch
-            sampled = batch[torch.isin(batch.index, sample)]
             for name in names:
-                mutator, part = self.conditions[name], batch if name in HEADLINE else sampled
-                if not len(part):
+                mutator = self.conditions[name]
+                if not len(part := batch[torch.isin(batch.index, chosen[name])]):
                     continue
                 part = mutator.of_batch(task, part) if mutator.families else part
                 assert part.labels is not None
                 run.require_finite(outputs := run.runner.forward(part.x, side=part.side), part)
-                rows[name].append(_rows(part.index, marked(outputs, part.labels)))
-                if name == "clean":
-                    totals.add(task, outputs, part.labels)
-                    rows[_CREDIT].append(_rows(part.index, task.credit(outputs, part.labels)))
-                    if (tables := task.by_output(outputs, part.labels)) is not None:
-                        rows[_BY_CLASS].append(self._recognised(part, *tables))
-        shares = run.team.gather((rows, totals.result(task)))
+                marks = (spatial.counts if spatial else task.right)(outputs, part.labels)
+                rows[name].append(_rows(part.index, marks))
+                tables = None if spatial else task.by_output(outputs, part.labels)
+                if spatial or tables:
+                    named = tables[0] if tables else marks[:, 2]
+                    said.update(named.any(0).nonzero().flatten().tolist())
+                if name != "clean":
+                    continue
+                totals.add(task, outputs, part.labels)
+                rows[_CREDIT].append(_rows(part.index, task.credit(outputs, part.labels)))
+                if tables:
+                    rows[_BY_CLASS].append(self._recognised(part, *tables))
+                if isinstance(task, MultiLabel) and tables:
+                    rows[_BY_LABEL].append(_rows(part.index, tables[0] == tables[1]))
+                if isinstance(task, Regression):
+                    rows[_TARGETS].append(_rows(part.index, part.labels))
+        shares = run.team.gather((rows, totals.result(task), said))
 
         def whole(name: str) -> NDArray[Any]:
-            if not (pieces := [piece for own, _ in shares for piece in own[name]]):
-                return np.zeros((0, 2), np.int64) if name == _BY_CLASS else np.zeros(0, bool)
+            if not (pieces := [piece for own, *_ in shares for piece in own[name]]):
+                return np.zeros(0, bool) if name in names else np.zeros((0, 0), np.int64)
             index, marks = map(np.concatenate, zip(*pieces, strict=True))
             in_order: NDArray[Any] = marks[index.argsort(kind="stable")]
             return in_order
 
         result = Correctness({name: whole(name) for name in names})
-        statistics, by_class = reduce(merged, (own for _, own in shares)), whole(_BY_CLASS)
+        result.index = np.sort(np.concatenate([n for own, *_ in shares for n, _ in own["clean"]]))
+        result.said = set().union(*(own for *_, own in shares))
+        result.by_label, result.targets = whole(_BY_LABEL), whole(_TARGETS)
+        statistics = reduce(merged, (own for _, own, _ in shares))
         result.metrics = {"accuracy": float(whole(_CREDIT).mean())}
         result.metrics |= {name: statistic.value for name, statistic in statistics.items()}
+        found, numbers = whole(_BY_CLASS).reshape(-1, 2).T
         result.recognised = {
-            number: by_class[by_class[:, 1] == number, 0].astype(bool)
-            for number in np.unique(by_class[:, 1]).tolist()
+            number: found[numbers == number].astype(bool) for number in np.unique(numbers).tolist()
         }
         return result
 

@@ -23,18 +23,31 @@ from neurogauge.perturb.mutating import Mutator
 from neurogauge.perturb.mutation import Fill
 from neurogauge.results.checkpoint import Checkpoints, beside, digest
 from neurogauge.results.paired import Paired
-from neurogauge.results.repair import HARMED, Refuzzed, Repair, accepts
+from neurogauge.results.repair import Check, Refuzzed, Repair
 from neurogauge.retraining.batches import TrainingBatches, padded_together
 from neurogauge.retraining.blending import choose
 from neurogauge.retraining.evaluator import Correctness, Evaluator
-from neurogauge.retraining.guard import compared, judge
+from neurogauge.retraining.guard import compared, gains_nothing, judge, unguarded
 from neurogauge.retraining.recipes import Control, Gentle, Recipe, Workshop, make_recipe
-from neurogauge.retraining.saving import check_out, name_for, under_own_keys, write_weights
-from neurogauge.retraining.splits import RepairData, Split, open_splits
+from neurogauge.retraining.saving import (
+    check_out,
+    name_for,
+    set_aside,
+    under_own_keys,
+    write_weights,
+)
+from neurogauge.retraining.splits import RepairData, Split, kept_apart, open_splits
 from neurogauge.retraining.trainer import Schedule, Trainer, state_of
-from neurogauge.retraining.unlearning import Diagnosed, Unlearning, parse_leave_out, read_diagnosis
-from neurogauge.runtime.errors import InputError, ModelError, listing, require_at_least, warn
+from neurogauge.retraining.unlearning import (
+    Diagnosed,
+    Unlearning,
+    parse_leave_out,
+    read_diagnosis,
+    unlearns_nothing,
+)
+from neurogauge.runtime.errors import InputError, ModelError, require_at_least, warn
 from neurogauge.runtime.files import StrPath
+from neurogauge.tasks.spatial import BoxTask
 
 STEPS, LEARNING_RATE, SAMPLES = 1500, 0.04, 10_000
 
@@ -64,6 +77,7 @@ def repair(
     progress: bool = False,
     unlearn: Diagnosed | None = None,
     leave_out: str | Iterable[str] = (),
+    most_mutated: int | None = None,
 ) -> Repair:
     """Train a copy of the model to bear mutations, and check that nothing else got worse.
 
@@ -76,7 +90,8 @@ def repair(
         train: Images to train on, with labels if the task uses them.
         val: Unseen data, on which the checkpoint is chosen and guarded. By default some of `train`
             is held out.
-        test: Other unseen data, for the evidence. By default that is measured on the guard's data.
+        test: Other unseen data, for the evidence, which is otherwise measured on the guard's data.
+            Harm to it rejects the repair. Copies of it and of `val` are left out of training.
         cases: A corpus or other labelled data to train on too, or a list of their paths.
         out: A `.safetensors` file for the weights. Rejected ones go to `NAME.rejected.safetensors`.
             With it, an interrupted call can be resumed.
@@ -98,6 +113,8 @@ def repair(
         unlearn: A diagnosis or an audit of this model and `train`, or its folder. Its shortcuts are
             trained away, and its weak slices weighted.
         leave_out: `leaks`, `suspects` or both: the training inputs of that diagnosis to do without.
+        most_mutated: The most inputs of `val` to choose the weights on, and of `val` and `test` to
+            judge the mutations together on. All are still judged clean.
 
     Returns:
         The weights, the guard's checks and the evidence. A rejection raises nothing: see its
@@ -109,10 +126,11 @@ def repair(
         ModelError: If the model has no weights that can be trained.
 
     Warns:
-        NeurogaugeWarning: If there is no `val`, or `test` shows harm that the guard missed.
+        NeurogaugeWarning: If there is no `val`.
     """
     for least, value, option in ((1, steps, "--steps"), (1, samples, "--samples")):
         require_at_least(least, value, option)
+    require_at_least(1, most_mutated, "most_mutated")
     require_at_least(0, learning_rate, "--learning-rate")
     if not 0 <= max_drop < 100:
         raise InputError(f"--max-drop is in points, from 0 to under 100, not {max_drop}.")
@@ -130,11 +148,13 @@ def repair(
         check_out(target, hash_weights(model.net))
     saved, subject = Checkpoints(target and beside(target)), _working_copy(model)
     reading = ReadOptions(batch_size, limit, seed, skip_unreadable, progress)
-    data = open_splits(subject, model, train, val, test, cases, reading)
+    splits = open_splits(subject, model, train, val, test, cases, reading)
+    run, original = splits[0].run, state_of(subject.net)
+    size = training_batch_size(run)
+    # A diagnosis may name any training input, and the control takes twice as many in a step.
+    data = kept_apart(*splits, None if diagnosis else 2 * steps * size, most_mutated)
     lessons = None if diagnosis is None else Unlearning(diagnosis, data, model, left_out)
     whole, data = data, lessons.data if lessons else data
-    run, original = data.train.run, state_of(subject.net)
-    size = training_batch_size(run)
     # A short run has no time to recover from large steps. An image holds many boxes or pixels.
     full_batch = _usual_batch_size(run) if run.runner.spatial else 128
     usual_rate = LEARNING_RATE * min(1, steps * size / (STEPS * full_batch)) ** 0.5
@@ -146,36 +166,29 @@ def repair(
         replace(experiment, data=whole).train(Control(), 2 * size, [])[steps] if control else None
     )
     restored = [one.label for one in lessons.removals] if lessons else []
-    prepare = lessons.for_the_guard if lessons else None
-    guard = Evaluator(data.val.run, data.val.picks, mutator, samples, prepare, restored)
-    choice = choose(guard, original, candidates, max_drop / 100)
-    repaired, accepted = choice.weights, accepts(choice.checks)
-    weights, file = under_own_keys(model, repaired), target and name_for(target, accepted)
-    if file is not None and run.team.leads:
-        subject.net.load_state_dict(repaired, strict=False)
-        hashes = {"original": run.runner.setup.weights, "weights": hash_weights(subject.net)}
-        write_weights(file, weights, {**hashes, "method": recipe.name, "accepted": accepted})
+    prepare, drop = lessons.for_the_guard if lessons else None, max_drop / 100
+    judged, flattered = data.test or data.val, lessons is not None and lessons.tests_bear_a_cue
+    evaluator = Evaluator(judged.run, judged.picks, mutator, samples, most_mutated, None, restored)
+    guard = replace(evaluator, run=data.val.run, picks=data.val.picks, prepare=prepare)
+    choice = choose(guard, original, candidates, drop)
+    repaired = choice.weights
 
-    judged = data.test or data.val
-    evaluator = Evaluator(judged.run, judged.picks, mutator, samples, restored=restored)
-    before, after = (
-        evaluator.evaluate("Testing before", original),
-        evaluator.evaluate("Testing after", repaired),
-    )
-    flattered = lessons is not None and lessons.tests_bear_a_cue
-    is_fair = accepted and data.test and not flattered
-    late = judge(compared(evaluator, before, after), max_drop / 100) if is_fair else ()
-    if missed := tuple(check.name for check in late if check.status == HARMED):
-        warn(
-            f"On {judged.name}, {listing(missed, 5)} fell by more than --max-drop. The guard could "
-            f"not show that on {len(data.val.picks):,} inputs. Do not trust its verdict: give it a "
-            "larger --val."
-        )
+    def tested(evaluator: Evaluator) -> tuple[Correctness, Correctness]:
+        first = evaluator.evaluate("Testing before", original)
+        return first, evaluator.evaluate("Testing after", repaired)
+
+    before, after = tested(evaluator) if data.test or lessons else choice.marks
+    marks, on_test = [choice.marks], tuple[Check, ...]()
+    if data.test:
+        marks.append(tested(replace(evaluator, prepare=prepare)) if flattered else (before, after))
+        on_test = judge(compared(evaluator, *marks[-1]), drop)
+    unlearnt = lessons and lessons.evidence(judged, before=original, after=repaired, control=plain)
+    futile = gains_nothing([choice.checks, on_test], drop)
     result = Repair(
         setup=run.runner.setup,
         method=recipe.name,
-        weights=weights,
-        file=file,
+        weights=under_own_keys(model, repaired),
+        file=None,
         settings={"steps": steps, "batch_size": size, "learning_rate": rate, "seed": seed}
         | {"max_drop": max_drop, "severity": severity},
         step=choice.step,
@@ -183,7 +196,10 @@ def repair(
         guard_data=data.val.name,
         checks=choice.checks,
         test_data=judged.name,
-        harmed_on_test=missed,
+        test_checks=on_test,
+        unguarded=_unguarded(guard, marks, data.train, drop),
+        futile=unlearns_nothing(unlearnt, futile, drop) if unlearnt else futile,
+        left_out=data.left_out,
         changes=_paired(evaluator, before, after),
         over_control=_paired(evaluator, evaluator.evaluate("Testing the control", plain), after)
         if plain
@@ -196,13 +212,21 @@ def repair(
         measure=run.runner.spatial.headline if run.runner.spatial else "accuracy",
         blend=choice.share,
         blends=choice.curve,
-        unlearning=lessons.evidence(judged, before=original, after=repaired, control=plain)
-        if lessons
-        else None,
+        unlearning=unlearnt,
     )
+    if target is None:
+        return result
+    # Only now is there a verdict, so a run that is cut short leaves no weights.
+    file, notes = name_for(target, result.accepted), result.notes
     if run.team.leads:
+        subject.net.load_state_dict(repaired, strict=False)
+        header = {"original": run.runner.setup.weights, "weights": hash_weights(subject.net)}
+        if not result.accepted and (moved := set_aside(target)):
+            notes += (f"The weights of an earlier repair were moved to {moved}.",)
+        verdict = {"method": recipe.name, "accepted": result.accepted}
+        write_weights(file, result.weights, header | verdict)
         saved.clear()
-    return result
+    return replace(result, file=file, notes=notes)
 
 
 def training_batch_size(run: EvaluationLoop) -> int:
@@ -239,13 +263,13 @@ class _Experiment:
         trainer = Trainer(run, self.schedule, each_step)
         shop = Workshop(run, picks, mutator, self.chosen_by_user, size, trainer.net, trainer.losses)
         recipe.prepare(shop)
-        feed = TrainingBatches(run, picks, size)
+        feed, extra = TrainingBatches(run, picks, size), lessons.extra if lessons else []
         feeds, weighted = (
             [
                 TrainingBatches(part.run, part.picks, max(1, size // 4 // len(parts)))
                 for part in parts
             ]
-            for parts in (cases, lessons.extra if lessons else [])
+            for parts in (cases, extra)
         )
 
         def examples(step: int) -> Batch:
@@ -258,7 +282,8 @@ class _Experiment:
         kept = self.saved.folder is not None
         key = digest(
             [run.conditions(), run.content(np.sort(picks))] if kept else None,
-            [part.run.fingerprint() for part in cases if kept],
+            [[part.run.fingerprint(), part.picks.tolist()] for part in cases if kept],
+            [run.content(np.sort(part.picks)) for part in extra if kept],
             [
                 recipe.name,
                 describe_code(type(recipe)),
@@ -274,6 +299,30 @@ class _Experiment:
         return trainer.train(f"Training ({recipe.name})", examples, self.saved, key)
 
 
+def _unguarded(
+    guard: Evaluator, marks: list[tuple[Correctness, Correctness]], train: Split, drop: float
+) -> tuple[Check, ...]:
+    """A class that no data holds, and that the original never names, is a spare output."""
+    before, after = map(Correctness.pooled, zip(*marks, strict=True))
+    classes = guard.by_class(before, after)
+    spare = {n for n, paired in enumerate(classes.values()) if not paired and n not in before.said}
+    spare -= _classes_in(train) if spare else set()
+    return unguarded(classes, {name for n, name in enumerate(classes) if n in spare}, drop)
+
+
+def _classes_in(split: Split) -> set[int]:
+    task, found = split.run.runner.task, set[int]()
+    for batch in split.run.batches("", np.sort(split.picks)):
+        assert batch.labels is not None
+        labels = batch.labels
+        if isinstance(task, BoxTask):
+            labels = torch.cat([one["labels"] for one in task.targets(labels)])
+        elif labels.is_floating_point():  # A column for each label.
+            labels = (labels > 0).nonzero()[:, 1]
+        found.update(labels.unique().tolist())
+    return found
+
+
 def _notes(data: RepairData, flattered: bool) -> tuple[str, ...]:
     runs = dict.fromkeys(
         part.run for part in (data.train, data.val, data.test, *data.cases) if part
@@ -283,6 +332,11 @@ def _notes(data: RepairData, flattered: bool) -> tuple[str, ...]:
         for run in runs
         if run.stream.skipped
     ]
+    for option, judges in (("test", data.test), ("val", data.val)):
+        if judges and (count := data.left_out[f"copies_of_{option}"]):
+            notes.append(f"Left out of training: {count:,} copies of inputs of {judges.name}.")
+    if count := data.left_out["repeats"]:
+        notes.append(f"Each input is judged once: {count:,} repeats in --val or --test were not.")
     if flattered:
         notes.append("The test images bear a shortcut too, which flatters the accuracy before.")
     if data.test is None:

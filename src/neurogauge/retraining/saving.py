@@ -1,6 +1,7 @@
 """Repaired weights, under the keys and in the types of the user's own module."""
 
 import json
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -39,6 +40,14 @@ def check_out(out: Path, original: str) -> None:
         check_target(file, "the weights of an earlier repair", lambda path: bool(_header(path)))
         if file.is_file() and _header(file).get("weights") == original:
             raise InputError(f"{file} holds the weights that are to be repaired. Give another -o.")
+
+
+def set_aside(out: Path) -> Path | None:
+    """An earlier repair's weights must not pass for those of one that was rejected."""
+    if not out.is_file():
+        return None
+    names = (out.with_name(f"{out.stem}.earlier-{n}{out.suffix}") for n in count(1))
+    return out.rename(next(name for name in names if not name.exists()))
 
 
 def write_weights(file: Path, weights: State, header: dict[str, Any]) -> None:

@@ -1,7 +1,7 @@
 """Open a repair's data, and keep what is trained on apart from what judges it."""
 
 import shlex
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -10,15 +10,18 @@ from neurogauge.data.opening import Data, named_data
 from neurogauge.data.readers.corpora import CorpusSource
 from neurogauge.data.source import Indices
 from neurogauge.data.stream import ReadOptions
+from neurogauge.diagnosis.copies import find_copies
 from neurogauge.engine.loop import EvaluationLoop, open_for
 from neurogauge.models.execution.needs import Needs
-from neurogauge.models.fingerprint import hash_image
+from neurogauge.models.fingerprint import hash_image, hash_tensors
 from neurogauge.models.model import Model
 from neurogauge.perturb.pixels import require_pixels
+from neurogauge.retraining.guard import LEAST_TO_JUDGE
 from neurogauge.runtime.errors import InputError, warn
 
 NEEDS = Needs("A repair", "images", "answers", "training")
 _MOST_HELD_OUT, _ENOUGH = 5000, 200
+_LEAST_DRAWN = 5000  # Training inputs that are kept, however short the training.
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,9 @@ class RepairData:
     val: Split
     test: Split | None
     cases: list[Split]
+    # The numbers of training inputs and cases that are `copies_of_test` or `copies_of_val`, and of
+    # inputs of those two that were `repeats`.
+    left_out: dict[str, int] = field(default_factory=dict)
 
 
 def open_splits(
@@ -44,7 +50,7 @@ def open_splits(
     test: Data | None,
     cases: Any,
     reading: ReadOptions,
-) -> RepairData:
+) -> tuple[Split, Split | None, Split | None, list[Split]]:
     """`model` is the working copy, whose weights will change, of `original`."""
     training = _split(EvaluationLoop(model, train, reading, training=True), original)
 
@@ -68,17 +74,50 @@ def open_splits(
     sources = (
         [] if cases is None else [open_for(model, data) for _, data in named_data(cases, "--cases")]
     )
-    extra = [other(source) for source in sources if source.size != 0]
-    seeds = {split.name: _seed_hashes(split.run) for split in extra}
-    depths = {_white(split.run) for split in extra}
-    for white in depths if testing else ():
-        assert testing is not None
-        _refuse_leaks(seeds, white, testing, training)
-    if checking is None:
-        training, checking = _hold_out(training)
-    for white in depths:
-        checking = _without(checking, set().union(*seeds.values()), white)
-    return RepairData(training, checking, testing, extra)
+    return training, checking, testing, [other(one) for one in sources if one.size != 0]
+
+
+def kept_apart(
+    train: Split,
+    val: Split | None,
+    test: Split | None,
+    cases: list[Split],
+    most_trained: int | None,
+    most_held_out: int | None,
+) -> RepairData:
+    """Nothing that judges is trained on, and nothing judges twice.
+
+    Training goes through `most_trained` inputs, so little more than that has to be searched.
+    """
+    seen, repeats, holding = set[str](), 0, most_held_out or _MOST_HELD_OUT
+    for split in cases if test else ():
+        assert test is not None
+        _refuse_leaks(split, test, train)
+    if test:
+        given, test = test, _distinct(test, seen)
+        repeats += len(given.picks) - len(test.picks) - len(test.run.stream.skipped)
+    if val:
+        given, val = val, _distinct(val, seen)
+        repeats += len(given.picks) - len(val.picks) - len(val.run.stream.skipped)
+        if not len(val.picks):
+            raise InputError(f"Every input of {val.name} is in --test too. Give another --val.")
+    else:
+        drawn = most_trained and max(most_trained + holding, 10 * holding)
+        train, val = _hold_out(replace(train, picks=train.picks[:drawn]), seen, holding)
+    for split in cases:
+        val = _without(val, _seed_hashes(split), _white(split.run))
+    drawn = most_trained and max(most_trained, _LEAST_DRAWN)
+    parts, counts = [replace(train, picks=train.picks[:drawn]), *cases], {"repeats": repeats}
+    for option, judge in (("test", test), ("val", val)):
+        size = sum(len(part.picks) for part in parts)
+        parts = [_without_copies(part, judge) if judge else part for part in parts]
+        counts[f"copies_of_{option}"] = size - sum(len(part.picks) for part in parts)
+        if judge and not len(parts[0].picks):
+            raise InputError(
+                f"Every input of {train.name} is a copy of one that is to judge the repair, such "
+                f"as those of {judge.name}, so nothing is left to train on. Give other data."
+            )
+    return RepairData(parts[0], val, test, [one for one in parts[1:] if len(one.picks)], counts)
 
 
 def _split(run: EvaluationLoop, original: Model) -> Split:
@@ -91,7 +130,7 @@ def _split(run: EvaluationLoop, original: Model) -> Split:
     return Split(run, run.stream.shuffled("repair"), run.name)
 
 
-def hash_images(run: EvaluationLoop, white: int, picks: Indices | None = None) -> dict[int, str]:
+def _hash_images(run: EvaluationLoop, white: int, picks: Indices | None = None) -> dict[int, str]:
     return {
         position: hash_image(image, white)
         for batch in run.batches(f"Checking {run.name}", picks)
@@ -104,42 +143,75 @@ def _white(run: EvaluationLoop) -> int:
     return run.source.manifest.white if isinstance(run.source, CorpusSource) else run.runner.white
 
 
-def _seed_hashes(run: EvaluationLoop) -> set[str]:
+def _seed_hashes(cases: Split) -> set[str]:
     """A case that was not fuzzed is its own original."""
-    if isinstance(run.source, CorpusSource):
-        return {case.seed_hash for case in run.source.cases}
-    return set(hash_images(run, _white(run)).values())
+    if isinstance(source := cases.run.source, CorpusSource):
+        return {case.seed_hash for case in source.cases}
+    return set(_hash_images(cases.run, _white(cases.run)).values())
 
 
-def _refuse_leaks(seeds: dict[str, set[str]], white: int, test: Split, train: Split) -> None:
-    tested = set(hash_images(test.run, white, np.arange(len(test.run.stream.strata()))).values())
-    for name, hashes in seeds.items():
-        if leaked := len(hashes & tested):
-            raise InputError(
-                f"The cases of {name} come from {leaked:,} inputs of --test, so training on them "
-                "would inflate the result. Fuzz training inputs instead, with the same model "
-                f"options:\n  neurogauge fuzz --data {shlex.quote(train.name)} --limit 2000 "
-                "-o training-cases"
-            )
+def _refuse_leaks(cases: Split, test: Split, train: Split) -> None:
+    """An original that is in the training data too is a leak like any other, and is left out."""
+
+    def hashes(run: EvaluationLoop) -> set[str]:
+        everything = np.arange(len(run.stream.strata()))
+        return set(_hash_images(run, _white(cases.run), everything).values())
+
+    leaked = _seed_hashes(cases) & hashes(test.run)
+    if leaked and (leaked := leaked - hashes(train.run)):
+        raise InputError(
+            f"The cases of {cases.name} come from {len(leaked):,} inputs of --test, so training on "
+            "them would inflate the result. Fuzz training inputs instead, with the same model "
+            f"options:\n  neurogauge fuzz --data {shlex.quote(train.name)} --limit 2000 "
+            "-o training-cases"
+        )
 
 
-def _hold_out(train: Split) -> tuple[Split, Split]:
-    size = len(train.picks)
-    if (count := min(_MOST_HELD_OUT, max(size // 10, min(size // 4, _ENOUGH)))) < 1:
-        raise InputError(f"{train.name} has too few inputs to hold some out. Give --val.")
+def _distinct(split: Split, seen: set[str]) -> Split:
+    """One of each input that has not been `seen`, to which it is added."""
+    kept = []
+    for batch in split.run.batches(f"Checking {split.name}", np.sort(split.picks)):
+        for row, position in enumerate(batch.index.tolist()):
+            found = hash_tensors([batch.x[row], *(side[row] for side in batch.side.values())])
+            if found not in seen:
+                seen.add(found)
+                kept.append(position)
+    return replace(split, picks=split.picks[np.isin(split.picks, kept)])
+
+
+def _hold_out(train: Split, seen: set[str], most: int) -> tuple[Split, Split]:
+    """A rare class gives up to a quarter of its inputs, so that it can be guarded too."""
+    picks = _distinct(train, seen).picks
+    count = min(most, max(len(picks) // 10, min(len(picks) // 4, _ENOUGH)))
+    if count < 1:
+        raise InputError(f"{train.name} has too few different inputs to hold some out. Give --val.")
+    held, strata = np.arange(len(picks)) < count, train.run.stream.strata()[picks]
+    for stratum in np.unique(strata):
+        members = np.flatnonzero(strata == stratum)
+        held[members[: min(LEAST_TO_JUDGE, len(members) // 4)]] = True
     warn(
-        f"The guard uses {count:,} inputs held out of {train.name}. The model has seen them in "
-        "its own training, so it may misjudge the repair. Give unseen data with --val."
+        f"The guard uses {held.sum():,} inputs held out of {train.name}. The model has seen them "
+        "in its own training, so it may misjudge the repair. Give unseen data with --val."
     )
-    held = Split(train.run, train.picks[:count], f"a slice of {train.name}")
-    return Split(train.run, train.picks[count:], train.name), held
+    rest = replace(train, picks=train.picks[~np.isin(train.picks, picks[held])])
+    return rest, Split(train.run, picks[held], f"a slice of {train.name}")
+
+
+def _without_copies(split: Split, judge: Split) -> Split:
+    """A fuzzed case is as much a copy as its original is."""
+    run = split.run
+    if not len(split.picks):
+        return split
+    if isinstance(run.source, CorpusSource):
+        run = EvaluationLoop(run.runner.model, run.source.unchanged(), run.reading, labels=False)
+    copies = find_copies(run, judge.run, np.sort(split.picks), np.sort(judge.picks))
+    return replace(split, picks=split.picks[~np.isin(split.picks, list(copies))])
 
 
 def _without(val: Split, seeds: set[str], white: int) -> Split:
     """The originals of cases are as good as trained on, so they cannot judge."""
-    used = [
-        n for n, found in hash_images(val.run, white, np.sort(val.picks)).items() if found in seeds
-    ]
+    hashes = _hash_images(val.run, white, np.sort(val.picks))
+    used = [position for position, found in hashes.items() if found in seeds]
     if len(used) == len(val.picks):
         raise InputError(f"Every input of {val.name} is a case's original. Give another --val.")
     return Split(val.run, val.picks[~np.isin(val.picks, used)], val.name)

@@ -100,11 +100,18 @@ class Trainer:
             for step in range(start, steps):
                 self._step(net, examples(step), step)
                 if step + 1 in self.schedule.marks:
-                    marked[step + 1] = team.leaders(state_of(self.net))
+                    marked[step + 1] = self._finite(team.leaders(state_of(self.net)), step)
                 if team.leads and saved.folder and (saved.due or step + 1 == steps):
                     self._save(saved, key, step + 1, marked)
                 advance(1)
         return marked
+
+    def _finite(self, state: State, step: int) -> State:
+        """A loss can stay finite although a weight is not, or overflows the model's type."""
+        for name, usual in self.run.runner.net.state_dict().items():
+            if name in state and (usual.isfinite() & ~state[name].to(usual).isfinite()).any():
+                raise _diverged(step)
+        return state
 
     def _losses(self, net: nn.Module, batch: Batch) -> Tensor:
         assert batch.labels is not None
@@ -126,7 +133,7 @@ class Trainer:
         if not loss.requires_grad:
             raise ModelError("The model gives no gradient for its weights. Look for torch.no_grad.")
         if not loss.isfinite():
-            raise InputError(f"Training diverged at step {step + 1}. Lower --learning-rate.")
+            raise _diverged(step)
         with full_precision(runner.device):
             loss.backward()
         self.optimiser.step()
@@ -163,6 +170,10 @@ class Trainer:
         self.net.load_state_dict(kinds["now"][0], strict=False)
         self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": kinds["adam"]})
         return found[0]["step"], kinds["mark"]
+
+
+def _diverged(step: int) -> InputError:
+    return InputError(f"Training diverged by step {step + 1}. Lower --learning-rate.")
 
 
 def _is_trained(norm: nn.Module) -> bool:

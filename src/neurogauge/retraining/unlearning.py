@@ -20,6 +20,7 @@ from neurogauge.engine.loop import EvaluationLoop
 from neurogauge.models.model import Model
 from neurogauge.results.audit import Audit
 from neurogauge.results.diagnosis import Diagnosis, DiagnosisRecord, Shortcut, Slice
+from neurogauge.retraining.guard import has_room
 from neurogauge.retraining.shortcut_removal import ShortcutRemoval
 from neurogauge.retraining.splits import RepairData, Split
 from neurogauge.runtime.errors import InputError, unknown
@@ -168,6 +169,14 @@ class Unlearning:
                 len(found[-1].picks) if found and found[-1].name == one["name"] else 0
             )
         return found
+
+
+def unlearns_nothing(evidence: dict[str, Any], gains_nothing: bool, drop: float) -> bool:
+    """Whether a shortcut works as well as it did; or, with none, whether nothing else gained."""
+    grafts = [(one["before"], one["after"]) for one in evidence["shortcuts"]]
+    if grafts := [pair for pair in grafts if None not in pair]:
+        return any(after >= before and has_room(before, drop) for before, after in grafts)
+    return gains_nothing and all(one["after"] <= one["before"] for one in evidence["slices"])
 
 
 def _require_same(audit: Audit, run: EvaluationLoop) -> None:

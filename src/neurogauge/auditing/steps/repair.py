@@ -1,16 +1,14 @@
 """A repair, on cases that are fuzzed from training inputs."""
 
-import sys
 from collections.abc import Iterator
 from pathlib import Path, PurePath
 from typing import Any, NotRequired, TypedDict, cast
-
-import numpy as np
 
 from neurogauge.auditing.context import AuditContext, own_part
 from neurogauge.auditing.steps.base import Details, Step
 from neurogauge.auditing.steps.fuzz import CORPUS, fuzz_into, without_seeds
 from neurogauge.auditing.suggestions import Suggestions
+from neurogauge.report.objections import is_accepted, objections
 from neurogauge.report.words import measure_name, share
 from neurogauge.results.audit import Audit
 from neurogauge.results.summary import (
@@ -22,8 +20,7 @@ from neurogauge.results.summary import (
 )
 from neurogauge.retraining.repairing import repair, training_batch_size
 from neurogauge.retraining.saving import check_out
-from neurogauge.retraining.splits import NEEDS, hash_images
-from neurogauge.runtime.errors import listing
+from neurogauge.retraining.splits import NEEDS
 
 CASES, WEIGHTS = "training-cases", "repaired.safetensors"
 REJECTED = "repaired.rejected.safetensors"
@@ -56,11 +53,15 @@ class RepairResult(TypedDict):
     fuzzing: dict[str, dict[str, Any]]
     guard: list[dict[str, Any]]
     notes: list[str]
-    # An audit of the first release has none of these.
+    # An audit of an earlier release may lack these.
     blend: NotRequired[float]
     measure: NotRequired[str]
     unlearning: NotRequired[dict[str, Any] | None]
     blends: NotRequired[list[dict[str, Any]]]
+    guard_on_test: NotRequired[list[dict[str, Any]]]
+    unguarded: NotRequired[list[dict[str, Any]]]
+    futile: NotRequired[bool]
+    left_out: NotRequired[dict[str, int]]
 
 
 class RepairStep(Step[RepairResult]):
@@ -88,6 +89,12 @@ class RepairStep(Step[RepairResult]):
         costs, batch = context.costs, training_batch_size(context.runs["train"])
         return (16 * batch + 500) * costs.forward + (4 * batch + 600) * costs.mutate
 
+    def affordable(self, context: AuditContext, seconds: float) -> int:
+        """However short the training, every clean input is judged, and searched for copies."""
+        judged = sum(context.size(name) for name in ("val", "test") if name in context.runs)
+        costs = context.costs
+        return super().affordable(context, seconds - judged * (5 * costs.read + 3 * costs.forward))
+
     def depends_on(self, context: AuditContext) -> list[object]:
         return [*context.mutation_conditions, context.wants_unlearning]
 
@@ -100,21 +107,13 @@ class RepairStep(Step[RepairResult]):
         seeds = min(max(8, size // 3), max(1, context.size("train") // 20))
         has_seeds = without_seeds(context, "train", seeds) is None
         cases = fuzz_into(context, "train", seeds, CASES) if has_seeds else None
-        val = runs["val"].in_memory(context.sample("val", judged)) if "val" in runs else None
-        tested = context.sample("test", judged)
-        if cases:  # An original that has leaked into the tests would be as good as trained on.
-            originals, white = {case.seed_hash for case in cases.cases}, runs["test"].runner.white
-            hashes = hash_images(runs["test"], white, tested)
-            tested = np.array([n for n in hashes if hashes[n] not in originals] or tested)
-        test = runs["test"].in_memory(tested)
-        limit = context.size("train") if val else min(context.size("train"), 10 * judged)
         so_far = Audit.load(context.folder)
         has_shortcuts = so_far.results.get("diagnosis", {}).get("shortcuts")
         done = repair(
             context.model,
             runs["train"].source,
-            val=val,
-            test=test,
+            val=runs["val"].source if "val" in runs else None,
+            test=runs["test"].source,
             cases=cases,
             out=context.folder / WEIGHTS,
             unlearn=so_far if context.wants_unlearning and has_shortcuts else None,
@@ -123,13 +122,14 @@ class RepairStep(Step[RepairResult]):
             mutations=context.mutations,
             severity=mutator.severity,
             fill=mutator.fill,
-            limit=min(max(limit, judged), context.reading.limit or sys.maxsize),
+            limit=context.reading.limit,
+            most_mutated=judged,
             **context.options,
         )
         return cast(RepairResult, own_part(done.to_dict())), {}
 
     def is_intact(self, result: RepairResult, folder: Path) -> bool:
-        return (folder / WEIGHTS).exists() or (folder / REJECTED).exists()
+        return (folder / (WEIGHTS if result["accepted"] else REJECTED)).exists()
 
     def size_in_words(self, result: RepairResult, size: int) -> str:
         return f"{size:,} steps"
@@ -138,7 +138,7 @@ class RepairStep(Step[RepairResult]):
         before, after, control = result["before"], result["after"], result["control"]
         measure = measure_name(result.get("measure", "accuracy"))
         moved = f"from {share(before['mutated'])} to {share(after['mutated'])}"
-        if result["accepted"] and not result["harmed_on_test"]:
+        if is_accepted(result):
             gained = result["over_control"]["mutated"]["change_interval"][0] > 0
             gained &= result["changes"]["clean"]["change_interval"][1] >= 0
             weights = PurePath(result["file"]).name
@@ -154,17 +154,16 @@ class RepairStep(Step[RepairResult]):
                 urgent=True,
             )
         else:
-            harmed = result["harmed"] + result["harmed_on_test"]
-            judged = result["guard"][0]["samples"]
-            objection = f"harms {listing(harmed, 4)}. A longer, gentler one may pass."
-            if not harmed:
-                objection = f"{judged:,} inputs are too few to rule out harm. Give a larger --val."
+            is_harm = bool(result["harmed"] or result["harmed_on_test"])
+            gentler = suggest.command("repair", "--learning-rate 0.005", train="train", test="test")
             yield Finding(
                 FAULT,
                 self.section.anchor,
-                "The repair did harm" if result["accepted"] else "The repair was not accepted",
-                f"It takes {measure} under mutation {moved}, but {objection}",
-                suggest.command("repair", "--learning-rate 0.005", train="train", test="test"),
+                "The repair was not accepted",
+                f"It takes {measure} under mutation {moved}, but "
+                + ("" if is_harm else "that is not enough. ")
+                + " ".join(objections(result)),
+                gentler if is_harm else "",
                 urgent=True,
             )
 

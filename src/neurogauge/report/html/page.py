@@ -9,7 +9,7 @@ from importlib.resources import files
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from neurogauge.report import words
+from neurogauge.report import objections, words
 from neurogauge.report.html import charts
 from neurogauge.report.terminal.elements import setup_facts
 from neurogauge.results.changes import Changes
@@ -34,7 +34,9 @@ def _environment() -> Environment:
         "points": words.points,
         "picture": lambda uri: uri if _PICTURE.fullmatch(uri) else "data:,",
     }
-    environment.globals.update(words=words, charts=charts, class_colours=class_colours)
+    environment.globals.update(
+        words=words, objections=objections, charts=charts, class_colours=class_colours
+    )
     return environment
 
 

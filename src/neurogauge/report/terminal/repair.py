@@ -4,6 +4,7 @@ from typing import Any
 
 from rich.console import Console
 
+from neurogauge.report.objections import objections
 from neurogauge.report.terminal.elements import (
     print_facts,
     print_note,
@@ -11,9 +12,9 @@ from neurogauge.report.terminal.elements import (
     print_verdict,
     setup_facts,
 )
-from neurogauge.report.words import cue_in_words, measure_name, metric_name, part_name, points
+from neurogauge.report.words import cue_in_words, metric_name, part_name, points
 from neurogauge.results.paired import Paired
-from neurogauge.results.repair import HARMED, INCONCLUSIVE, Repair
+from neurogauge.results.repair import Repair
 from neurogauge.runtime.errors import listing
 
 
@@ -97,25 +98,15 @@ def _show_unlearning(console: Console, found: dict[str, Any]) -> None:
 
 
 def _show_guard(console: Console, repair: Repair) -> None:
-    if small := [check.name for check in repair.checks if check.status == INCONCLUSIVE]:
-        print_note(console, f"Inconclusive, for want of inputs: {listing(small)}.")
+    if not repair.unlearning and repair.changes["mutated"].interval[0] <= 0:
+        print_note(console, "The gain under mutation, if any, may be chance.")
     console.print()
-    limit = f"more than --max-drop {repair.settings['max_drop']:g} on {repair.guard_data}"
-    for check in repair.checks:
-        if check.status == HARMED and check.paired:
-            fall = f"from {check.paired.before:.1%} to {check.paired.after:.1%}"
-            print_verdict(console, False, f"{check.name} fell {fall}, {limit}.")
+    for objection in objections(repair.to_dict()):
+        print_verdict(console, False, objection)
+    data = " or ".join(dict.fromkeys([repair.guard_data, repair.test_data]))
+    limit = f"more than --max-drop {repair.settings['max_drop']:g} on {data}"
     verdict = f"Accepted: nothing was shown to fall by {limit}."
-    if repair.harmed_on_test:
-        verdict += f" But on {repair.test_data}, {listing(repair.harmed_on_test, 5)} did."
-    refusal = "Not accepted. Train on what fell, with --mutations, or lower --learning-rate."
-    if not repair.harmed and (clean := repair.checks[0].paired):
-        refusal = (
-            f"Not accepted: {clean.samples:,} inputs cannot rule out a fall in clean "
-            f"{measure_name(repair.measure)} of "
-            f"{-100 * clean.interval[0]:.1f} points. Give a larger --val."
-        )
-    print_verdict(console, repair.accepted, verdict if repair.accepted else refusal)
+    print_verdict(console, repair.accepted, verdict if repair.accepted else "Not accepted.")
 
 
 def _change(paired: Paired) -> str:

@@ -1,0 +1,49 @@
+"""Why a repair was not accepted, in words, from its JSON."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from neurogauge.report.words import measure_name, plural, share
+from neurogauge.results.repair import HARMED, INCONCLUSIVE
+from neurogauge.runtime.errors import listing
+
+
+def is_accepted(repair: Mapping[str, Any]) -> bool:
+    """A stored audit may say `accepted` of a repair that harmed the tests."""
+    return repair["accepted"] and not repair["harmed_on_test"]
+
+
+def objections(repair: Mapping[str, Any]) -> list[str]:
+    """A sentence or two for each reason, with its cure."""
+    found, measure = [], measure_name(repair.get("measure", "accuracy"))
+    on_test = repair.get("guard_on_test") or [{"name": n} for n in repair["harmed_on_test"]]
+    for data, checks in ((repair["guard_data"], repair["guard"]), (repair["test_data"], on_test)):
+        if falls := [_fall(one) for one in checks if one.get("status", HARMED) == HARMED]:
+            found.append(
+                f"{listing(falls, 4)}: more than --max-drop {repair['max_drop']:g} on {data}."
+            )
+    if found:
+        found[-1] += " Train on what fell, or lower --learning-rate."
+    if (clean := repair["guard"][0])["status"] == INCONCLUSIVE:
+        found.append(
+            f"{plural(clean['samples'], 'input')} cannot rule out a fall in clean {measure} of "
+            f"{-100 * clean['change_interval'][0]:.1f} points. Give a larger --val."
+        )
+    harmed = {*repair["harmed"], *repair["harmed_on_test"]}
+    if classes := [one for one in repair.get("unguarded", ()) if one["name"] not in harmed]:
+        named = listing(f"{one['name']} ({plural(one['samples'], 'input')})" for one in classes)
+        found.append(
+            f"A large fall cannot be ruled out for {named}. Give --val more inputs of each."
+        )
+    if repair.get("futile"):
+        unlearning = repair.get("unlearning") or {}
+        outcome = f"neither clean nor mutated {measure} rose"
+        outcome = "a shortcut works as well as before" if unlearning.get("shortcuts") else outcome
+        found.append(f"The repair gained nothing: {outcome}. Train it for more steps.")
+    return found
+
+
+def _fall(check: Mapping[str, Any]) -> str:
+    if "before" not in check:
+        return f"{check['name']} fell"
+    return f"{check['name']} fell from {share(check['before'])} to {share(check['after'])}"
