@@ -80,7 +80,7 @@ def audit(
         **vars(changes),
         **reading.arguments,
     )
-    return _outcome(result)
+    return replace(_outcome(result), failed=not result.passed)
 
 
 def diagnose(
