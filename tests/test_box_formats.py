@@ -274,6 +274,14 @@ def test_labels_that_we_do_not_read_stop_the_run(name, kind, tmp_path):
         ({"a.png": None, "a_mask.png": None}, "", "a_mask.png"),
         ({"image_2/a.png": None, "label_2/a.txt": KITTI}, "image_2", "KITTI's"),
         ({"images/val/a.png": None, "masks/val/a.png": None}, "images/val", "masks"),
+        (
+            {
+                "leftImg8bit/val/t/t_0_leftImg8bit.png": None,
+                "gtFine/val/t/t_0_gtFine_color.png": None,
+            },
+            "leftImg8bit/val",
+            "gtFine_color",
+        ),
         ({"val/a.png": None, "val_labels/a.txt": ROW}, "val", "YOLO's"),
         ({"images/a.png": None, **UNREAD["RetinaNet's CSV"]}, "images", "RetinaNet's"),
         ({"a.png": None, "a.txt": ROW}, "a.png", "YOLO's"),

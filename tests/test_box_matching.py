@@ -163,3 +163,25 @@ def test_lvis_judges_only_the_classes_that_were_checked(absent, partial, extra, 
     lists = {"neg_category_ids": absent, "not_exhaustive_category_ids": partial}
     said, names = [(LEFT, 0), (FAR, extra, 0.95)], {1: "cat", 2: "dog", 3: "yak"}
     assert scored(tmp_path, said, [(LEFT, 1)], names, ["cat", "dog"], **lists) == expected
+
+
+@pytest.mark.parametrize("number", [1, 2])
+def test_a_model_without_names_may_use_cocos_ids_or_count_from_zero(number, tmp_path):
+    """Either number is one that both ways of counting allow."""
+    assert scored(tmp_path, [(LEFT, number)], [(LEFT, 2)], {1: "ant", 2: "bee", 3: "cat"}) == (1, 1)
+
+
+def test_a_numbering_that_the_detections_contradict_is_refused(tmp_path):
+    objects, names = [(LEFT, 0), (FAR, 1)], {0: "cat", 1: "dog"}
+    with pytest.raises(ng.InputError, match="--classes background,cat,dog"):
+        scored(tmp_path, [(LEFT, 1), (FAR, 2)], objects, names)
+    assert metrics_of(tmp_path, [(LEFT, 1), (FAR, 2)], ["background", "cat", "dog"]) == (1, 1)
+    assert metrics_of(tmp_path, [(LEFT, 1), (FAR, 0)]) == (0, 0)  # The model is simply wrong.
+
+    with pytest.raises(ng.InputError, match="class 0, which is no class of the model"):
+        scored(tmp_path, objects, objects, {0: "", 1: ""}, ["background", "cat", "dog"])
+
+    named = [(box, names[number]) for box, number in objects]
+    assert scored(tmp_path, objects, named, {"cat": "cat", "dog": "dog"}) == (1, 1)
+    with pytest.raises(ng.InputError, match="in the model's order"):
+        metrics_of(tmp_path, [(LEFT, 1), (FAR, 0)])

@@ -358,7 +358,7 @@ class EvaluationLoop:
         names = model.classes, model.published_classes, order
         outputs = Outputs(count, *names, runner.task.ignore, self._classes_said)
         from_one = defaults_of(model.net).masks_from_one
-        outputs = replace(outputs, from_one=from_one, tried=self._masks_said)
+        outputs = replace(outputs, from_one=from_one, tried=self._answers_tried)
         if runner.refusal or not runner.task.uses_labels:
             return Labelling(self.source, outputs, training, used=False)
         labelling = runner.task.labelling(self.source, outputs, training, used)
@@ -377,8 +377,8 @@ class EvaluationLoop:
         said = [runner.forward(undo(b.x), side=b.side)[..., -1].unique() for b in read]
         return set(torch.cat(said).long().tolist()) - {-1}
 
-    def _masks_said(self) -> Iterator[tuple[Labels, Labels]]:
-        """A segmenter's masks, and the stored ones, for a few inputs from all over the data."""
+    def _answers_tried(self) -> Iterator[tuple[Labels, Labels]]:
+        """The model's answers, and the stored labels, for a few inputs from all over the data."""
         runner, reading = self.runner, replace(self.reading, limit=None, shard=WHOLE)
         picks = np.unique(np.linspace(0, (self.source.size or 12) - 1, 12).astype(np.int64))
         for batch in Stream(self.source, reading).batches(runner.preparation, 2, picks):

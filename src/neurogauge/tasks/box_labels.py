@@ -1,16 +1,22 @@
 """Number the classes of a data set's boxes as the detector numbers them."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from functools import cached_property
 
 import numpy as np
+import torch
+from scipy.optimize import linear_sum_assignment
 
-from neurogauge.data.box_table import CHECKED, CLASS, COUNTED, STATE
+from neurogauge.data.box_table import BOX, CHECKED, CLASS, COUNTED, STATE
 from neurogauge.data.source import Indices, Labels, Source
 from neurogauge.runtime.errors import InputError, listing
-from neurogauge.tasks.box_matching import MOST
+from neurogauge.tasks.box_matching import MATCH, MOST, overlap
 from neurogauge.tasks.class_matching import by_name
 from neurogauge.tasks.labelling import Labelling, Outputs
 
+Votes = Counter[tuple[int, int]]  # By a class of the data, and one of the model.
+_NO_CLASSES = ("n/a", "background", "__background__")
 _USUAL_COUNT = 256  # Of classes, where neither the model nor the data tells.
 
 
@@ -39,27 +45,40 @@ class BoxLabelling(Labelling):
             self.names = self._own_numbering(stated)
         self._is_bounded = bool(ours)
         self.count = len(self.names or ()) or max(_USUAL_COUNT, max(in_use, default=0) + 1)
-        if self.used and self._numbers is None and ours and max(in_use, default=0) >= self.count:
-            raise self._unknown(max(in_use), source.name)
+        if self.used and self._numbers is None and ours:
+            real = {n for n, name in enumerate(ours) if name.casefold() not in _NO_CLASSES}
+            if strange := in_use - real:
+                raise self._unknown(max(strange), source.name)
 
     def _own_numbering(self, stated: Sequence[str]) -> tuple[str, ...]:
         """COCO's ids begin at 1 and have gaps. A model uses them, or counts the classes from 0."""
+        votes = self._votes()
         if self.source.names_only:
-            return self._sorted_names(stated)
+            return self._sorted_names(stated, votes)
         named = [number for number, name in enumerate(stated) if name]
-        if named != list(range(len(named))):
-            said = self.outputs.said()
-            if said - set(named) and max(said) < len(named):
-                self._numbers = np.full(len(stated), -1)
-                self._numbers[named] = np.arange(len(named))
-                return tuple(stated[number] for number in named)
+        ranks = {number: rank for rank, number in enumerate(named)}
+        as_given = sum(count for (true, said), count in votes.items() if said == true)
+        from_zero, from_one = (_agreement(votes, ranks, first) for first in (0, 1))
+        if from_one > max(as_given + from_zero, votes.total() / 2, 2) and 0 not in self._said:
+            names = ",".join(["background", *(stated[number] for number in named[:3])])
+            raise InputError(
+                f"The model seems to count its classes from 1, unlike {self.source.name}. If its "
+                f"class 0 is the background, say so: --classes {names}{',...' * (len(named) > 3)}."
+            )
+        if named == list(range(len(named))) or max(self._said, default=0) >= len(named):
+            return tuple(stated)
+        if from_zero > as_given or (from_zero == as_given and self._said - set(named)):
+            self._numbers = np.full(len(stated), -1)
+            self._numbers[named] = np.arange(len(named))
+            return tuple(stated[number] for number in named)
         return tuple(stated)
 
-    def _sorted_names(self, stated: Sequence[str]) -> tuple[str, ...]:
+    def _sorted_names(self, stated: Sequence[str], votes: Votes) -> tuple[str, ...]:
         """VOC has no numbers. A model gives 0 to the background, or to the first class."""
-        said = self.outputs.said()
+        said, ranks = self._said, {rank: rank for rank in range(len(stated))}
         first = int(0 not in said and len(stated) in said)
-        if (0 in said) == (len(stated) in said) or max(said) > len(stated):
+        is_unclear = (0 in said) == (len(stated) in said) or max(said) > len(stated)
+        if is_unclear or _agreement(votes, ranks, first) < _best_agreement(votes):
             raise InputError(
                 f"{self.source.name} names its classes ({listing(stated, 12)}), and the model only "
                 "numbers them. Give their names in the model's order with --classes, with a name "
@@ -67,6 +86,22 @@ class BoxLabelling(Labelling):
             )
         self._numbers = np.arange(len(stated)) + first
         return ("",) * first + tuple(stated)
+
+    @cached_property
+    def _said(self) -> set[int]:
+        return self.outputs.said()
+
+    def _votes(self) -> Votes:
+        """On a few images: each object's stored class, with that of the surest detection on it."""
+        votes = Votes()
+        for tables in self.outputs.tried() if self.used else ():
+            for pair in zip(*map(torch.from_numpy, tables), strict=True):
+                said, true = (rows[1:][rows[1:, STATE] == COUNTED] for rows in pair)
+                if len(said):
+                    is_on, row = (overlap(true[:, None, BOX], said[:, BOX]) >= MATCH).max(1)
+                    classes = torch.stack([true[:, CLASS], said[row, CLASS]], 1)[is_on]
+                    votes.update((a, b) for a, b in classes.long().tolist())
+        return votes
 
     def __call__(self, labels: Labels, index: Indices) -> Labels:
         labels, counts = labels.copy(), (labels[:, 1:, STATE] == COUNTED).sum(1)
@@ -94,3 +129,15 @@ class BoxLabelling(Labelling):
             f"({listing(filter(None, self.names or ()), 12)}). Number the classes as the model "
             "does, or name its outputs in order with --classes."
         )
+
+
+def _agreement(votes: Votes, ranks: Mapping[int, int], first: int) -> int:
+    return sum(votes[number, rank + first] for number, rank in ranks.items())
+
+
+def _best_agreement(votes: Votes) -> int:
+    """That of whichever order of the classes suits the model most."""
+    table = np.zeros(np.max([(0, 0), *votes], 0) + 1, np.int64)
+    for place, count in votes.items():
+        table[place] = count
+    return int(table[linear_sum_assignment(table, maximize=True)].sum())

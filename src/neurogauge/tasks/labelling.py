@@ -21,7 +21,7 @@ class Outputs:
     ignored: int | None = None  # In masks, from `--ignore`.
     said: Callable[[], set[int]] = set  # Runs a detector, and gives the classes that it names.
     from_one: bool = False  # Whether its publisher's masks have 0 for unlabelled pixels.
-    # Runs a segmenter on a few inputs, and gives its masks, each beside the stored one.
+    # Runs the model on a few inputs, and gives its masks or boxes, beside the stored ones.
     tried: Callable[[], Iterable[tuple[Labels, Labels]]] = tuple
 
 

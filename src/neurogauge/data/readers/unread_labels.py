@@ -18,6 +18,7 @@ LABEL_WORDS = re.compile(
     re.IGNORECASE,
 )
 _IMAGE_WORDS = re.compile(r"image|img|jpe?g|photo|picture|frame|^rgb$|^data$", re.IGNORECASE)
+_IMAGE_ENDING = re.compile(r"[-_](leftImg8bit|image|img|sat|rgb)$", re.IGNORECASE)
 _ABOUT = re.compile(r"readme|licen[cs]e|copying|notice|citation|changelog", re.IGNORECASE)
 _TEXTS = frozenset({".csv", ".json", ".jsonl", ".ndjson", ".odgt", ".tsv", ".txt", ".xml"})
 _OWN = _TEXTS | {".geojson", ".h5", ".mat", ".npy", ".npz", ".pkl", ".pts", ".roi", ".yaml"}
@@ -73,6 +74,7 @@ def format_of(file: str | Path) -> str:
 def refuse_unread(images: Sequence[str], named: Path, kind: str, cure: str) -> None:
     """The `images` are about to be taken for unlabelled. `named` is what the user gave."""
     stems = {Path(image).stem for image in images}
+    stems |= {_IMAGE_ENDING.sub("", stem) for stem in stems}
     folders = dict.fromkeys(Path(image).parent for image in images)
     within = list(files_under(str(named), ())) if named.is_dir() else []
     within += [file for folder in folders for file in _files_in(folder)]
@@ -210,8 +212,7 @@ def _is_mask(file: str, stems: set[str]) -> bool:
     first = re.fullmatch(r"(?:mask|label|seg|gt)[-_](.+)", stem, re.IGNORECASE)
     if (found := rest or first) is None:
         return False
-    twins = (f"{found[1]}{end}" for end in ("", "_image", "_img", "_sat", "_rgb"))
-    return any(twin in stems for twin in (*twins, f"image_{found[1]}", f"img_{found[1]}"))
+    return any(f"{start}{found[1]}" in stems for start in ("", "image_", "img_"))
 
 
 def _owner(file: str, stems: set[str]) -> bool:
