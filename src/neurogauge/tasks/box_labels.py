@@ -6,7 +6,6 @@ from functools import cached_property
 
 import numpy as np
 import torch
-from scipy.optimize import linear_sum_assignment
 
 from neurogauge.data.box_table import BOX, CHECKED, CLASS, COUNTED, STATE
 from neurogauge.data.source import Indices, Labels, Source
@@ -137,6 +136,8 @@ def _agreement(votes: Votes, ranks: Mapping[int, int], first: int) -> int:
 
 def _best_agreement(votes: Votes) -> int:
     """That of whichever order of the classes suits the model most."""
+    from scipy.optimize import linear_sum_assignment  # It is slow to import.
+
     table = np.zeros(np.max([(0, 0), *votes], 0) + 1, np.int64)
     for place, count in votes.items():
         table[place] = count
