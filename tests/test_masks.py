@@ -22,6 +22,7 @@ TRUTH = np.tile(np.arange(24, dtype="u1") // 8, (16, 1))  # Three bands.
 BINARY = (TRUTH == 0).astype("u1")
 PHOTO = 255 * np.eye(3, dtype="u1")[TRUTH]
 COLOURS = np.array([[128, 64, 128], [0, 0, 142], [70, 70, 70]], "u1")
+BARE = "sky:::\ncar:::\nroad:::"
 SHEET = "name,r,g,b\nroad,128,64,128\ncar,0,0,142\nsky,70,70,70"
 LABELMAP = "# label:color_rgb:parts:actions\nsky:70,70,70::\nroad:128,64,128::\ncar:0,0,142::\n"
 
@@ -141,6 +142,10 @@ READ = {  # The files, what is named, the model's options, and the class of each
         pairs(with_palette(TRUTH, COLOURS), labelmap=LABELMAP), "", NAMED, (0, 1, 2)),
     "a colour saved as grey": (pairs(bands(70, 70, 70), labelmap=LABELMAP), "", NAMED, (2, 2, 2)),
     "colours in a sheet": (pairs(COLOURS[TRUTH]) | {"class_dict.csv": SHEET}, "", {}, (0, 1, 2)),
+    "VOC's colours by default": (
+        pairs(np.array([[0, 0, 0], [128, 0, 0], [0, 128, 0]], "u1")[TRUTH], labelmap=BARE),
+        "", NAMED, (2, 1, 0)),
+    "numbers as RGB": (pairs(np.dstack([TRUTH] * 3), labelmap=BARE), "", NAMED, (2, 1, 0)),
     "Roboflow": (ROBOFLOW, "", LAST, (0, 1, 2)),
     "a PNG beside its JPEG": ({"a.jpg": PHOTO, "a.png": TRUTH}, "", {}, (0, 1, 2)),
     "VOC": (VOC, "ImageSets/Segmentation/val.txt", {}, (0, 1, -1)),
@@ -187,6 +192,7 @@ REFUSED = {
     "another colour": (pairs(PHOTO, labelmap=LABELMAP), "", {}, r"\(0,0,255\).*no class has"),
     "one colour twice": (
         pairs(COLOURS[TRUTH], labelmap=LABELMAP + "bus:0,0,142::"), "", {}, "several classes"),
+    "an empty legend": (pairs(TRUTH, labelmap="# label:color_rgb"), "", {}, "names no class"),
     "a bad legend": (pairs(TRUTH, labelmap="road:1,2::"), "", {}, "the line 'road:1,2::'"),
     "optimised palettes": (
         pairs(with_palette(TRUTH, COLOURS), with_palette(2 - TRUTH, COLOURS[::-1])),
@@ -199,6 +205,7 @@ REFUSED = {
     "other names": ({"img_1.png": PHOTO, "mask_1.png": TRUTH}, "", {}, "match no image"),
     "instances": (
         {"images/a.png": PHOTO, "SegmentationObject/a.png": TRUTH}, "images", {}, "Object"),
+    "KITTI": ({"val/image_2/a.png": PHOTO, "val/semantic/a.png": TRUTH}, "", {}, "semantic"),
     "Cityscapes' colours": (city("color", PHOTO), "", {}, "_labelIds.png"),
     "Cityscapes' test split": (city("labelIds", TRUTH + 1), "", {"classes": 19}, "hold no class"),
     "Cityscapes and 20 outputs": (CITY, "", {"classes": 20}, "has 19 classes"),

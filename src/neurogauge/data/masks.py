@@ -105,22 +105,26 @@ def _from_image(image: Image, name: str, colours: Colours) -> Tensor:
             values, alpha = values[..., :-1], values[..., -1]
             if (alpha != 255).any():
                 raise InputError(f"{name} has transparent pixels, which name no class. {_CURE}")
-        if colours and values.shape[2] == 3:
+        is_grey = (values == values[..., :1]).all()
+        if colours and values.shape[2] == 3 and (not is_grey or _are_listed(image, colours)):
             return _by_colour(values, name, colours)
-        if (values != values[..., :1]).any():
+        if not is_grey:
             raise InputError(
                 f"{name} holds colours, not class numbers. Name them in a labelmap.txt beside the "
                 "folder of masks, with a line such as road:128,64,128 for each class."
             )
         values = values[..., 0]
     elif image.mode == "L" and colours:
-        # Grey is the class number, unless it can only be a listed colour.
-        levels = [level for level, count in enumerate(image.histogram()) if count]
-        if levels[-1] > max(colours.values()) and all((n, n, n) in colours for n in levels):
+        could_be_numbers = values.max() <= max(colours.values())
+        if not could_be_numbers and _are_listed(image, colours):
             return _by_colour(values[..., None].repeat(3, 2), name, colours)
     if image.mode == "F":
         return mask_numbers(torch.from_numpy(values), name)
     return torch.from_numpy(values.astype(np.int64))
+
+
+def _are_listed(grey: Image, colours: Colours) -> bool:
+    return all((n, n, n) in colours for n, count in enumerate(grey.histogram()[:256]) if count)
 
 
 def _by_colour(pixels: NDArray[np.uint8], name: str, colours: Colours) -> Tensor:

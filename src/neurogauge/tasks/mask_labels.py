@@ -135,7 +135,7 @@ class Masks(Labelling):
     def _white(self) -> int | None:
         """The value of the object, in masks of black and white."""
         seen = self._seen() - {0, self.outputs.ignored}
-        if not seen or seen & self._void:
+        if seen <= self._void:
             seen = self._seen(everything=True) - {0, self.outputs.ignored}
         return seen.pop() if seen in _WHITES else None
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from neurogauge.data.annotations import UNLABELLED
 from neurogauge.data.masks import SHARED, Colour, Colours
@@ -84,7 +85,7 @@ def _coloured_lines(path: Path) -> _Rows:
     form, example = _COLOURED[path.name]
     lines = [line.strip() for line in read_text(path).splitlines()]
     lines = [line for line in lines if line and not line.startswith("#")]
-    if path.name == "labelmap.txt" and not any(":" in line for line in lines):
+    if path.name == "labelmap.txt" and lines and not any(":" in line for line in lines):
         return [(name, None) for name in read_class_list(path) or ()]
     rows: _Rows = []
     for line in lines:
@@ -93,9 +94,15 @@ def _coloured_lines(path: Path) -> _Rows:
         rows.append((found["name"], _colour(found.group(*"rgb"), path) if found["r"] else None))
     # CVAT leaves out of this file the background that it paints black, and numbers 0.
     has_background = any(colour == _BLACK or name == "background" for name, colour in rows)
-    if path.name == "label_colors.txt" and not has_background:
+    if path.name == "label_colors.txt" and rows and not has_background:
         rows.insert(0, ("background", _BLACK))
-    return rows
+    return [(name, colour or _voc_colour(value)) for value, (name, colour) in enumerate(rows)]
+
+
+def _voc_colour(value: int) -> Colour:
+    """What a class without a colour is painted in: its bits are dealt to red, green and blue."""
+    bits = f"{value:024b}"[::-1]
+    return tuple(int(bits[channel::3], 2) for channel in range(3))
 
 
 def _from_sheet(path: Path) -> Legend:
@@ -115,7 +122,7 @@ def _from_sheet(path: Path) -> Legend:
     names = {row.cell(value).removesuffix(".0"): row.cell(name) for row in rows}
     if len(names) < len(rows):
         raise InputError(f"{path} lists a pixel value twice. Give each one name.")
-    return Legend(by_number(names, path))
+    return Legend(_named(names, path))
 
 
 def _from_colours(rows: _Rows, path: Path) -> Legend:
@@ -123,7 +130,13 @@ def _from_colours(rows: _Rows, path: Path) -> Legend:
     for value, (_, colour) in enumerate(rows):
         if colour:
             colours[colour] = SHARED if colour in colours else value
-    return Legend(by_number({value: name for value, (name, _) in enumerate(rows)}, path), colours)
+    return Legend(_named({value: name for value, (name, _) in enumerate(rows)}, path), colours)
+
+
+def _named(names: Mapping[Any, str], path: Path) -> tuple[str, ...]:
+    if (found := by_number(names, path)) is None:
+        raise InputError(f"{path} names no class. Give each a line, or remove the file.")
+    return found
 
 
 def _colour(parts: Iterable[str], path: Path) -> Colour:

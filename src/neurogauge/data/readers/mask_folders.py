@@ -81,6 +81,8 @@ def open_masks(
     cure = f"Add {layout.labels / next((s for s in images if s not in found), '')}.png"
     if any(stem in found for stem in images):
         cure += f", or name {layout.labels} as the data, to use only the images that have one"
+    else:
+        cure += f", or rename the masks there, such as {next(iter(found.values()))[0]}"
     legend = yaml_legend(yaml) if yaml else find_legend(layout.nearby())
     if layout.labels.name.lower() in _VOC_FOLDERS:
         legend = replace(legend, void=(255,))

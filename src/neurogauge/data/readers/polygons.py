@@ -81,6 +81,8 @@ def _draw_labelme(values: Mapping[str, int], image: str, file: Path) -> Tensor:
 def _draw_shape(canvas: Image.Image, shape: Mapping[str, Any], value: int) -> None:
     draw, kind = ImageDraw.Draw(canvas), shape.get("shape_type") or "polygon"
     points = [(float(x), float(y)) for x, y in shape["points"]]
+    if not np.isfinite(points).all():
+        raise ValueError("a point is NaN or infinity")
     (x, y), (across, down) = points[0], zip(*points, strict=True)
     if kind in ("polygon", "oriented_rectangle") and len(points) > 2:
         draw.polygon(points, value)

@@ -13,7 +13,7 @@ from neurogauge.runtime.errors import InputError, listing
 from neurogauge.runtime.files import MAX_TEXT_BYTES
 
 LABEL_WORDS = re.compile(
-    r"label|annot|mask|segm|bbo?x|boxes|ground.?truth|trimap|gtfine|gtcoarse"
+    r"label|annot|mask|segm|semantic|panoptic|bbo?x|boxes|ground.?truth|trimap|gtfine|gtcoarse"
     r"|(?<![a-z])(gts?|anns?|anno|segs?|xmls?|jsons?)(?![a-z])",
     re.IGNORECASE,
 )
