@@ -59,7 +59,7 @@ class MaskFiles(AnnotatedFiles):
         if not (renumbered := self._legend.renumbered):
             return stored
         values, places = stored.unique(return_inverse=True)
-        return values.new_tensor([renumbered.get(n, n) for n in values.tolist()])[places]
+        return stored.new_tensor([renumbered.get(n, n) for n in values.tolist()]).take(places)
 
 
 def is_mask(file: str) -> bool:
