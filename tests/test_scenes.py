@@ -230,7 +230,7 @@ def test_a_diff_names_the_images_and_the_class_that_broke(task, tmp_path):
     ]
     assert (found.broken, found.changed, found.fixed, found.passed) == (red, red, [], False)
     assert [row["name"] for row in found.to_dict()["by_class"] if row["worse"]] == ["red"]
-    same = ng.diff(planted(task), planted(task, resize="96x96"), folder, max_broken="1%", limit=12)
+    same = ng.diff(planted(task), planted(task, resize="96x96"), folder, max_broken="1%", limit=32)
     assert (same.broken, same.passed) == ([], True)
 
 

@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Iterator
 from typing import Any
 
+from neurogauge.auditing.diff_gates import batch_fault, why_blind
 from neurogauge.auditing.summarising import failed_gates
 from neurogauge.differences.comparing import CHANGES, CORPUS
 from neurogauge.report.words import (
@@ -15,6 +16,7 @@ from neurogauge.report.words import (
     share,
 )
 from neurogauge.results.difference import Difference
+from neurogauge.results.setup import PREPROCESSING
 from neurogauge.results.summary import (
     CAUTION,
     FAULT,
@@ -84,6 +86,7 @@ def summary_of(found: Difference) -> AuditSummary:
 def _findings(found: Difference) -> Iterator[Finding]:
     record = found.record
     yield _overall(found)
+    yield from _beyond_the_count(found)
     did_harm = record["broken"] or (record["search"] and record["search"]["cases"])
     if (culprit := record["culprit"]) and did_harm:
         yield _culprit(record, culprit)
@@ -121,8 +124,27 @@ def _findings(found: Difference) -> Iterator[Finding]:
             )
 
 
+def _beyond_the_count(found: Difference) -> Iterator[Finding]:
+    """What no failed gate has said already."""
+    record, failed = found.record, {one.measure for one in found.verdicts if not one.passed}
+    if ruined := record["not_finite"]:
+        scores = ", or a score outside 0 to 1," if record["setup"]["task"] == "detection" else ""
+        headline = f"The other model gives NaN or infinity{scores} for "
+        detail = f"Each counts as broken. Their positions are {listing(ruined, 5)}."
+        yield Finding(FAULT, "answers", headline + plural(len(ruined), "input"), detail, "")
+    if (words := batch_fault(record)[1]) and "batches" not in failed:
+        yield Finding(FAULT, "answers", "The other model depends on the batch", words, "")
+    if (words := why_blind(record)) and not any(one.doubt for one in found.verdicts):
+        yield Finding(CAUTION, "answers", "The count of broken inputs says little", words, "")
+    if error := record["search_error"]:
+        yield Finding(FAULT, "answers", "The search met an image that a model fails on", error, "")
+
+
 def _overall(found: Difference) -> Finding:
     record, overall = found.record, found.record["overall"]
+    sample = ""
+    if record["inputs"] + record["skipped"] < record["of_inputs"]:
+        sample = f" They are a sample of {record['of_inputs']:,}, since --limit was given."
     if not record["changed"]:
         detail = (
             ""
@@ -133,7 +155,7 @@ def _overall(found: Difference) -> Finding:
             GOOD,
             "answers",
             "No answer changed",
-            f"The two agree on all {plural(record['inputs'], 'input')}.{detail}",
+            f"The two agree on all {plural(record['inputs'], 'input')}.{sample}{detail}",
             "",
         )
     detail = "There are no labels, so the first model is taken to be right."
@@ -142,26 +164,38 @@ def _overall(found: Difference) -> Finding:
         detail = f"{len(record['broken']):,} broke and {len(record['fixed']):,} were fixed, so "
         detail += f"{measure_name(record['measure'])} "
         detail += f"moves by {points(overall['change'])} points ({low} to {high})."
+    if ways := [f"{way} in {count:,}" for way, count in record["ways"].items()]:
+        detail += f" Of the images, the other model {listing(ways)}."
     headline = f"{len(record['changed']):,} of {plural(record['inputs'], 'answer')} changed"
     return Finding(
         FAULT if overall["worse"] else CAUTION,
         "answers",
         headline,
-        f"{detail} All are in {found.folder / CHANGES}.",
+        f"{detail}{sample} All are in {found.folder / CHANGES}.",
         "",
     )
 
 
 def _culprit(record: Record, culprit: str) -> Finding:
-    healing, other = record["healing"], record["culprit_in_other"]
-    detail = f"Healing shows that {healing['share']:.0%} of the difference between the outputs "
-    detail += "arises there. "
-    if healing["changed"]:
-        tried = plural(healing["changed"], "changed answer")
-        detail += f"With the first model's values up to it, {healing['healed']} of {tried} return. "
-    detail += f"Keep {other if other != culprit else 'the weights that feed it'} as in the first "
-    detail += "model, or in a higher precision."
-    level = FAULT if record["overall"]["worse"] else CAUTION
+    healing, advice = record["healing"], record["advice"]
+    detail = "It is the first layer to hold NaN or infinity."
+    if healing:
+        detail = f"Healing shows that {healing['share']:.0%} of the difference between the outputs "
+        detail += "arises there."
+    if advice is None:
+        detail += " No change to that layer alone was shown to mend it."
+        if any(record["setup"].get(key) != record["other_setup"].get(key) for key in PREPROCESSING):
+            detail += " The two models' preprocessing differs, so check that first."
+    else:
+        keep = ", ".join(advice["keep"]) or "the weights that feed it"
+        detail += {
+            "quantiser": f" Keep {keep} in float, by nodes_to_exclude. When it is quantised so",
+            "substitution": f" Keep {keep} as in the first model, or in a higher precision. "
+            "With the first model's layer in its place",
+        }[advice["tried_by"]]
+        left = f"{advice['changed']} changed answers fall to {advice['left']}"
+        detail += f", {left if advice['changed'] else 'most of the difference goes'}."
+    level = FAULT if record["overall"]["worse"] or not healing else CAUTION
     return Finding(level, "divergence", f"The difference arises in {culprit}", detail, "")
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 
 from neurogauge.auditing.diff_findings import summary_of
-from neurogauge.auditing.gates import LEAST_READABLE
+from neurogauge.auditing.diff_gates import judge_diff
 from neurogauge.auditing.reporting import drawn, write_texts
 from neurogauge.data.opening import Data
 from neurogauge.data.stream import ReadOptions
@@ -25,9 +25,7 @@ from neurogauge.perturb.mutating import Mutator
 from neurogauge.perturb.mutation import Fill
 from neurogauge.report.html.notebook import framed
 from neurogauge.results.difference import Difference
-from neurogauge.results.gates import Verdict
 from neurogauge.results.shares import parse_share
-from neurogauge.results.summary import READABLE, UNBROKEN
 from neurogauge.runtime.errors import InputError, require_at_least
 from neurogauge.runtime.files import StrPath, atomic, check_folder, shelve
 from neurogauge.runtime.locks import locked
@@ -71,7 +69,8 @@ def diff(
         data: The inputs. Without labels, the first model is taken to be right.
         out: A folder for the report, the table and the corpus. Without it, they last as long as
             the result does.
-        max_broken: A gate on the share of all inputs that broke, as in 0.01 or `1%`.
+        max_broken: A gate on the share of all inputs that broke, as in 0.01 or `1%`. It also fails
+            on harm that such a share hides, and where the data cannot show what broke.
         by: The columns to slice the test data by: their names, or a dictionary with a value for
             each input. By default, every further column of a list.
         heal: Look for a culprit, where the layers can be matched.
@@ -135,19 +134,11 @@ def diff(
     with locked(folder):
         _write(folder, {"format": "neurogauge.diff", "complete": False})
         shelve(folder, (CORPUS,))
-        record, details = compare(pair, plan, folder)
-        inputs, skipped = record["inputs"], record["skipped"]
+        record, details, change = compare(pair, plan, folder)
         record |= {"release": version("neurogauge"), "other_options": other_options}
-        record["data"] = {"test": {"name": pair.first.name, "size": inputs}}
-        verdicts = []
-        if most is not None:
-            unbroken = round(1 - len(record["broken"]) / inputs, 12)
-            verdicts.append(Verdict(UNBROKEN, round(1 - most, 12), unbroken, True))
-            if skipped:
-                verdicts.append(
-                    Verdict(READABLE, LEAST_READABLE, inputs / (inputs + skipped), True)
-                )
-        found = Difference(record, details, tuple(verdicts), folder, keeper)
+        record["data"] = {"test": {"name": pair.first.name, "size": record["inputs"]}}
+        verdicts = () if most is None else judge_diff(record, change, most)
+        found = Difference(record, details, verdicts, folder, keeper)
         write_texts(folder, drawn(summary_of(found)))
         _write(folder, {"format": "neurogauge.diff", "complete": True} | found.to_dict())
     return found

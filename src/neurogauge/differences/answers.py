@@ -10,12 +10,17 @@ from torch import Tensor
 
 from neurogauge.data.source import Indices
 from neurogauge.diagnosis.columns import Columns, by_value
+from neurogauge.differences.faults import in_any_way, new_faults
+from neurogauge.differences.flicker import steadied
 from neurogauge.differences.pair import Pair
+from neurogauge.differences.totals import Totals
 from neurogauge.engine.metrics import MetricTotals
 from neurogauge.perturb.mutating import Mutator
 from neurogauge.results.cases import Answer, as_answer, spell
 from neurogauge.results.paired import Paired
 from neurogauge.results.paired_counts import PairedCounts
+from neurogauge.results.shares import Share
+from neurogauge.tasks.detection import Detection
 
 Mask = NDArray[np.bool_]
 _ALPHA = 0.05
@@ -26,8 +31,8 @@ class Changed:
     """One input on which the models answer differently."""
 
     label: Answer | None
-    answers: tuple[Answer, Answer]
-    confidences: tuple[float, float] | None
+    answers: tuple[Answer, Answer | None]  # None for NaN or infinity.
+    confidences: tuple[float, float | None] | None
 
 
 @dataclass(frozen=True)
@@ -38,63 +43,74 @@ class Answers:
     after: NDArray[Any]
     broken: Mask
     fixed: Mask
+    ruined: Mask  # The other model gives NaN or infinity.
     classes: Indices | None  # Each input's label or, without one, the first model's answer.
     changed: dict[int, Changed]  # By position.
     other_metrics: dict[str, float | None]
     measure: str  # `accuracy`, or the headline of a task with boxes or masks.
+    totals: Totals
 
     def paired(self, rows: Any = slice(None)) -> Paired:
         return _paired(self.measure, self.before[rows], self.after[rows])
 
 
 def compare_answers(pair: Pair) -> Answers:
-    task, totals, changed, spatial = pair.task, MetricTotals(), {}, pair.first.runner.spatial
+    task, metrics, changed = pair.task, MetricTotals(), {}
     has_classes, filled, credit = bool(pair.first.runner.classes), 0, 0.0
-    columns: list[Tensor] = []
+    size, labelled = len(pair.first.stream.positions()), pair.first.labelled
+    totals, columns = Totals(task, size, labelled), list[Tensor]()
     for ours, theirs in pair.batches("Comparing"):
-        first, other = pair.outputs(ours, theirs)
+        first, other, ruined = pair.outputs(ours, theirs)
         pair.first.record(ours, first)
-        labels = task.predictions(first) if ours.labels is None else ours.labels
+        steady = steadied(pair, ours, first, other) if isinstance(task, Detection) else first
+        labels = task.predictions(steady) if ours.labels is None else ours.labels
+        faults = new_faults(task, steady, other, labels)
+        totals.add(steady, other, labels, {way: rows & ~ruined for way, rows in faults.items()})
+        broken = differ = in_any_way(faults) | ruined
+        fixed = torch.zeros_like(broken)
         if ours.labels is not None:
-            totals.add(task, other, labels)
-            credit += float(task.credit(other, labels).sum())
-        before, after = _marks(pair, first, labels), _marks(pair, other, labels)
-        if spatial:  # An image can lose one part and gain another.
-            broken, fixed = (
-                spatial.worsened(*two, labels) for two in ((first, other), (other, first))
-            )
-        else:
-            broken, fixed = before & ~after, after & ~before
-        rows = ours.index, before, after, broken, fixed, labels if has_classes else broken
+            metrics.add(task, other, labels)
+            credit += float((task.credit(other, labels) * ~ruined).sum())
+            # An input can lose one part and gain another.
+            fixed = in_any_way(new_faults(task, other, steady, labels)) & ~ruined
+            # Outputs within a tolerance of each other may still lie on either side of the label's.
+            differ = pair.differ(steady, other) | broken | fixed
+        marks = _marks(pair, steady if ours.labels is None else first, other, ruined, labels)
+        rows = ours.index, *marks, broken, fixed, ruined, labels if has_classes else broken
         # Made whole at once: a small array for each batch would pin the memory around it.
-        size = len(columns[0]) if columns else len(pair.first.stream.positions())
         columns = columns or [torch.zeros(size, *one.shape[1:], dtype=one.dtype) for one in rows]
         for column, part in zip(columns, rows, strict=True):
             column[filled : filled + len(ours)] = part
         filled += len(ours)
-        # Two outputs within a tolerance of each other may still lie on either side of the label's.
-        for row in (pair.differ(first, other) | broken | fixed).nonzero().flatten().tolist():
+        for row in differ.nonzero().flatten().tolist():
             both, label = torch.stack([first[row], other[row]]), labels[[row, row]]
             one, two = map(as_answer, task.answers(both, label).tolist())
+            sure = both.softmax(1).amax(1).tolist() if has_classes else None
             changed[int(ours.index[row])] = Changed(
                 None if ours.labels is None else as_answer(task.as_answers(label)[0].tolist()),
-                (one, two),
-                _confidences(both) if has_classes else None,
+                (one, None if ruined[row] else two),
+                sure and (sure[0], None if ruined[row] else sure[1]),
             )
-    pair.other.sentinel.check()
     if not filled:
         pair.first.tally()  # Which says that nothing was readable.
-    index, was, now, broke, mended, strata = (column[:filled].numpy() for column in columns)
-    metrics = {name: statistic.value for name, statistic in totals.result(task).items()}
-    if pair.first.labelled:
-        metrics = {"accuracy": credit / filled} | metrics
+    index, was, now, broke, mended, bad, strata = (one[:filled].numpy() for one in columns)
+    values = {} if bad.any() else {name: one.value for name, one in metrics.result(task).items()}
+    if labelled:
+        values = {"accuracy": credit / filled} | values
     classes = strata if has_classes else None
-    return Answers(index, was, now, broke, mended, classes, changed, metrics, _measure(pair))
+    return Answers(
+        index, was, now, broke, mended, bad, classes, changed, values, _measure(pair), totals
+    )
 
 
-def _marks(pair: Pair, outputs: Tensor, labels: Tensor) -> Tensor:
-    spatial = pair.first.runner.spatial
-    return spatial.counts(outputs, labels) if spatial else pair.task.right(outputs, labels)
+def _marks(
+    pair: Pair, first: Tensor, other: Tensor, ruined: Tensor, labels: Tensor
+) -> tuple[Tensor, Tensor]:
+    if (spatial := pair.first.runner.spatial) is None:
+        return pair.task.right(first, labels), pair.task.right(other, labels) & ~ruined
+    after = spatial.counts(other, labels)
+    after[:, 0] *= ~ruined[:, None]
+    return spatial.counts(first, labels), after
 
 
 def _measure(pair: Pair) -> str:
@@ -107,9 +123,21 @@ def _paired(measure: str, before: NDArray[Any], after: NDArray[Any]) -> Paired:
     return PairedCounts.by(measure, before, after)
 
 
-def _confidences(both: Tensor) -> tuple[float, float]:
-    one, two = both.softmax(1).amax(1).tolist()
-    return one, two
+def unjudged(found: Answers) -> int:
+    """The changes that neither broke nor were fixed, of which labels can say nothing, since the
+    first model surely gets most of their class wrong, or most of all the inputs.
+    """
+    if found.measure != "accuracy":
+        return 0
+    hidden = np.isin(found.index, list(found.changed)) & ~found.broken & ~found.fixed
+    groups = [np.ones_like(hidden)]
+    if found.classes is not None:
+        groups += [found.classes == number for number in np.unique(found.classes[hidden])]
+    blind = np.zeros_like(hidden)
+    for rows in groups:
+        if Share(int(found.before[rows].sum()), int(rows.sum())).interval[1] < 0.5:
+            blind |= rows
+    return int((hidden & blind).sum())
 
 
 def by_class(found: Answers, names: tuple[str, ...] | None) -> list[dict[str, Any]]:
@@ -144,16 +172,11 @@ def under_mutations(
                 if ours is theirs
                 else replace(theirs, x=mutator.only(family)(theirs.x, theirs.index))
             )
-            first, other = pair.outputs(mutated, same)
+            first, other, ruined = pair.outputs(mutated, same)
             labels = task.predictions(first) if mutated.labels is None else mutated.labels
-            rows = (
-                _marks(pair, first, labels),
-                _marks(pair, other, labels),
-                pair.differ(first, other),
-            )
+            rows = *_marks(pair, first, other, ruined, labels), pair.differ(first, other) | ruined
             marks[family.name].append([column.cpu() for column in rows])
     pair.first.sentinel.check()
-    pair.other.sentinel.check()
     tables = {
         name: [torch.cat(column).numpy() for column in zip(*own, strict=True)]
         for name, own in marks.items()

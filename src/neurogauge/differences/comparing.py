@@ -10,13 +10,16 @@ from neurogauge.data.pictures import picture, scene
 from neurogauge.data.stream import Batch
 from neurogauge.diagnosis.columns import Columns
 from neurogauge.diagnosis.exhibits import exhibits
+from neurogauge.differences.advice import advise
 from neurogauge.differences.answers import (
     Answers,
     by_class,
     by_slice,
     compare_answers,
     under_mutations,
+    unjudged,
 )
+from neurogauge.differences.batch_sizes import by_batch_size
 from neurogauge.differences.layers import LayerComparison
 from neurogauge.differences.pair import Pair
 from neurogauge.differences.searching import rerun, search, widened
@@ -26,8 +29,9 @@ from neurogauge.fuzzing.strategy import Strategy
 from neurogauge.perturb.mutating import Mutator
 from neurogauge.perturb.pixels import are_pixels
 from neurogauge.results.fuzzing import Fuzzing
+from neurogauge.results.paired import Paired
 from neurogauge.runtime.csv_files import write_table
-from neurogauge.runtime.errors import UnobservableError
+from neurogauge.runtime.errors import ModelError, UnobservableError
 
 CORPUS, CHANGES = "corpus", "changes.csv"
 _SHOWN, _SCENES = 72, 24  # Cards; and those with boxes or masks, whose pictures are large.
@@ -46,8 +50,8 @@ class Plan:
     passes: int | None
 
 
-def compare(pair: Pair, plan: Plan, folder: Path) -> tuple[Record, Record]:
-    """The result, and its pictures."""
+def compare(pair: Pair, plan: Plan, folder: Path) -> tuple[Record, Record, Paired]:
+    """The result, its pictures, and the change in its measure."""
     run, answers = pair.first, compare_answers(pair)
     tally, paired = run.tally(), answers.paired()
     record: Record = {
@@ -58,12 +62,18 @@ def compare(pair: Pair, plan: Plan, folder: Path) -> tuple[Record, Record]:
         "changed": list(answers.changed),
         "broken": answers.index[answers.broken].tolist(),
         "fixed": answers.index[answers.fixed].tolist(),
+        "not_finite": answers.index[answers.ruined].tolist(),
+        "unjudged": 0 if pair.task.separate_ways else unjudged(answers),
+        "of_inputs": run.source.size or tally.inputs,
+        **answers.totals.to_dict(run.class_names),
         "measure": answers.measure,
         "overall": paired.to_dict() | {"worse": paired.p_value(0.001) < 0.05},
         "by_class": by_class(answers, run.class_names),
         "by_slice": by_slice(answers, plan.columns),
         "by_mutation": [],
+        "by_batch_size": by_batch_size(pair),
         "search": None,
+        "search_error": None,
         "notes": [],
     }
     if run.runner.images and are_pixels(run.runner.pair) and are_pixels(pair.other.runner.pair):
@@ -73,27 +83,36 @@ def compare(pair: Pair, plan: Plan, folder: Path) -> tuple[Record, Record]:
     details: Record = {"changes": _tabled(pair, answers, record, folder), "cases": []}
     details["only_fixed"] = int((answers.fixed & ~answers.broken).sum())
     images: list[Batch] = []
-    if plan.strategy is not None and paired.after < 0.1:
+    if plan.strategy is not None and answers.ruined.any():
+        record["notes"].append("There was no search, since the other model gives NaN or infinity.")
+    elif plan.strategy is not None and paired.after < 0.1:
         record["notes"].append("There was no search, since the other model gets so little right.")
     elif plan.strategy is not None:
-        mutator = plan.mutator if plan.chosen_by_user else widened(plan.mutator, pair)
-        found, near_ties = search(
-            pair, folder / CORPUS, plan.strategy, mutator, plan.search_inputs, plan.passes
-        )
-        cases, images = rerun(pair, found, _SHOWN)
-        counts = {
-            "inputs": found.tally.inputs,
-            "seeds": found.seeds,
-            "failing_seeds": found.failing_seeds,
-            "near_ties": near_ties,
-        }
-        record["search"] = counts | {
-            "passes": found.passes,
-            "mutations": found.settings["mutations"],
-            "cases": cases,
-        }
-        details["cases"] = _pictures(pair, found, cases, images)
-    return record | _layers(pair, plan, answers, record, images), details
+        try:
+            record["search"], details["cases"], images = _searched(pair, plan, folder)
+        except ModelError as error:
+            record["search_error"] = str(error)
+    return record | _layers(pair, plan, answers, record, images), details, paired
+
+
+def _searched(pair: Pair, plan: Plan, folder: Path) -> tuple[Record, list[list[str]], list[Batch]]:
+    """The search's record, its pictures, and the images of its first cases."""
+    assert plan.strategy is not None
+    mutator = plan.mutator if plan.chosen_by_user else widened(plan.mutator, pair)
+    found, near_ties = search(
+        pair, folder / CORPUS, plan.strategy, mutator, plan.search_inputs, plan.passes
+    )
+    cases, images = rerun(pair, found, _SHOWN)
+    record = {
+        "inputs": found.tally.inputs,
+        "seeds": found.seeds,
+        "failing_seeds": found.failing_seeds,
+        "near_ties": near_ties,
+        "passes": found.passes,
+        "mutations": found.settings["mutations"],
+        "cases": cases,
+    }
+    return record, _pictures(pair, found, cases, images), images
 
 
 def _pictures(
@@ -118,7 +137,10 @@ def _tabled(pair: Pair, answers: Answers, record: Record, folder: Path) -> list[
             "path": run.source.path(index),
             "kind": "broken" if index in broken else "fixed" if index in fixed else "changed",
             "label": None if one.label is None else pair.task.spell(one.label, run.class_names),
-            "answers": [pair.task.spell(answer, run.class_names) for answer in one.answers],
+            "answers": [
+                "NaN or infinity" if answer is None else pair.task.spell(answer, run.class_names)
+                for answer in one.answers
+            ],
             "confidences": one.confidences or (None, None),
         }
         for index, one in answers.changed.items()
@@ -138,7 +160,7 @@ def _tabled(pair: Pair, answers: Answers, record: Record, folder: Path) -> list[
     rows.sort(
         key=lambda row: (
             row["kind"] != "broken",
-            -max(answers.changed[row["index"]].confidences or [0]),
+            -max(one or 0 for one in row["confidences"]),
         )
     )
     positions = [row["index"] for row in rows]
@@ -155,7 +177,7 @@ def _scenes(pair: Pair, positions: list[int]) -> list[Record]:
     task, found = pair.first.runner.spatial, {}
     assert task is not None
     for ours, theirs in pair.batches("", np.sort(positions), 1) if positions else ():
-        both = pair.outputs(ours, theirs)
+        both = pair.outputs(ours, theirs)[:2]
         labels = task.predictions(both[0]) if ours.labels is None else ours.labels
         one, two = (scene(task.drawn(ours.x, o, labels, pair.first.class_names)[1]) for o in both)
         found[int(ours.index)] = {"picture": one, "said": two}
@@ -170,6 +192,7 @@ def _layers(pair: Pair, plan: Plan, answers: Answers, record: Record, cases: lis
         "culprit": None,
         "culprit_in_other": None,
         "healing": None,
+        "advice": None,
     }
     try:
         if (taps := taps_of(pair.first.runner, pair.other.runner)) is None:
@@ -190,7 +213,8 @@ def _of_taps(
 ) -> Record:
     """On some of the inputs that changed, and as many others."""
     count = max(16, min(64, len(answers.index) // 60))
-    changed, order = list(answers.changed), pair.first.stream.shuffled("diff layers")
+    changed = answers.index[answers.ruined].tolist() or list(answers.changed)
+    order = pair.first.stream.shuffled("diff layers")
     order = order[np.isin(order, answers.index)]
     picks = list(
         dict.fromkeys(
@@ -199,9 +223,11 @@ def _of_taps(
     )
     batches = list(pair.batches("", np.sort(picks[:count])))
     compared = LayerComparison(pair, taps, batches)
-    if not compared.are_related:
+    # The first model's values may not fit the other's type either, so healing cannot place NaN.
+    overflow = compared.overflow if answers.ruined.any() else None
+    blamed, healing = (plan.heal and not overflow and compared.culprit()) or (overflow, None)
+    if not compared.are_related and not blamed:
         record["notes"].append("The two models' layers have too little in common to blame one.")
-    proof = compared.culprit() if plan.heal else None
     clipping = compared.clipping([n for ours, _ in batches for n in ours.index.tolist()])
     if cases:
         parts = cases[:8] if pair.other.runner.spatial else [Batch.joined(cases[:32])]
@@ -212,12 +238,14 @@ def _of_taps(
             known = by_end.get(end := (one["layer"], one["limit"] > 0))
             by_end[end] = one | {"inputs": known["inputs"] if known else []}
         clipping = list(by_end.values())
-    culprit = proof[0]["layer"] if proof else None
+    culprit = blamed and compared.matched[blamed]
+    did_harm = plan.heal and (answers.broken.any() or cases)
     return {
         "divergence": compared.divergence,
         "maps": compared.maps(culprit),
         "clipping": clipping,
         "culprit": culprit,
-        "culprit_in_other": proof and proof[0]["other_layer"],
-        "healing": proof and proof[1],
+        "culprit_in_other": blamed and taps[1].made_by(blamed),
+        "healing": healing,
+        "advice": advise(compared, blamed) if blamed and did_harm else None,
     }

@@ -2,8 +2,10 @@
 
 import math
 from bisect import bisect_left
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cache
+from itertools import takewhile
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -19,6 +21,14 @@ _ROUNDING = 70.0  # Above this, outputs differ only as two float programs do.
 _UNRELATED = 3.0  # Below this in every layer, the weights have nothing in common.
 _MOST_NUMBERS = 2**24  # Of one model's tensors, held at a time.
 _MAPS = 5
+_HUGE = 1e12  # Stands in for NaN and infinity. Its square can still be summed.
+
+
+class Gap(NamedTuple):
+    """Between the two models' outputs on the compared inputs."""
+
+    noise: float  # The squared difference.
+    changed: int  # Answers.
 
 
 @dataclass
@@ -47,6 +57,8 @@ class LayerComparison:
         self, pair: Pair, taps: tuple[Taps, Taps], batches: list[tuple[Batch, Batch]]
     ) -> None:
         self.pair, (self.ours, self.theirs) = pair, taps
+        self._not_finite: set[str] = set()  # Of the other's tensors.
+        self._healed: dict[int, Gap] = {}
         few = 1 if pair.first.runner.tokens else 4  # Texts of one length alone share their shapes.
         tensors = self._read(batches[0][0][:few], batches[0][1][:few])
         self.matched = _matched(*tensors)  # From the other's names to the first's.
@@ -67,15 +79,20 @@ class LayerComparison:
 
     def _read(self, ours: Batch, theirs: Batch) -> tuple[Tensors, Tensors]:
         first, other = self.ours.read(ours), self.theirs.read(theirs)
-        other[OUTPUT] = self.pair.in_first_terms(other[OUTPUT], ours.x)
-        first[OUTPUT], other[OUTPUT] = map(self._centred, (first[OUTPUT], other[OUTPUT]))
-        return first, {name: one.to(first[OUTPUT].device) for name, one in other.items()}
+        self._not_finite |= {
+            name
+            for name, one in other.items()
+            if not math.isfinite(one.sum()) and not one.isfinite().all()
+        }
+        first[OUTPUT], other[OUTPUT] = map(
+            self.pair.as_numbers, (first[OUTPUT], self.pair.in_first_terms(other[OUTPUT], ours.x))
+        )
+        return first, {name: _tamed(one).to(first[OUTPUT].device) for name, one in other.items()}
 
-    def _centred(self, outputs: Tensor) -> Tensor:
-        """The same number added to every logit changes nothing."""
-        if self.pair.first.runner.classes:
-            return outputs - outputs.mean(1, keepdim=True)
-        return self.pair.task.comparable(outputs)
+    @property
+    def overflow(self) -> str | None:
+        """The first of the other's tensors that holds NaN or infinity."""
+        return next((name for name in self.matched if name in self._not_finite), None)
 
     @property
     def divergence(self) -> list[Divergence]:
@@ -142,43 +159,78 @@ class LayerComparison:
                     )
         return found
 
-    def culprit(self) -> tuple[Divergence, Healing] | None:
+    def culprit(self) -> tuple[str, Healing] | None:
         """Give the other model the first's values up to each layer in turn. The culprit is where
         that takes away over half of the difference between their outputs.
 
         To restore one layer alone would prove nothing, since any late layer heals all before it.
         """
-        rows = {one["layer"]: one for one in self.divergence}
-        if rows[OUTPUT]["snr_db"] > _ROUNDING or not self.are_related:
+        names, left = list(self.matched), self.healed
+        if self.totals[OUTPUT].snr_db > _ROUNDING or not (whole := left(0)).noise:
             return None
-        names = list(self.matched)
+        counts = range(len(names) + 1)
+        count = bisect_left(counts, True, lo=1, key=lambda n: left(n).noise < whole.noise / 2)
+        if (share := min(1, (left(count - 1).noise - left(count).noise) / whole.noise)) <= 0.5:
+            return None
+        # Damage at the very start leaves nothing alike, and yet all after it may be the same.
+        signal = float(torch.as_tensor(self.totals[OUTPUT].signal).sum())
+        is_start = count < len(names) and set(names[: count - 1]) <= {INPUT}
+        if not self.are_related and not (is_start and left(count).noise < signal / 4):
+            return None
+        healing = Healing(
+            inputs=sum(len(ours) for ours, _ in self.parts),
+            share=share,
+            changed=whole.changed,
+            healed=max(0, whole.changed - left(count).changed),
+        )
+        return names[count - 1], healing
 
-        @cache
-        def left(count: int) -> tuple[float, int]:
-            """The difference, and the changed answers, with so many layers restored."""
-            if count == len(names):
-                return 0, 0
-            noise, changed = 0.0, 0
+    def healed(self, count: int) -> Gap:
+        """With so many layers restored."""
+        if count == len(self.matched):
+            return Gap(0, 0)
+        if count not in self._healed:
+            names, parts = list(self.matched)[:count], []
             for ours, theirs in self.parts:
                 first = self.ours.read(ours)
-                given = {name: first[self.matched[name]] for name in names[:count]}
-                other = self.pair.in_first_terms(self.theirs.outputs(theirs, given), ours.x)
-                noise += float((self._centred(other) - self._centred(first[OUTPUT])).square().sum())
-                changed += int(self.pair.differ(first[OUTPUT], other).sum())
-            return noise, changed
+                other = self.theirs.outputs(theirs, {n: first[self.matched[n]] for n in names})
+                parts.append(self._gap(first[OUTPUT], self.pair.in_first_terms(other, ours.x)))
+            self._healed[count] = _total(parts)
+        return self._healed[count]
 
-        whole, changed = left(0)
-        count = bisect_left(range(len(names) + 1), True, lo=1, key=lambda n: left(n)[0] < whole / 2)
-        if (
-            count > len(names)
-            or (share := min(1, (left(count - 1)[0] - left(count)[0]) / whole)) <= 0.5
-        ):
-            return None
-        inputs = sum(len(ours) for ours, _ in self.parts)
-        healing = Healing(
-            inputs=inputs, share=share, changed=changed, healed=max(0, changed - left(count)[1])
-        )
-        return rows[self.matched[names[count - 1]]], healing
+    def substituted(self, name: str) -> Gap:
+        """With that layer alone made by the first model, from the other's values before it."""
+        earlier, parts = list(takewhile(lambda one: one != name, self.matched)), []
+        for ours, theirs in self.parts:
+            own = self.theirs.read(theirs)
+            made = self.ours.read(ours, {self.matched[one]: own[one] for one in earlier})
+            other = made[OUTPUT]
+            if name != OUTPUT:
+                other = self.theirs.outputs(theirs, {name: made[self.matched[name]]})
+                other = self.pair.in_first_terms(other, ours.x)
+            parts.append(self._gap(self._first(ours), other))
+        return _total(parts)
+
+    def gap_of(self, variant: Callable[[Batch], Tensor]) -> Gap:
+        """Of a variant of the first model, in the other's place."""
+        return _total([self._gap(self._first(ours), variant(ours)) for ours, _ in self.parts])
+
+    def _first(self, batch: Batch) -> Tensor:
+        return self.pair.first.runner.forward(batch.x, side=batch.side)
+
+    def _gap(self, first: Tensor, other: Tensor) -> Gap:
+        apart = _tamed(self.pair.as_numbers(other)) - self.pair.as_numbers(first)
+        ruined = ~other.isfinite().flatten(1).all(1)
+        changed = self.pair.differ(first, other.nan_to_num(0, 0, 0)) | ruined
+        return Gap(float(apart.square().sum()), int(changed.sum()))
+
+
+def _total(parts: list[Gap]) -> Gap:
+    return Gap(sum(one.noise for one in parts), sum(one.changed for one in parts))
+
+
+def _tamed(values: Tensor) -> Tensor:
+    return values.nan_to_num(_HUGE).clamp_(-_HUGE, _HUGE)
 
 
 def _add(total: _Totals, first: Tensor, other: Tensor) -> None:
@@ -237,5 +289,9 @@ def _by_place(first: Tensors, other: Tensors, sure: dict[str, str]) -> dict[str,
         later = next((sure[n] for n in theirs[number:] if n in sure), OUTPUT)
         between = (n for n in ours[start : ours.index(later)] if n not in (INPUT, *sure.values()))
         if free := [n for n in between if first[n].shape == other[name].shape]:
-            found[name], start = free[-1], ours.index(free[-1]) + 1
+            # Those of one shape are shared out in order, and each takes the last of its share.
+            unsure = takewhile(lambda n: n not in sure, theirs[number:])
+            rivals = sum(other[n].shape == other[name].shape for n in unsure)
+            found[name] = free[max(1, len(free) // rivals) - 1]
+            start = ours.index(found[name]) + 1
     return found

@@ -1,6 +1,7 @@
 """Two models on the same data, each with its own preprocessing."""
 
 from collections.abc import Iterator
+from itertools import zip_longest
 
 import torch
 from torch import Tensor
@@ -11,10 +12,14 @@ from neurogauge.data.opening import Data
 from neurogauge.data.side_inputs import SideInputs
 from neurogauge.data.source import Indices
 from neurogauge.data.stream import Batch, ReadOptions
-from neurogauge.engine.loop import EvaluationLoop, open_for
-from neurogauge.models.model import AnyModel, as_model
+from neurogauge.differences import boxes
+from neurogauge.differences.faults import in_any_way, new_faults
+from neurogauge.differences.ruined import open_other
+from neurogauge.engine.loop import EvaluationLoop
+from neurogauge.models.model import AnyModel
 from neurogauge.runtime.errors import InputError, listing
 from neurogauge.tasks.class_matching import by_name
+from neurogauge.tasks.detection import Detection
 from neurogauge.tasks.spatial import SpatialTask
 
 
@@ -24,12 +29,7 @@ class Pair:
     def __init__(self, model: AnyModel, other: AnyModel, data: Data, reading: ReadOptions) -> None:
         self.first = first = EvaluationLoop(model, data, reading)
         first.runner.require_answers("A diff")
-        # A source is read for one model's parameters, so the other opens its own where it can.
-        source = open_for(other := as_model(other), data)
-        source.mask_values = first.source.mask_values  # One rule reads the masks for both.
-        self.other = EvaluationLoop(
-            other, source, reading, first.class_names, like=first.runner.setup
-        )
+        self.other = open_other(other, data, first)
         self.other.runner.require_answers("A diff")
         self.task, ours, theirs = first.runner.task, first.runner, self.other.runner
         if (ours.task.name, ours.task.tolerance) != (theirs.task.name, theirs.task.tolerance):
@@ -54,9 +54,9 @@ class Pair:
             and ours.pair_side.keys() == theirs.pair_side.keys()
             and ours.device == theirs.device
         )
-        self.batch_size = min(first.batch_size, self.other.batch_size)
-        if not self.shares_inputs and (ours.any_size or theirs.any_size):
-            self.batch_size = 1  # Or each would split its batches where its own sizes change.
+        # Or each would split its batches where its own sizes change.
+        self.one_at_a_time = not self.shares_inputs and (ours.any_size or theirs.any_size)
+        self.batch_size = 1 if self.one_at_a_time else min(first.batch_size, self.other.batch_size)
 
     def batches(
         self, activity: str, picks: Indices | None = None, size: int | None = None
@@ -65,14 +65,43 @@ class Pair:
         ours = self.first.batches(activity, picks, size or self.batch_size)
         if self.shares_inputs:
             return ((batch, batch) for batch in ours)
-        return zip(ours, self.other.batches("", picks, size or self.batch_size), strict=True)
+        theirs = self.other.batches("", picks, size or self.batch_size)
+        return (self._aligned(*both) for both in zip_longest(ours, theirs))
 
-    def outputs(self, ours: Batch, theirs: Batch) -> tuple[Tensor, Tensor]:
+    def _aligned(self, ours: Batch | None, theirs: Batch | None) -> tuple[Batch, Batch]:
+        one, two = (set() if b is None else set(b.index.tolist()) for b in (ours, theirs))
+        if ours is None or theirs is None or one != two:
+            raise InputError(
+                f"Only one of the models can read {self.first.source.describe(min(one ^ two))}, so "
+                "they cannot be compared on it. Check --transform and --other-transform."
+            )
+        return ours, theirs
+
+    def outputs(self, ours: Batch, theirs: Batch) -> tuple[Tensor, Tensor, Tensor]:
+        """The first model's, and what `of_other` gives."""
         first = self.first.runner.forward(ours.x, side=ours.side)
-        other = self.in_first_terms(self.other.runner.forward(theirs.x, side=theirs.side), ours.x)
         self.first.require_finite(first, ours)
-        self.other.require_finite(other, ours)
-        return first, other
+        return first, *self.of_other(ours, theirs)
+
+    def of_other(self, ours: Batch, theirs: Batch) -> tuple[Tensor, Tensor]:
+        """Its outputs with zero for NaN and infinity, and the inputs for which it gives either."""
+        raw = self.other.runner.forward(theirs.x, side=theirs.side)
+        outputs = self.in_first_terms(raw.nan_to_num(0, 0, 0), ours.x)
+        return outputs, ~raw.isfinite().flatten(1).all(1).to(outputs.device)
+
+    def as_numbers(self, outputs: Tensor) -> Tensor:
+        """In a form whose difference between two models means something."""
+        if isinstance(self.task, Detection):
+            return boxes.as_numbers(outputs)
+        if self.first.runner.classes:  # The same number added to every logit changes nothing.
+            return outputs - outputs.mean(1, keepdim=True)
+        return self.task.comparable(outputs)
+
+    def distances(self, first: Tensor, other: Tensor) -> Tensor:
+        """For each input, as a share of the length of the `first`'s numbers."""
+        ours, theirs = (self.as_numbers(outputs).flatten(1) for outputs in (first, other))
+        distances: Tensor = (ours - theirs).norm(dim=1) / ours.norm(dim=1).clamp(min=1e-12)
+        return distances
 
     def in_first_terms(self, outputs: Tensor, x: Tensor) -> Tensor:
         """The other's outputs, as the first would give them for its inputs `x`."""
@@ -98,9 +127,7 @@ class Pair:
         return with_channels(images, channels)
 
     def differ(self, first: Tensor, other: Tensor) -> Tensor:
-        if task := self.first.runner.spatial:
-            return task.worsened(first, other, task.predictions(first))
-        return ~self.task.right(other, self.task.predictions(first))
+        return in_any_way(new_faults(self.task, first, other, self.task.predictions(first)))
 
 
 def _converted(task: SpatialTask, outputs: Tensor, x: Tensor, numbers: list[int]) -> Tensor:

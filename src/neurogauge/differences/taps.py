@@ -2,6 +2,7 @@
 
 import copy
 from abc import ABC, abstractmethod
+from graphlib import TopologicalSorter
 from typing import Any
 
 import numpy as np
@@ -24,8 +25,8 @@ class Taps(ABC):
     """Tensors have a row for each input, and come in the order in which they are made."""
 
     @abstractmethod
-    def read(self, batch: Batch) -> Tensors:
-        """All of them, from `INPUT` to `OUTPUT`."""
+    def read(self, batch: Batch, replaced: Tensors | None = None) -> Tensors:
+        """All of them, from `INPUT` to `OUTPUT`, had some been as they are given."""
 
     @abstractmethod
     def outputs(self, batch: Batch, replaced: Tensors) -> Tensor:
@@ -61,10 +62,12 @@ class ModuleTaps(Taps):
         kinds = (ops.OUTPUT, ops.SOFTMAX)
         self.layers = {layer.name: layer for layer in runner.layers if layer.kind not in kinds}
 
-    def read(self, batch: Batch) -> Tensors:
+    def read(self, batch: Batch, replaced: Tensors | None = None) -> Tensors:
         found = {INPUT: self.runner.feed(batch.x).float()} if batch.x.is_floating_point() else {}
 
         def keep(layer: Layer, grid: Tensor) -> None:
+            if replaced and layer.name in replaced:
+                grid.copy_(replaced[layer.name])
             found[layer.name] = grid.to(torch.float32, copy=True)
 
         found[OUTPUT] = self.runner.forward(
@@ -90,7 +93,8 @@ _SCALES = {
     "QGemm": 7,
     "QLinearGlobalAveragePool": 3,
 }
-_WEIGHTED = (
+ROUNDING_NODES = ("QuantizeLinear", "DequantizeLinear")
+WEIGHTED_NODES = (
     "Conv",
     "Gemm",
     "MatMul",
@@ -111,11 +115,14 @@ class GraphTaps(Taps):
         self.model, self.box = self.onnx.load(path), OnnxRuntime(path, "")
         self._own = self.box.session
         graph = self.model.graph
+        _sort(graph)
         self._makers = {name: node for node in graph.node for name in node.output}
         self._scales: dict[str, tuple[Any, Any]] = {}  # Of the tensors that are integers.
+        self._types: dict[str, np.dtype[Any]] = {}  # Of each tensor, once it has been read.
+        self._varying: set[str] = set()  # The tensors that depend on the input.
         self.names = self._tapped()
         self._reading = open_session(self._edited(added=self.names))
-        self._cut: tuple[list[str], Any] = [], self._own
+        self._cut: tuple[tuple[list[str], list[str]], Any] = ([], []), self._own
         self._tensors: dict[str, str] = {}  # By the name that the user is given.
         for tensor in self.names:
             self._tensors.setdefault(self._title(tensor), tensor)
@@ -123,7 +130,7 @@ class GraphTaps(Taps):
     def _tapped(self) -> list[str]:
         graph = self.model.graph
         constants = {one.name: one for one in graph.initializer}
-        varying = {one.name for one in graph.input} - constants.keys()
+        varying = self._varying = {one.name for one in graph.input} - constants.keys()
         quantised = {node.input[0] for node in graph.node if node.op_type == "QuantizeLinear"}
         names = []
         for node in graph.node:
@@ -148,7 +155,7 @@ class GraphTaps(Taps):
     def _source(self, tensor: str) -> Any:
         """The node that made a tensor, before any rounding; or None for the graph's input."""
         node = self._makers.get(tensor)
-        while node is not None and node.op_type in ("QuantizeLinear", "DequantizeLinear"):
+        while node is not None and node.op_type in ROUNDING_NODES:
             node = self._makers.get(node.input[0])
         return node
 
@@ -156,15 +163,38 @@ class GraphTaps(Taps):
         node = self._source(tensor)
         return INPUT if node is None else str(node.name or node.output[0])
 
-    def made_by(self, name: str) -> str:
+    def _tensor(self, name: str) -> str:
+        return str(self.model.graph.output[0].name if name == OUTPUT else self._tensors.get(name))
+
+    def maker(self, name: str) -> Any:
         """For an activation, the weighted node before it, which a quantiser can be told to skip."""
-        tensor = self.model.graph.output[0].name if name == OUTPUT else self._tensors.get(name, "")
-        node = own = self._source(tensor)
+        own = self._source(self._tensor(name))
+        if own is None or own.op_type in WEIGHTED_NODES or "Concat" in own.op_type:
+            return own
+        return self.weighted_before(own) or own
+
+    def weighted_before(self, node: Any) -> Any:
+        """None if there is none close by, or if several tensors are joined on the way."""
         for _ in range(4):
-            if node is not None and node.op_type not in _WEIGHTED and node.input:
-                node = self._source(node.input[0])
-        found = node if node is not None and node.op_type in _WEIGHTED else own
-        return name if found is None else str(found.name or found.output[0])
+            node = self._source(node.input[0]) if node.input else None
+            if node is None or "Concat" in node.op_type:
+                return None
+            if node.op_type in WEIGHTED_NODES:
+                return node
+        return None
+
+    def made_by(self, name: str) -> str:
+        node = self.maker(name)
+        return name if node is None else str(node.name or node.output[0])
+
+    def nodes_of(self, name: str, earlier: list[str]) -> list[Any]:
+        """Those that make a tensor from the `earlier` ones, in order."""
+        wanted, known, found = {self._tensor(name)}, set(map(self._tensor, earlier)), []
+        for node in reversed(self.model.graph.node):
+            if wanted.intersection(node.output) and self._varying.intersection(node.output):
+                wanted |= set(node.input) - known
+                found += [] if node.op_type in ROUNDING_NODES else [node]
+        return found[::-1]
 
     def _edited(self, added: list[str], cut: list[str] | None = None) -> bytes:
         model, helper = copy.deepcopy(self.model), self.onnx.helper
@@ -173,51 +203,76 @@ class GraphTaps(Taps):
         for node in model.graph.node if cut else ():
             if (name := node.output[0]) in (cut or ()):
                 node.output[0] = f"{name} (unused)"
-                kind = self._scales[name][1].dtype if name in self._scales else np.dtype("float32")
-                model.graph.input.append(
-                    helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(kind), None)
-                )
+                kind = helper.np_dtype_to_tensor_dtype(self._types[name])
+                model.graph.input.append(helper.make_tensor_value_info(name, kind, None))
         return bytes(model.SerializeToString())
 
-    def read(self, batch: Batch) -> Tensors:
-        session = _Relay(self._own, self._reading, {}, self.names)
+    def read(self, batch: Batch, replaced: Tensors | None = None) -> Tensors:
+        arrays = self._arrays(replaced or {})
+        edited = self._cut_at(list(arrays), self.names) if arrays else self._reading
+        session = _Relay(self._own, edited, arrays, self.names)
         outputs = self._through(batch, session)
         found = {INPUT: self.runner.feed(batch.x).float()} if batch.x.is_floating_point() else {}
         for title, tensor in self._tensors.items():
             parts = session.seen[tensor]
             if all(
                 part.shape[:1] == (session.size,)
-                and (part.dtype == np.float32 or tensor in self._scales)
+                and (part.dtype.kind == "f" or tensor in self._scales)
                 for part in parts
             ):
+                self._types[tensor] = parts[0].dtype
                 scale, zero = self._scales.get(tensor, (1, 0))
                 values = (np.concatenate(parts)[: len(batch)].astype(np.float32) - zero) * scale
                 found[title] = torch.from_numpy(values).to(outputs.device)
         return found | {OUTPUT: outputs}
 
     def outputs(self, batch: Batch, replaced: Tensors) -> Tensor:
+        arrays = self._arrays(replaced)
+        return self._through(batch, _Relay(self._own, self._cut_at(list(arrays), []), arrays, []))
+
+    def outputs_of(self, session: Any, batch: Batch) -> Tensor:
+        """Of another graph with the same inputs and outputs."""
+        return self._through(batch, _Relay(self._own, session, {}, []))
+
+    def feeds(self, batch: Batch) -> list[dict[str, Any]]:
+        """What the graph is given for this batch, in one run or in several."""
+        self._through(batch, session := _Relay(self._own, self._own, {}, []))
+        return session.feeds
+
+    def _arrays(self, replaced: Tensors) -> dict[str, Any]:
         arrays = {}
         for title, values in replaced.items():
-            if (tensor := self._tensors.get(title)) is not None:
-                array = values.contiguous().cpu().numpy()
+            if (tensor := self._tensors.get(title)) in self._types:
                 if tensor in self._scales:
                     scale, zero = self._scales[tensor]
                     limits = np.iinfo(zero.dtype)
-                    array = (
-                        (array / scale + zero)
-                        .round()
-                        .clip(limits.min, limits.max)
-                        .astype(zero.dtype)
-                    )
-                arrays[tensor] = array
-        if self._cut[0] != list(arrays):
-            self._cut = list(arrays), open_session(self._edited([], list(arrays)))
-        return self._through(batch, _Relay(self._own, self._cut[1], arrays, []))
+                    values = (values / scale.item() + zero.item()).round()
+                    values = values.clamp(limits.min, limits.max)
+                with np.errstate(over="ignore"):
+                    arrays[tensor] = np.ascontiguousarray(values.cpu().numpy(), self._types[tensor])
+        return arrays
+
+    def _cut_at(self, cut: list[str], added: list[str]) -> Any:
+        if self._cut[0] != (cut, added):
+            self._cut = (cut, added), open_session(self._edited(added, cut))
+        return self._cut[1]
 
     def _through(self, batch: Batch, session: "_Relay") -> Tensor:
         runner, self.box.session = self.runner, session
         returned = runner.inputs(batch.x, batch.side).given_to(self.box)
         return runner.answers(runner.plan.logits(runner.plan.output.logits(returned), len(batch)))
+
+
+def _sort(graph: Any) -> None:
+    """Put each node after those that it reads. ONNX Runtime's float16 converter does not."""
+    places = {name: n for n, node in enumerate(graph.node) for name in node.output if name}
+    reads = [[places[name] for name in node.input if name in places] for node in graph.node]
+    ranks: dict[int, tuple[int, int]] = {}
+    for step, n in enumerate(TopologicalSorter(dict(enumerate(reads))).static_order()):
+        ranks[n] = max([n, *(ranks[read][0] for read in reads[n])]), step
+    nodes = [copy.copy(graph.node[n]) for n in sorted(ranks, key=ranks.__getitem__)]
+    graph.ClearField("node")
+    graph.node.extend(nodes)
 
 
 class _Relay:
@@ -227,9 +282,11 @@ class _Relay:
         self.get_outputs, self.edited, self.given = own.get_outputs, edited, given
         self.seen: dict[str, list[Any]] = {name: [] for name in wanted}
         self.size = self._done = 0
+        self.feeds: list[dict[str, Any]] = []
 
     def run(self, _: None, inputs: dict[str, Any]) -> list[Any]:
         self.size = len(next(iter(inputs.values())))
+        self.feeds.append(inputs)
         rows, self._done = np.arange(self._done, self._done + self.size), self._done + self.size
         feed = inputs | {name: array[rows % len(array)] for name, array in self.given.items()}
         own = [one.name for one in self.get_outputs()]

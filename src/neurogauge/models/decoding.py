@@ -25,15 +25,20 @@ class Decoder:
         """Whether the model may end in work that depends on its input, as NMS does."""
         return isinstance(self.task, BoxTask)
 
+    def decoded(self, returned: Any, size: tuple[int, ...]) -> Any:
+        """What `--decode` makes of it, before the task has its turn."""
+        if self.function is None:
+            return returned
+        wants_size = len(parameters_of_function(self.function).required) > 1
+        try:
+            return self.function(returned, size) if wants_size else self.function(returned)
+        except InputError:
+            raise
+        except Exception as error:
+            raise ModelError(f"--decode failed with {located(error)}.") from error
+
     def __call__(self, returned: Any, size: tuple[int, ...]) -> Any:
-        if self.function is not None:
-            wants_size = len(parameters_of_function(self.function).required) > 1
-            try:
-                returned = self.function(returned, size) if wants_size else self.function(returned)
-            except InputError:
-                raise
-            except Exception as error:
-                raise ModelError(f"--decode failed with {located(error)}.") from error
+        returned = self.decoded(returned, size)
         if not isinstance(self.task, SpatialTask):
             return returned
         if len(size) != 2:

@@ -6,6 +6,7 @@ from typing import Any
 
 from neurogauge.results.cases import spell
 from neurogauge.results.changes import Changes
+from neurogauge.results.difference import Harm
 from neurogauge.results.gates import Verdict
 from neurogauge.runtime.errors import listing
 
@@ -110,6 +111,8 @@ def verdict_in_words(verdict: Verdict) -> str:
             f"The model all but never recognises {share(1 - verdict.value)} of the tested classes, "
             "and survival says nothing of those. Gate on robust, which counts every input."
         )
+    if isinstance(verdict, Harm):
+        return verdict.words
     if verdict.measure == "unbroken":
         broken, most = (f"{100 * (1 - part):.4g}%" for part in (verdict.value, verdict.least))
         return f"{broken} of the inputs broke; at most {most} may."

@@ -36,6 +36,23 @@ class Healing(TypedDict):
     healed: int
 
 
+class Advice(TypedDict):
+    keep: list[str]  # Nodes of an ONNX file. Empty for the weights that feed the culprit.
+    tried_by: str  # `quantiser`, or `substitution` of the first model's layer.
+    changed: int  # Answers, among the compared inputs.
+    left: int  # After the trial.
+
+
+@dataclass(frozen=True)
+class Harm(Verdict):
+    """Something that `max_broken` takes for granted, and that does not hold."""
+
+    words: str = ""
+
+    def to_dict(self) -> dict[str, Any]:
+        return super().to_dict() | {"words": self.words}
+
+
 @dataclass(frozen=True, eq=False)
 class Difference(Shown):
     """What `diff` found. `docs/diff.md` describes the dictionaries.
@@ -63,7 +80,7 @@ class Difference(Shown):
 
     @property
     def broken(self) -> list[int]:
-        """Those that only the first gets right. Without labels, all that changed."""
+        """Those where only the other has some fault. Without labels, all that changed."""
         return list(self.record["broken"])
 
     @property

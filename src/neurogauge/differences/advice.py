@@ -1,0 +1,80 @@
+"""What to keep in a higher precision. Advice is tried on the compared inputs before it is given."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+from neurogauge.differences.layers import Gap, LayerComparison
+from neurogauge.differences.requantising import Requantiser, is_quantised
+from neurogauge.differences.taps import INPUT, WEIGHTED_NODES, GraphTaps
+from neurogauge.results.difference import Advice
+
+
+def advise(compared: LayerComparison, culprit: str) -> Advice | None:
+    """`culprit` is the other model's name for it. None if nothing that was tried mends it."""
+    ours, theirs, whole = compared.ours, compared.theirs, compared.healed(0)
+    earlier = list(compared.matched)[: list(compared.matched).index(culprit)]
+    if culprit == INPUT or (earlier == [INPUT] and not compared.pair.shares_inputs):
+        return None  # The preprocessing may be to blame, which no trial here would show.
+    if (
+        isinstance(ours, GraphTaps)
+        and isinstance(theirs, GraphTaps)
+        and is_quantised(theirs)
+        and not is_quantised(ours)
+        and (trials := _requantised(compared, ours, theirs, culprit, earlier))
+    ):
+        method = "quantiser"
+    else:
+        nodes = theirs.nodes_of(culprit, earlier) if isinstance(theirs, GraphTaps) else []
+        names = [node.name.removesuffix("_quant") or node.output[0] for node in nodes]
+        method, trials = "substitution", [(names, compared.substituted(culprit))]
+    keep, left = min(trials, key=lambda trial: (trial[1].changed, len(trial[0])))
+    if left.noise > whole.noise / 2 or left.changed > 0.75 * whole.changed:
+        return None
+    return Advice(keep=keep, tried_by=method, changed=whole.changed, left=left.changed)
+
+
+def _requantised(
+    compared: LayerComparison, ours: GraphTaps, theirs: GraphTaps, culprit: str, earlier: list[str]
+) -> list[tuple[list[str], Gap]]:
+    """Each trial's nodes and what it leaves. Empty if the other's damage cannot be made again."""
+    feeds = [feed for batch, _ in compared.parts for feed in ours.feeds(batch)]
+    tool, whole = Requantiser(ours, theirs, feeds), compared.healed(0)
+
+    def tried(spared: list[str]) -> Gap | None:
+        try:
+            session = tool.session(spared)
+        except Exception:  # The quantiser and the runtime have errors of their own, with no base.
+            return None
+        return compared.gap_of(partial(ours.outputs_of, session))
+
+    control = tried([])
+    if control is None or control.noise < whole.noise / 4 or control.changed < whole.changed / 2:
+        return []
+    trials: dict[tuple[str, ...], Gap] = {(): whole}
+    for nodes in _candidates(
+        ours, compared.matched[culprit], [compared.matched[n] for n in earlier]
+    ):
+        names = tool.named(nodes)
+        if tuple(names) not in trials and (left := tried(names)):
+            trials[tuple(names)] = left
+            if left.noise <= whole.noise / 4 and left.changed <= whole.changed / 4:
+                break
+    return [(list(names), left) for names, left in trials.items()]
+
+
+def _candidates(taps: GraphTaps, layer: str, earlier: list[str]) -> Iterator[list[Any]]:
+    """The fewest first. A node that reads a tensor rounds it too, and ONNX Runtime quantises a
+    lone float node again as it loads a file, so neighbours may have to be spared as well.
+    """
+    if (maker := taps.maker(layer)) is None:
+        return
+    own = taps.nodes_of(layer, earlier)
+    own = own if maker in own else [maker, *own]
+    tensors, after = {name for node in own for name in node.output}, []
+    for node in taps.model.graph.node:
+        if node.op_type not in WEIGHTED_NODES and tensors & set(node.input) and node not in own:
+            tensors |= set(node.output)
+            after.append(node)
+    before = [node] if (node := taps.weighted_before(maker)) is not None else []
+    yield from ([maker], [*before, maker], own, [*own, *after], [*before, *own, *after])
