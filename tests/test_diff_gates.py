@@ -58,7 +58,9 @@ CLASSIFIERS = {
     "rare classes swapped": (lambda x: x[:, [0, 1, 2, 4, 3]], ["recall:3"]),
     "all NaN": (lambda x: x * torch.nan, ["unbroken", "finite"]),
     "one infinity": (lambda x: x.where(x != 7, torch.inf), ["finite"]),
-    "wrong alone": (lambda x: x if len(x) > 1 else -x, ["batches"]),
+    "wrong alone": (lambda x: x if len(x) > 1 else -x, ["unbroken", "batches"]),
+    "wrong in pairs": (lambda x: -x if len(x) == 2 else x, ["batches"]),
+    "mixes its inputs": (lambda x: x.roll(1, 0), ["batches"]),
     "fails alone": (lambda x: x.squeeze().log_softmax(1), ["batches"]),
 }
 

@@ -31,10 +31,11 @@ def by_batch_size(pair: Pair) -> list[dict[str, Any]]:
 
 
 def _tried(pair: Pair, rounding: float) -> list[dict[str, Any]]:
-    size = min(_LARGE, _MOST_NUMBERS // pair.other.runner.pair[0].numel())
+    size = room = min(_LARGE, _MOST_NUMBERS // pair.other.runner.pair[0].numel())
     if rounding == _ROUNDING:  # A dynamic quantiser's verdict must not depend on --batch-size.
         size = pair.first.reading.batch_size or max(size, pair.batch_size)
-    picks = np.sort(pair.first.stream.shuffled("diff batches")[: max(size, _TRIED)])
+    size = max(size, min(room, _TRIED), len(_SIZES))
+    picks = np.sort(pair.first.stream.shuffled("diff batches")[:size])
     batches = pair.batches("", picks, 1 if pair.one_at_a_time else len(picks))
     if (both := max(batches, key=lambda two: len(two[0]), default=None)) is None:
         return []
