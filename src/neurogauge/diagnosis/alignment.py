@@ -1,7 +1,7 @@
 """Lay one thumbnail on another, and measure what is left over.
 
 A pose is an affine map of 3×3 from places in our thumbnail to places in theirs, each running from
--1 to 1. Only the middle of a thumbnail is compared: a crop of an eighth leaves it whole, and
+-1 to 1. Thumbnails are aligned by their middles: a crop of an eighth leaves it whole, and
 padding does not reach it.
 """
 
@@ -48,7 +48,8 @@ def roughly_aligned(ours: Tensor, theirs: Tensor, turns: Tensor) -> tuple[Tensor
     places, weights = _places(_ROUGH)[used], weights[used]
     basis = _basis(ours, used) * weights
     # Ours stays put, so one least-squares problem serves all its candidates, at every step.
-    caution = 0.005 * _slope(basis).square()[:, None] * torch.tensor([0, 0, *[1, 1, 0.3] * 2, 0, 0])
+    steepness = basis[:, 4:8:3].square().sum((1, 2))[:, None]
+    caution = 0.005 * steepness * torch.tensor([0, 0, *[1, 1, 0.3] * 2, 0, 0])
     solver = torch.linalg.solve(_gram(basis) + caution.diag_embed(), basis).mT
     for _ in range(6):
         seen = (_at(theirs, places, poses) * weights).view(count, each, -1)
@@ -68,6 +69,7 @@ def mismatch(ours: Tensor, theirs: Tensor, poses: Tensor) -> Tensor:
     difference between neighbouring pixels. So a smooth image, which is much like any other, has to
     match all the more closely.
     """
+    side, ours, theirs = ours.shape[1], _with_content(ours), _with_content(theirs)
     poses, forth, our_errors = _fitted(ours, theirs, poses, 3)
     _, back, their_errors = _fitted(theirs, ours, poses.inverse(), 1)
     # Either may be the original. But a plain image is explained by many that it does not explain.
@@ -76,8 +78,8 @@ def mismatch(ours: Tensor, theirs: Tensor, poses: Tensor) -> Tensor:
 
     near = where((least > 0.03) & (least < 0.3))
     errors = torch.stack([our_errors[near], their_errors[near]]).mT.flatten(2)
-    evidence, angles = (errors @ _snaps(ours.shape[1]).flatten(1).T).max(2)
-    shows = evidence.amax(0) > 0.4 * 0.29 * 2 / ours.shape[1]  # A correlation of 0.4.
+    evidence, angles = (errors @ _snaps(side).flatten(1).T).max(2)
+    shows = evidence.amax(0) > 0.4 * 0.29 * 2 / side  # A correlation of 0.4.
     if len(rows := near[shows]):
         ours, theirs, poses, angles = ours[rows], theirs[rows], poses[rows], angles[:, shows]
         forth = _if_snapped(ours, theirs, poses, angles)
@@ -92,45 +94,77 @@ def _if_snapped(copy: Tensor, original: Tensor, poses: Tensor, angles: Tensor) -
 
     `angles` are those that the pattern of each one's errors suggests. The turn is made again.
     """
-    side, back = copy.shape[1], len(_ANGLES) - 1 - angles[1]
+    side, back = copy.shape[2], len(_ANGLES) - 1 - angles[1]
     snapped = _places(side) + F.pad(_snaps(side)[torch.stack([angles[0], back])], (0, 1))
     # It was turned last; or else it was turned first, and then cropped or shifted.
     last = _fitted(copy, original, poses, 2, snapped[0])[1]
     turns = _turns(_ANGLES[back])
-    turned = _at(original.float(), snapped[1], turns).view(-1, side, side)
+    layers = [_at(layer, snapped[1], turns) for layer in original.unbind(1)]
+    turned = torch.stack(layers, 1).view_as(original)
     return torch.minimum(last, _fitted(copy, turned, turns.mT @ poses, 2)[1])
 
 
 def _fitted(
     ours: Tensor, theirs: Tensor, poses: Tensor, steps: int, places: Tensor | None = None
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Better poses; the mismatch; and which way each pixel of theirs should move to lessen it."""
-    side, theirs = ours.shape[1], theirs.float()
+    """Better poses; the mismatch; and which way each pixel of theirs should move to lessen it.
+
+    Both are (inputs, 2, side, side), as `_with_content` gives them.
+    """
+    side, edge = ours.shape[2], _places(ours.shape[2])[:, :2].abs().amax(1)
     places = _places(side) if places is None else places
-    weights = _middle(_places(side), 0.85, 0.15) * (_places(side)[:, :2].abs().amax(1) < 0.75)
-    used = weights.nonzero()[:, 0]
-    inner = places.index_select(-2, used)
-    there = torch.maximum(*(poses[:, :2] @ inner.mT).abs().unbind(1))
-    weights = (weights[used] * ((0.78 - there) / 0.08).clamp(0, 1)).sqrt()[:, None]
-    basis = _basis(ours.float(), used) * weights
+    there = torch.maximum(*(poses[:, :2] @ places.mT).abs().unbind(1))
+    middle = _middle(_places(side), 0.85, 0.15) * (edge < 0.75)
+    middle = (middle * ((0.78 - there) / 0.08).clamp(0, 1)).sqrt()
+    shared = ours[:, 1].flatten(1) * _at(theirs[:, 1], places, poses, "zeros")
+    whole, used = torch.maximum(middle, 0.5 * shared), where(edge < 1 - 2 / side)
+    weights, inner = whole.index_select(1, used)[:, None], places.index_select(-2, used)
+    basis = _basis(ours[:, 0], used) * weights
     gram = _gram(basis)
     for _ in range(steps):
-        seen = _at(theirs, inner, poses)[:, None] * weights
+        seen = _at(theirs[:, 0], inner, poses)[:, None] * weights
         moved = _stepped(poses, torch.linalg.solve(gram, basis @ seen.mT)[..., 0])
         poses = moved.where(_is_mild(moved)[:, None, None], poses)
+
     # A filter of 3×3 takes up a change of tone or of sharpness.
-    around = used + torch.tensor([[a * side + b] for a in (-1, 0, 1) for b in (-1, 0, 1)])
-    seen = _at(theirs, places, poses).index_select(1, around.flatten()).view(-1, *around.shape)
-    taps, target = F.pad(seen - 128, (0, 0, 0, 1), value=1).mul_(weights), basis[:, 1:2]
-    fit = torch.linalg.solve(_gram(taps).double(), (taps @ target.mT).double()).float()
-    left = target - fit.mT @ taps
-    errors = torch.zeros(len(ours), 3, side * side)
-    pulls = F.normalize(left, dim=2) * basis[:, 4:8:3] / (_slope(basis)[:, None, None] + 1)
-    errors.index_copy_(2, used, torch.cat([left, pulls], 1))
-    left = errors[:, 0].view(-1, side, side)
-    for _ in range(2):  # A codec's noise and a resizing's steps are finer than any real difference.
-        left = (left[:, 1:, 1:] + left[:, 1:, :-1] + left[:, :-1, 1:] + left[:, :-1, :-1]) / 4
-    return poses, (left.flatten(1).norm(dim=1) + 1) / (_slope(basis) * 2 / side + 1), errors[:, 1:]
+    seen, own = _at(theirs[:, 0], places, poses) - 128, ours[:, 0].flatten(1) - 128
+    around = [seen.roll(down * side + across, 1) for down in (-1, 0, 1) for across in (-1, 0, 1)]
+    taps = torch.stack([*around, torch.ones_like(seen)], 1)
+    weighed = taps * middle[:, None]
+    wanted = weighed @ (own * middle)[..., None]
+    fit = torch.linalg.solve(_gram(weighed).double(), wanted.double()).float()
+    left = own - (fit.mT @ taps)[:, 0]
+    slopes = torch.stack([own.roll(-step, 1) - own.roll(step, 1) for step in (1, side)], 1) / 2
+    steepness = slopes.square().sum(1)
+
+    def measured(weights: Tensor) -> Tensor:
+        soft = (left * weights).view(-1, side, side)
+        for _ in range(2):  # A codec's noise is finer than any real difference.
+            soft = (soft[:, 1:, 1:] + soft[:, 1:, :-1] + soft[:, :-1, 1:] + soft[:, :-1, :-1]) / 4
+        return (soft.flatten(1).norm(dim=1) + 1) / ((steepness * weights**2).sum(1).sqrt() + 1)
+
+    # The margins count too, as where two dresses differ only at the neck. But they may have been
+    # reflected or stamped, so a middle that fits very well is enough.
+    shared = ours[:, 1].flatten(1) * _at(theirs[:, 1], places, poses, "zeros")
+    least = torch.minimum(measured(torch.maximum(middle, shared)), 3 * measured(middle))
+    pulls = F.normalize((slopes * middle[:, None]).flatten(1)).view_as(slopes)
+    return poses, least, pulls * F.normalize(left * middle)[:, None]
+
+
+def _with_content(thumbnails: Tensor) -> Tensor:
+    """(inputs, 2, side, side): each thumbnail, and a mask of what is surely no padding.
+
+    Padding has the colour of a corner, and lies beyond a straight line that is nearly upright or
+    level.
+    """
+    side, grey = thumbnails.shape[1], thumbnails.flatten(1).float()
+    corners = grey[:, [0, side - 1, -side, -1], None]
+    is_plain = (grey[:, None] - corners).abs().amin(1, keepdim=True) < 16
+    angles = (torch.arange(0, 360, 90)[:, None] + torch.arange(-10, 11, 5)).flatten().deg2rad()
+    along = _turns(angles)[:, 0] @ _places(side).T * side / 2
+    reach = (along - side * is_plain).amax(2, keepdim=True)
+    mask = ((reach - along).amin(1) - 1).clamp(0, 1)
+    return torch.stack([grey, mask], 1).view(-1, 2, side, side)
 
 
 @cache
@@ -201,10 +235,6 @@ def _basis(images: Tensor, used: Tensor) -> Tensor:
     slopes = [(after - before) * (side / 4 * _places(side)[used].T) for after, before in pairs]
     bends = [after + before - 2 * own for after, before in pairs]
     return torch.cat([torch.ones_like(own), own, *slopes, *bends], 1)
-
-
-def _slope(basis: Tensor) -> Tensor:
-    return basis[:, 4:8:3].flatten(1).norm(dim=1)
 
 
 def _gram(basis: Tensor) -> Tensor:

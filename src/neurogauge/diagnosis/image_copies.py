@@ -18,7 +18,6 @@ _DEPTHS = 24, 96, 256  # The search goes deeper while the descriptors still agre
 _CROWDED = 0.8
 _FINALISTS = 5
 _YARDSTICKS = 512
-_MOST_MISMATCH = 0.2
 _CHUNK, _PAIRS = 256, 1024
 
 
@@ -50,12 +49,12 @@ class _Search:
                 theirs = self.theirs[rows[near, rank]]
                 table[near, rank] = mismatch(ours[near], theirs, poses[near, rank])
             if rank:
-                near = where(table.amin(1) < 1.5 * _MOST_MISMATCH)
+                near = where(table.amin(1) < 0.25)  # The rest need no more to be cleared.
         table, order = table.sort(dim=1, stable=True)
         least = table[:, 0]
-        copied = least < (0.5 * table[:, 3]).clamp(max=_MOST_MISMATCH)
+        copied = least < torch.minimum(0.5 * table[:, 3], 0.04 + 0.2 * table[:, 3])
         # The other finalists may be copies too, so it is also set against images that rank lower.
-        for share, ratio in ((1 / 64, 0.18), (1 / 2, 0.07)):
+        for share, ratio in ((1 / 64, 0.15), (1 / 2, 0.07)):
             if len(left := where(~copied & (least < ratio * UNRELATED))):
                 copied[left] = least[left] < ratio * self._usual(ours[left], views[left], share)
         return rows.gather(1, order[:, :1])[:, 0], least, copied
