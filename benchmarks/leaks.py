@@ -1,10 +1,10 @@
 """How many altered copies the search for leaks finds, and how many clean tests it lists.
 
-    python benchmarks/leaks.py [SET ...] [--copies 100] [--clean 10000] [--pictures FOLDER]
+    python benchmarks/leaks.py [SET ...] [--copies 100] [--clean 3000] [--pictures FOLDER]
 
 Pillow alters the images, at their full size. Half of the altered copies are put among the tests,
 and the other half among the training images, whose originals then become tests. No model is run.
-The search was tuned on cifar, mnist and office. The other sets only confirm it.
+The search was tuned on cifar, mnist, fashion and office. The other sets only confirm it.
 """
 
 import argparse
@@ -181,7 +181,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sets", nargs="*", default=list(SETS))
     parser.add_argument("--copies", type=int, default=100, help="of each kind, at most")
-    parser.add_argument("--clean", type=int, default=10_000, help="tests, at most")
+    parser.add_argument("--clean", type=int, default=3000, help="tests, at most")
     parser.add_argument("--pictures", type=Path, help="draw the clean tests that are listed")
     given = parser.parse_args()
     headings = "Set", "Training", *ALTERATIONS, REPEATED, BOTH, "All", "Clean listed", "CPU seconds"

@@ -25,6 +25,7 @@ TURNS = torch.stack(
 UNRELATED = 0.7  # About the mismatch of two unrelated images. None is said to be higher.
 _ROUGH, _REACH = 16, 3  # The side of the first comparison, and the shifts that it tries, in pixels.
 _ZOOMS = torch.stack([torch.diag(torch.tensor([zoom, zoom, 1])) for zoom in (1.0, 0.83, 1.2)])
+_FAINT = 16  # Grey levels from one pixel to the next.
 _ANGLES = torch.linspace(-12, 12, 961).deg2rad()
 
 
@@ -136,6 +137,9 @@ def _fitted(
     left = own - (fit.mT @ taps)[:, 0]
     slopes = torch.stack([own.roll(-step, 1) - own.roll(step, 1) for step in (1, side)], 1) / 2
     steepness = slopes.square().sum(1)
+    # Faint texture has a say beside strong edges, or else all boxes on a plain ground are alike.
+    near = F.normalize(((torch.arange(side)[:, None] - torch.arange(side)).abs() <= 2).float(), p=1)
+    say = (near @ steepness.view(-1, side, side) @ near.T / _FAINT**2 + 1).rsqrt().flatten(1)
 
     def measured(weights: Tensor) -> Tensor:
         soft = (left * weights).view(-1, side, side)
@@ -146,7 +150,7 @@ def _fitted(
     # The margins count too, as where two dresses differ only at the neck. But they may have been
     # reflected or stamped, so a middle that fits very well is enough.
     shared = ours[:, 1].flatten(1) * _at(theirs[:, 1], places, poses, "zeros")
-    least = torch.minimum(measured(torch.maximum(middle, shared)), 3 * measured(middle))
+    least = torch.minimum(measured(say * middle.maximum(shared)), 3 * measured(say * middle))
     pulls = F.normalize((slopes * middle[:, None]).flatten(1)).view_as(slopes)
     return poses, least, pulls * F.normalize(left * middle)[:, None]
 

@@ -13,7 +13,7 @@ from torch.nn import functional as F
 
 from neurogauge.diagnosis.alignment import TURNS, sampled
 
-_LENGTH = 64
+_LENGTH = 96
 _EXAMPLES = 8192
 _CHUNK = 256
 
@@ -72,7 +72,7 @@ def _features(thumbnails: Tensor) -> Tensor:
     grey = grey - _pooled(grey, 1, 0.5, 0)
     grey = grey / (_pooled(grey.square(), 1, 0.5, 0) + 0.1).sqrt()
     window = torch.hann_window(side + 2, False)[1:-1].sqrt()
-    waves = torch.fft.rfft2(grey * window * window[:, None])[:, torch.arange(-4, 5), :5].flatten(1)
+    waves = torch.fft.rfft2(grey * window * window[:, None])[:, torch.arange(-6, 7), :7].flatten(1)
     parts = [
         _pooled(grey, 6, 0.12, 0.7).flatten(1) / 6,
         _edges(grey),

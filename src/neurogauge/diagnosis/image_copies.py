@@ -15,7 +15,7 @@ from neurogauge.diagnosis.statistics import where
 from neurogauge.runtime.progress import progress_bar
 
 _DEPTHS = 24, 96, 256  # The search goes deeper while the descriptors still agree by `_CROWDED`.
-_CROWDED = 0.8
+_CROWDED = 0.72
 _FINALISTS = 5
 _YARDSTICKS = 512
 _CHUNK, _PAIRS = 256, 1024
@@ -52,7 +52,7 @@ class _Search:
                 near = where(table.amin(1) < 0.25)  # The rest need no more to be cleared.
         table, order = table.sort(dim=1, stable=True)
         least = table[:, 0]
-        copied = least < torch.minimum(0.5 * table[:, 3], 0.04 + 0.2 * table[:, 3])
+        copied = least < torch.minimum(0.5 * table[:, 3], 0.045 + 0.17 * table[:, 3])
         # The other finalists may be copies too, so it is also set against images that rank lower.
         for share, ratio in ((1 / 64, 0.15), (1 / 2, 0.07)):
             if len(left := where(~copied & (least < ratio * UNRELATED))):
