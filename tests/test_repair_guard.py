@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file
+from support import digits
 from torch import nn
 from torch.nn import functional as F
 
@@ -272,6 +273,15 @@ def test_copies_of_the_tests_and_of_the_guards_data_are_left_out_and_counted():
     assert sorted(recipe.seen) == list(range(90))
     assert done.left_out == {"repeats": 0, "copies_of_test": 52, "copies_of_val": 7}
     assert (done.cases.samples, "Left out of training: 52 copies" in done.notes[0]) == (3, True)
+
+
+def test_mirrored_and_turned_copies_are_left_out_too(trained, mnist):
+    (x, y), (z, labels) = digits(mnist["train"], 60), digits(mnist["t10k"], 120)
+    copies = z[:5].flip(3), z[5:10].rot90(1, (2, 3)), z[100:105].roll(2, 3)
+    train, recipe = (torch.cat([x, *copies]), torch.cat([y, labels[:10], labels[100:105]])), Sets()
+    data = {"test": (z[:60], labels[:60]), "val": (z[60:], labels[60:])}
+    repaired(trained("lenet1"), train, method=recipe, **data)
+    assert (max(recipe.seen), len(recipe.seen) > 55) == (59, True)
 
 
 def test_the_repeats_of_what_is_held_out_are_not_trained_on():

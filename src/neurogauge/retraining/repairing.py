@@ -332,11 +332,11 @@ def _notes(data: RepairData, flattered: bool) -> tuple[str, ...]:
         for run in runs
         if run.stream.skipped
     ]
-    for option, judges in (("test", data.test), ("val", data.val)):
-        if judges and (count := data.left_out[f"copies_of_{option}"]):
-            notes.append(f"Left out of training: {count:,} copies of inputs of {judges.name}.")
+    for key, judges in (("copies_of_test", "--test"), ("copies_of_val", "the guard's data")):
+        if count := data.left_out[key]:
+            notes.append(f"Left out of training: {count:,} copies of inputs of {judges}.")
     if count := data.left_out["repeats"]:
-        notes.append(f"Each input is judged once: {count:,} repeats in --val or --test were not.")
+        notes.append(f"Left out of the judging: {count:,} repeats within --val and --test.")
     if flattered:
         notes.append("The test images bear a shortcut too, which flatters the accuracy before.")
     if data.test is None:

@@ -1,16 +1,18 @@
 """Open a repair's data, and keep what is trained on apart from what judges it."""
 
 import shlex
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import torch
 
 from neurogauge.data.opening import Data, named_data
 from neurogauge.data.readers.corpora import CorpusSource
 from neurogauge.data.source import Indices
 from neurogauge.data.stream import ReadOptions
-from neurogauge.diagnosis.copies import find_copies
+from neurogauge.diagnosis.copies import match, sketched
+from neurogauge.diagnosis.scanning import Scan
 from neurogauge.engine.loop import EvaluationLoop, open_for
 from neurogauge.models.execution.needs import Needs
 from neurogauge.models.fingerprint import hash_image, hash_tensors
@@ -21,7 +23,6 @@ from neurogauge.runtime.errors import InputError, warn
 
 NEEDS = Needs("A repair", "images", "answers", "training")
 _MOST_HELD_OUT, _ENOUGH = 5000, 200
-_LEAST_DRAWN = 5000  # Training inputs that are kept, however short the training.
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class RepairData:
     cases: list[Split]
     # The numbers of training inputs and cases that are `copies_of_test` or `copies_of_val`, and of
     # inputs of those two that were `repeats`.
-    left_out: dict[str, int] = field(default_factory=dict)
+    left_out: dict[str, int]
 
 
 def open_splits(
@@ -90,10 +91,9 @@ def kept_apart(
     Training goes through `most_trained` inputs, so little more than that has to be searched.
     """
     seen, repeats, holding = set[str](), 0, most_held_out or _MOST_HELD_OUT
-    for split in cases if test else ():
-        assert test is not None
-        _refuse_leaks(split, test, train)
     if test:
+        for split in cases:
+            _refuse_leaks(split, test, train)
         given, test = test, _distinct(test, seen)
         repeats += len(given.picks) - len(test.picks) - len(test.run.stream.skipped)
     if val:
@@ -106,18 +106,16 @@ def kept_apart(
         train, val = _hold_out(replace(train, picks=train.picks[:drawn]), seen, holding)
     for split in cases:
         val = _without(val, _seed_hashes(split), _white(split.run))
-    drawn = most_trained and max(most_trained, _LEAST_DRAWN)
-    parts, counts = [replace(train, picks=train.picks[:drawn]), *cases], {"repeats": repeats}
-    for option, judge in (("test", test), ("val", val)):
-        size = sum(len(part.picks) for part in parts)
-        parts = [_without_copies(part, judge) if judge else part for part in parts]
-        counts[f"copies_of_{option}"] = size - sum(len(part.picks) for part in parts)
-        if judge and not len(parts[0].picks):
-            raise InputError(
-                f"Every input of {train.name} is a copy of one that is to judge the repair, such "
-                f"as those of {judge.name}, so nothing is left to train on. Give other data."
-            )
-    return RepairData(parts[0], val, test, [one for one in parts[1:] if len(one.picks)], counts)
+    drawn = most_trained and max(most_trained, holding)
+    parts = [replace(train, picks=train.picks[:drawn]), *cases]
+    (train, *cases), counts = _without_copies(parts, val, test)
+    if not len(train.picks):
+        raise InputError(
+            f"Every input of {train.name} is a copy of one of --val or --test, so nothing is left "
+            "to train on. Give each its own data."
+        )
+    cases = [one for one in cases if len(one.picks)]
+    return RepairData(train, val, test, cases, counts | {"repeats": repeats})
 
 
 def _split(run: EvaluationLoop, original: Model) -> Split:
@@ -197,15 +195,27 @@ def _hold_out(train: Split, seen: set[str], most: int) -> tuple[Split, Split]:
     return rest, Split(train.run, picks[held], f"a slice of {train.name}")
 
 
-def _without_copies(split: Split, judge: Split) -> Split:
-    """A fuzzed case is as much a copy as its original is."""
-    run = split.run
-    if not len(split.picks):
-        return split
-    if isinstance(run.source, CorpusSource):
-        run = EvaluationLoop(run.runner.model, run.source.unchanged(), run.reading, labels=False)
-    copies = find_copies(run, judge.run, np.sort(split.picks), np.sort(judge.picks))
-    return replace(split, picks=split.picks[~np.isin(split.picks, list(copies))])
+def _without_copies(
+    parts: list[Split], val: Split, test: Split | None
+) -> tuple[list[Split], dict[str, int]]:
+    """The search costs by the training input, so it looks among `val` and `test` at once."""
+    scans = [sketched(one.run, np.sort(one.picks)) for one in (val, test) if one]
+    both = {name: torch.cat([scan[name] for scan in scans]) for name in scans[0].columns}
+    judges = Scan(both | {"index": torch.arange(len(both["index"]))})
+    kept, counts = [], {"copies_of_test": 0, "copies_of_val": 0}
+    for part in parts:
+        run = part.run
+        if isinstance(run.source, CorpusSource):  # A case is as much a copy as its original is.
+            originals = run.source.unchanged()
+            run = EvaluationLoop(run.runner.model, originals, run.reading, labels=False)
+        ours = sketched(run, np.sort(part.picks))
+        found = match(ours, judges, progress=run.reading.progress)
+        of_test = found.original[found.copied] >= len(scans[0])
+        counts["copies_of_test"] += int(of_test.sum())
+        counts["copies_of_val"] += int((~of_test).sum())
+        is_copy = np.isin(part.picks, ours["index"][found.copied].numpy())
+        kept.append(replace(part, picks=part.picks[~is_copy]))
+    return kept, counts
 
 
 def _without(val: Split, seeds: set[str], white: int) -> Split:

@@ -24,6 +24,7 @@ from neurogauge.retraining.splits import NEEDS
 
 CASES, WEIGHTS = "training-cases", "repaired.safetensors"
 REJECTED = "repaired.rejected.safetensors"
+_SEARCH = 2e-3  # Seconds to tell whether one training input is a copy.
 
 
 class RepairResult(TypedDict):
@@ -90,10 +91,17 @@ class RepairStep(Step[RepairResult]):
         return (16 * batch + 500) * costs.forward + (4 * batch + 600) * costs.mutate
 
     def affordable(self, context: AuditContext, seconds: float) -> int:
-        """However short the training, every clean input is judged, and searched for copies."""
+        """However short the training, every clean input is judged. What is trained on is first
+        searched for copies, but only once, however many steps go through it.
+        """
+        costs, batch = context.costs, training_batch_size(context.runs["train"])
         judged = sum(context.size(name) for name in ("val", "test") if name in context.runs)
-        costs = context.costs
-        return super().affordable(context, seconds - judged * (5 * costs.read + 3 * costs.forward))
+        seconds -= judged * (5 * costs.read + 3 * costs.forward)
+        search = costs.read + _SEARCH
+        once_through = super().affordable(context, seconds - search * context.size("train"))
+        if context.wants_unlearning:  # Which may draw on any training input.
+            return once_through
+        return max(once_through, int(seconds / (self.cost(context) + 2 * batch * search)))
 
     def depends_on(self, context: AuditContext) -> list[object]:
         return [*context.mutation_conditions, context.wants_unlearning]
