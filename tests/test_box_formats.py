@@ -294,6 +294,15 @@ def test_labels_that_we_do_not_read_stop_the_run(name, kind, tmp_path):
         ({"a.png": None, "x.json": coco(bbox=[0.25, 0.2, 0.5, 0.4])}, "", "between 0 and 1"),
         (yolo(f"{ROW} .3 .3 .6 .5"), "", "a polygon, or a box with keypoints"),
         (yolo(f"{ROW} .3 .3", NAMES + "kpt_shape: [2, 2]"), "", "by kpt_shape"),
+        ({"a.png": None, "annotations.xml": ""}, "", "annotations.xml"),
+        (
+            {
+                "a.png": None,
+                "x.json": [{"image": "a.png", "annotations": [CENTRED | {"label": None}]}],
+            },
+            "",
+            "has no name",
+        ),
         (yolo(f"{ROW} -0.6"), "", "an angle"),
         (yolo(ROW) | {"images/b.png": None, "labels/B.txt": ROW}, "", "B.txt"),
         (yolo(ROW) | {"images/b.png": None, "images/b.xml": voc(*BOX)}, "", "b.xml"),

@@ -86,7 +86,8 @@ def turned(corners: Corners, degrees: float, size: tuple[int, int] | None) -> Co
     if not degrees:
         return corners
     x1, y1, x2, y2 = corners
-    cos, sin = abs(np.cos(np.radians(degrees))), abs(np.sin(np.radians(degrees)))
+    angle = math.radians(degrees % 360)
+    cos, sin = abs(math.cos(angle)), abs(math.sin(angle))
     across, down = ((x2 - x1) * cos + (y2 - y1) * sin) / 2, ((x2 - x1) * sin + (y2 - y1) * cos) / 2
     x, y = (x1 + x2) / 2, (y1 + y2) / 2
     return around([(x - across, y - down), (x + across, y + down)], size)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from neurogauge.data.labels import label_text
 from neurogauge.data.readers.annotated import BoxFiles
 from neurogauge.data.readers.label_files import each_once, find_images, read_json
 from neurogauge.data.readers.named_boxes import Page, Shape, named_boxes
@@ -48,4 +49,4 @@ def _either(entry: Any, key: str, other: str) -> Any:
 def _shape(one: Any) -> Shape:
     x, y, width, height = (float(one["coordinates"][key]) for key in ("x", "y", "width", "height"))
     corners = x - width / 2, y - height / 2, x + width / 2, y + height / 2
-    return Shape(str(one["label"]).strip(), corners)
+    return Shape(label_text(one["label"]).strip(), corners)

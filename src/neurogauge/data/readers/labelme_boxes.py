@@ -4,6 +4,7 @@ import math
 from pathlib import Path
 from typing import Any
 
+from neurogauge.data.labels import label_text
 from neurogauge.data.readers.box_checks import around
 from neurogauge.data.readers.label_files import read_json
 from neurogauge.data.readers.named_boxes import Page, Shape
@@ -19,7 +20,7 @@ def labelme_page(path: Path) -> Page:
         size = (int(sides[0]), int(sides[1])) if all(sides) else None
         objects: dict[Any, tuple[str, Points, bool]] = {}
         for number, shape in enumerate(whole["shapes"]):
-            label, group = str(shape["label"]).strip(), shape.get("group_id")
+            label, group = label_text(shape["label"]).strip(), shape.get("group_id")
             # The outlines of one group are the pieces of one object.
             is_whole = group is None or "rectangle" in (shape.get("shape_type") or "")
             difficult = bool((shape.get("flags") or {}).get("difficult") or shape.get("difficult"))

@@ -30,6 +30,8 @@ def named_boxes(name: str, pages: Mapping[str, Page]) -> BoxFiles:
     names = _classes(shape for page in pages.values() for shape in page.shapes)
     numbers, entries = {label: n for n, label in enumerate(names)}, []
     for image, (file, size, shapes) in pages.items():
+        if any(shape.name == "" for shape in shapes):
+            raise InputError(f"An object in {file}, for {image}, has no name. Give it its class.")
         shapes = [
             Shape(label, shape.corners, shape.crowd or shape.name is None)
             for shape in shapes

@@ -202,7 +202,9 @@ def _is_labels(file: str, stems: set[str], is_inside: bool) -> bool:
     if suffix not in _TEXTS:
         return False
     is_named = LABEL_WORDS.search(name) and re.search(r"\d[,; ]+\d", _head(file))
-    return bool(is_named or format_of(file)) or _lists(file, stems, Path())
+    return bool(is_named or "annotation" in name.lower() or format_of(file)) or _lists(
+        file, stems, Path()
+    )
 
 
 def _is_mask(file: str, stems: set[str]) -> bool:

@@ -79,8 +79,7 @@ def _read(file: Path, image: str) -> _File:
 
     objects = []
     for one in root.findall("object"):  # The parts of a person lie deeper.
-        if not (label := _text(one, "name")):
-            raise InputError(f"An object in {file}, for {image}, has no name. Give it its class.")
+        label = _text(one, "name")
         if one.find("bndbox") is None:
             form = "LabelMe's XML" if one.find("polygon/pt") is not None else "not VOC's XML"
             raise InputError(
