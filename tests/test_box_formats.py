@@ -303,6 +303,7 @@ def test_labels_that_we_do_not_read_stop_the_run(name, kind, tmp_path):
             "",
             "has no name",
         ),
+        (yolo(f"{ROW} 90\n1 .2 .2 .1 .1 90"), "", "an angle"),
         (yolo(f"{ROW} -0.6"), "", "an angle"),
         (yolo(ROW) | {"images/b.png": None, "labels/B.txt": ROW}, "", "B.txt"),
         (yolo(ROW) | {"images/b.png": None, "images/b.xml": voc(*BOX)}, "", "b.xml"),
@@ -349,3 +350,17 @@ def test_harmless_files_and_the_labels_of_other_images_do_not(kind, tmp_path):
     for data in ("pool", "pool/cameras.csv", "pool/a.png"):
         source = open_data(tmp_path / data, kind)
         assert (source.size, source.annotated) == (1, None)
+
+
+@pytest.mark.parametrize(
+    ("pool", "others"),
+    [
+        ("more_images", yolo(ROW)),
+        ("test_images", {"train_images/a.png": None, "train_labels/a.txt": ROW}),
+        ("data/pool", {"val/a.png": None, "val.json": coco()}),
+        ("test2017", {"annotations/image_info_test2017.json": {"images": coco()["images"]}}),
+    ],
+)
+def test_an_image_that_only_shares_a_name_with_a_labelled_one(pool, others, tmp_path):
+    write(tmp_path, {f"{pool}/a.png": None, **others})
+    assert open_data(tmp_path / pool, "boxes").annotated is None

@@ -17,7 +17,7 @@ LABEL_WORDS = re.compile(
     r"|(?<![a-z])(gts?|anns?|anno|segs?|xmls?|jsons?)(?![a-z])",
     re.IGNORECASE,
 )
-_IMAGE_WORDS = re.compile(r"image|img|jpe?g|photo|picture|frame|^rgb$|^data$", re.IGNORECASE)
+_IMAGE_WORD = re.compile(r"leftimg8bit|img_dir|images?|imgs?|jpe?gs?|photos?|pictures?|frames?|rgb")
 _IMAGE_ENDING = re.compile(r"[-_](leftImg8bit|image|img|sat|rgb)$", re.IGNORECASE)
 _ABOUT = re.compile(r"readme|licen[cs]e|copying|notice|citation|changelog", re.IGNORECASE)
 _TEXTS = frozenset({".csv", ".json", ".jsonl", ".ndjson", ".odgt", ".tsv", ".txt", ".xml"})
@@ -107,7 +107,8 @@ def refuse_mismatches(layout: Layout, suffix: str, bare: Sequence[str]) -> None:
     strays = [f for stem, f in layout.labels_by_stem(suffix).items() if stem not in every]
     others = [f for f in files_under(str(layout.images), ()) if _suffix(f) not in _OWN]
     odd = {Path(file).stem: file for file in others if not is_image(file)}
-    if lost := [odd[stem] for file in strays if (stem := Path(file).stem) in odd]:
+    paired = (file for file in strays if Path(file).stem in odd)
+    if lost := [odd[Path(file).stem] for file in paired if _is_own_format(file, suffix)]:
         raise InputError(
             f"{listing(lost, 3)} has labels, but is no type of image that we read. "
             "Convert it to PNG or JPEG."
@@ -139,40 +140,53 @@ def _is_own_format(file: str, suffix: str) -> bool:
 
 def labels_around(folder: Path, stems: set[str]) -> Iterator[str]:
     """Labels outside the folder: in one that mirrors it, or in a file that lists its images."""
-    side, below = folder, Path()
+    side, below, own = folder, Path(), _name_of(folder)
     for _ in range(3):
-        name, parent = Path(os.path.normpath(side.absolute())).name, above(side)
+        name, parent = _name_of(side), above(side)
         if not os.access(parent, os.R_OK):
             return
-        holds_images = bool(_IMAGE_WORDS.search(name))
         entries = [entry for entry in entries_in(str(parent)) if entry.name != name]
+        subject = _IMAGE_WORD.sub("", name.lower()).strip("-_ ")  # The val of val_images.
+        holds_images = not subject or name == "image_2" or (name == "data" and side == folder)
         files = [entry.path for entry in entries if not entry.is_dir()]
         for entry in entries:
-            if entry.is_dir() and LABEL_WORDS.search(entry.name):
-                is_its = holds_images or name.lower() in entry.name.lower()
+            if entry.is_dir() and LABEL_WORDS.search(entry.name) and os.access(entry, os.R_OK):
+                is_its = holds_images or entry.name.lower().startswith(subject)
+                is_its = is_its or subject in _words(entry.name.lower())
                 if is_its and (mirror := Path(entry.path) / below).is_dir():
                     yield from (f for f in files_under(str(mirror), ()) if _owner(f, stems))
                 files += list(_files_in(Path(entry.path)))[:_MOST_LISTS]
-        for file in files:
+        for file in [f for f in files if _suffix(f) in _TEXTS][: 8 * _MOST_LISTS]:
             # Names such as 001.jpg recur, so a file must be of this folder, or name it.
-            is_its = holds_images or (is_split(name) and name in Path(file).name)
-            if (is_its or side == folder) and _lists(file, stems, below, "" if is_its else name):
+            is_its = holds_images or subject in _words(file.lower())
+            may_be = _is_of_split(file, name / below) or "lvis" in _words(file)  # It mixes COCO's.
+            if may_be and _lists(file, stems, "" if is_its else own):
                 yield file
         if holds_images:
             return
         side, below = parent, name / below
 
 
-def _lists(file: str, stems: set[str], below: Path, folder: str = "") -> bool:
-    """Whether a file has boxes for these images, which lie in the folder `below` of images.
+def _name_of(folder: Path) -> str:
+    return Path(os.path.normpath(folder.absolute())).name
 
-    If a `folder` is given, the file must name them as lying in that.
-    """
+
+def _words(file: str) -> list[str]:
+    return re.split(r"[\W_]+", Path(file).stem)
+
+
+def _is_of_split(file: str, folders: Path) -> bool:
+    """False if its name has one split in it, and the folders' names only others."""
+    theirs, ours = (
+        {word.lower()[:3] for name in names for word in _words(name) if is_split(word)}
+        for names in ([file], folders.parts)
+    )
+    return not theirs or not ours or not theirs.isdisjoint(ours)
+
+
+def _lists(file: str, stems: set[str], folder: str = "") -> bool:
+    """Whether a file has boxes for these images. It must place them in the `folder`, if given."""
     if _suffix(file) not in _TEXTS or _ABOUT.match(Path(file).name):
-        return False
-    words = set(re.split(r"[^a-z0-9]+", Path(file).stem.lower()))
-    splits = set(filter(is_split, words))
-    if splits and below.parts and not splits & {part.lower() for part in below.parts}:
         return False
     is_coco = _suffix(file) == ".json" and format_of(file) == "COCO's JSON"
     text = _head(file, MAX_TEXT_BYTES if is_coco else _HEAD_BYTES)  # Its images may come last.
@@ -196,15 +210,13 @@ def _is_labels(file: str, stems: set[str], is_inside: bool) -> bool:
     if suffix in _OWN and _owner(file, stems):
         return True
     if not is_inside or _ABOUT.match(name):
-        return _lists(file, stems, Path())
+        return _lists(file, stems)
     if suffix in _RECORDS or (suffix in _OWN - _TEXTS and LABEL_WORDS.search(name)):
         return True
     if suffix not in _TEXTS:
         return False
     is_named = LABEL_WORDS.search(name) and re.search(r"\d[,; ]+\d", _head(file))
-    return bool(is_named or "annotation" in name.lower() or format_of(file)) or _lists(
-        file, stems, Path()
-    )
+    return bool(is_named or "annotation" in name.lower() or format_of(file)) or _lists(file, stems)
 
 
 def _is_mask(file: str, stems: set[str]) -> bool:

@@ -54,4 +54,4 @@ def stated_form(path: Path | None) -> tuple[int | None, bool]:
     shape = stated.get("kpt_shape") or None
     if shape and not (isinstance(shape, list) and all(str(n).isdecimal() for n in shape)):
         raise InputError(f"The kpt_shape in {path} must be two numbers, such as [17, 3].")
-    return shape and math.prod(map(int, shape)), stated.get("task") in ("segment", "obb")
+    return math.prod(map(int, shape)) if shape else None, stated.get("task") in ("segment", "obb")

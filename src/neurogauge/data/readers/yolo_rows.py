@@ -58,6 +58,10 @@ def form_of(rows: Sequence[Row], keypoints: int | None, outlines: bool) -> Form:
                     f"has {5 + keypoints}. Fix the row, or kpt_shape."
                 )
         return "keypoints"
+    tracks: dict[tuple[str, float, float], Row] = {}
+    for row in (row for row in rows if len(row.values) == 5 and row.values[4] > 1):
+        if tracks.setdefault((row.file, row.label, row.values[4]), row) is not row:
+            raise _angle(row)
     ends = {row.values[-1] for row in long}
     is_tracked = all(end.is_integer() for end in ends) and max(ends, default=0) > 1
     if not outlines and len({len(row.values) for row in long}) == 1:
@@ -74,10 +78,17 @@ def form_of(rows: Sequence[Row], keypoints: int | None, outlines: bool) -> Form:
     return "tracks" if is_tracked else "outlines"
 
 
+def _angle(row: Row) -> InputError:
+    return row.fault(
+        "ends in a number that is neither a confidence nor that of its own track. "
+        "If it is an angle, write the box's four corners instead."
+    )
+
+
 def _may_be_keypoints(table: np.ndarray, step: int) -> bool:
     """Whether the first four numbers make boxes in the image, and the rest points in those."""
     centres, sizes, count = table[:, :2], table[:, 2:4], (table.shape[1] - 4) // step
-    if not count or (abs(centres - 0.5) + sizes / 2 > 0.52).any():
+    if not count or (abs(centres - 0.5) + sizes / 2 > 0.52).any(1).mean() > 0.1:
         return False
     if table.shape[1] > 7:
         is_closed = np.allclose(centres, table[:, -2:])
@@ -100,11 +111,10 @@ def corners_of(row: Row, form: Form) -> Corners:
             f"holds {most:g}, but YOLO's coordinates are shares from 0 to 1, not pixels. "
             "Divide x and width by the image's width, and y and height by its height."
         )
-    if len(values) % 2 and not (0 <= values[-1] <= 1 or values[-1].is_integer()):
-        raise row.fault(
-            f"ends in {values[-1]:g}, which is neither a confidence nor a track's number. "
-            "If it is an angle, write the box's four corners instead."
-        )
+    if len(values) % 2 and not (
+        0 <= values[-1] <= 1 or (values[-1] > 0 and values[-1].is_integer())
+    ):
+        raise _angle(row)
     if len(shares) > 4:
         return around(list(zip(shares[::2], shares[1::2], strict=True)), (1, 1))
     x, y, width, height = shares
