@@ -70,6 +70,7 @@ def run(name, space, strategy, budget, seed):
         space=space,
         strategy=strategy,
         eps=eps if space == "linf" else None,
+        fill=None if space == "linf" else 0,  # As in DeepFeature.
         profile=profile(name) if strategy == "coverage" else None,
         shrink=False,
         seed=seed,

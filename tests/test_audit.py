@@ -127,7 +127,7 @@ def test_gates(files, cli):
 
 
 def test_a_model_with_one_answer_does_not_pass(files, cli):
-    done = cli(AUDIT, "--weights constant.pt --fail-under survival=100%,recall:a=100%")
+    done = cli(AUDIT, "--weights constant.pt --fail-under survival=20%,recall:a=100%")
     assert done.status == 1
     assert done.out.count("PASS") == 2
     assert "FAIL The model gives only one answer" in done.out

@@ -181,5 +181,5 @@ def test_state_past_the_free_memory_is_refused_before_profiling():
 
 def test_a_suite_on_another_scale_is_flagged():
     x = torch.rand(8, 1, 8, 8)
-    with pytest.warns(ng.NeurogaugeWarning, match="scaled alike"):
+    with pytest.raises(ng.InputError, match="Scale them alike"):
         ng.cover(small_cnn(), x * 255, train=x)

@@ -122,3 +122,14 @@ def test_a_changed_column_is_noticed(cli):
     assert slices() == ["Camera=C"]
     file.write_text(file.read_text().replace(",C,", ",D,"))
     assert slices() == ["Camera=D"]
+
+
+@pytest.mark.parametrize("missing", ["NA", "None", "N/A", "<NA>", "null", "#N/A", "?", "-"])
+def test_a_missing_cell_leaves_measurements_as_they_are(missing):
+    from neurogauge.diagnosis.columns import _tidy, are_measurements
+
+    amounts = [f"{n / 7:.2f}" for n in range(40)]
+    assert _tidy([*amounts, missing]) == [*amounts, "(blank)"]
+    assert are_measurements(_tidy([*amounts, missing]))
+    name = missing if missing in "?-" else "(blank)"
+    assert _tidy(["none", "Na", "heavy", missing]) == ["none", "Na", "heavy", name]

@@ -123,7 +123,8 @@ def test_a_replay_runs_the_unchanged_seeds_too(fuzzed, trained):
     assert found.lost_seeds == sum(seed.label != 0 for seed in found.seeds)
     assert (found.passed, found.newly_failing) == (False, 0)
     assert ng.replay(blank, folder, baseline=baseline, max_lost="100%").passed
-    assert ng.replay(blank, folder, baseline=found).passed  # Those seeds were wrong already.
+    with pytest.raises(ng.InputError, match="would excuse a broken model"):
+        ng.replay(blank, folder, baseline=found)
     with pytest.raises(ng.InputError, match="--max-lost takes a share"):
         ng.replay(net, folder, max_lost=10)
 
@@ -148,13 +149,13 @@ def test_a_seed_that_has_gone_is_named_and_put_back(fuzzed, mnist, tmp_path):
     assert file.read_bytes() == content
 
 
-def test_an_old_corpus_whose_baseline_cannot_fail_gets_a_warning():
+def test_an_old_corpus_whose_baseline_cannot_fail_is_refused():
     def dark(threshold):
         return Net(lambda m, x: (x.relu().mean((1, 2, 3)) - threshold)[:, None])
 
     corpus = ROOT / "tests/fixtures/corpus-1"
-    with pytest.warns(ng.NeurogaugeWarning, match="No model can fail this replay"):
-        assert ng.replay(dark(0), corpus, baseline=ng.replay(dark(0.5), corpus)).passed
+    with pytest.raises(ng.InputError, match="No model can fail this replay"):
+        ng.replay(dark(0), corpus, baseline=ng.replay(dark(0.5), corpus))
     assert not ng.replay(dark(0), corpus, baseline=ng.replay(dark(0.9), corpus)).passed
 
 

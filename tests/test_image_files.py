@@ -106,6 +106,9 @@ def test_named_classes_keep_the_training_numbers(tmp_path):
     assert labels(ng.Model(net, classes="classes.txt"), "test") == [1]
     with pytest.warns(ng.NeurogaugeWarning, match="labels go unused.*--classes"):
         assert ng.cover(net, "test", criteria="tknc").accuracy is None
+    with pytest.warns(ng.NeurogaugeWarning, match="labels go unused.*--classes"):
+        assert ng.cover(net, "test", train="test").accuracy is None  # And not 0%.
+    assert labels(ng.Model(net, classes="ant,bee"), folder("few", "bee/a.png")) == [1]
     with pytest.raises(ng.InputError, match="class 'dog', which is not among ant, bee, cat"):
         ng.cover(net, folder("test", "dog/a.png"), profile="p")
 

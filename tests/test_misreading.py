@@ -78,9 +78,9 @@ def test_a_probability_that_cannot_be_told_gets_a_message_and_an_option(net):
 
 def test_a_gradient_that_is_masked_is_named_and_done_without(net):
     rounding = Net(lambda m, x: m.inner((255 * x).round() / 255), inner=net)
-    with pytest.warns(ng.NeurogaugeWarning, match="masked gradient"):
+    with pytest.raises(ng.ModelError, match="masked gradient"):
         ng.attack(rounding, (X, Y), method="fgsm", eps=0.2)
-    with pytest.warns(ng.NeurogaugeWarning, match="masked gradient"):
+    with pytest.raises(ng.ModelError, match="masked gradient"):
         ng.rank_maps(rounding, (X, Y), attack=True, top=1, samples=2, steps=1)
     options = {"space": "linf", "eps": 0.2, "limit": 16}
     with pytest.warns(ng.NeurogaugeWarning, match="goes on without it"):

@@ -58,7 +58,7 @@ def test_a_loop_that_forgets_to_normalise_is_told():
     net = quadrant_net()
     with ng.watch(net, profile=ng.profile(ng.Model(net, mean=0.3, std=0.2), TRAIN)) as coverage:
         net(TEST)
-    with pytest.warns(ng.NeurogaugeWarning, match="scaled alike"):
+    with pytest.raises(ng.InputError, match="Scale them alike"):
         coverage.result()
 
 

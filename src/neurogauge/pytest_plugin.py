@@ -38,7 +38,8 @@ class Assertions:
             AssertionError: With a line for each gate that failed.
         """
         from neurogauge import cover
-        from neurogauge.auditing.gates import judge_coverage, parse_gates
+        from neurogauge.auditing.coverage_gates import judge_coverage
+        from neurogauge.auditing.gates import parse_gates
         from neurogauge.coverage.registry import is_built_in
         from neurogauge.report.words import verdict_in_words
 

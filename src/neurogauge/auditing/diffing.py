@@ -139,14 +139,14 @@ def diff(
         record["data"] = {"test": {"name": pair.first.name, "size": record["inputs"]}}
         verdicts = () if most is None else judge_diff(record, change, most)
         found = Difference(record, details, verdicts, folder, keeper)
-        write_texts(folder, drawn(summary_of(found)))
+        write_texts(folder, drawn(summary_of(found), folder))
         _write(folder, {"format": "neurogauge.diff", "complete": True} | found.to_dict())
     return found
 
 
 def as_html(found: Difference) -> str:
     """For a notebook, which reaches this through `Shown`."""
-    return framed(drawn(summary_of(found))[0])
+    return framed(drawn(summary_of(found), found.folder)[0])
 
 
 def _write(folder: Path, content: dict[str, object]) -> None:

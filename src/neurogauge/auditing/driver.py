@@ -13,10 +13,10 @@ import torch
 
 from neurogauge.auditing.context import AuditContext
 from neurogauge.auditing.gated_steps import gated_steps
-from neurogauge.auditing.gates import Gate, Gates, judge_audit, parse_gates
+from neurogauge.auditing.gates import Gate, Gates, judge, parse_gates
 from neurogauge.auditing.reporting import write_report
 from neurogauge.auditing.reuse import carried_over, content_hashes, require_apart, step_keys
-from neurogauge.auditing.sizing import Allowance, OutOfTime, size_for
+from neurogauge.auditing.sizing import Allowance, OutOfTime, allowance, size_for, whole_steps
 from neurogauge.auditing.steps.base import Step
 from neurogauge.auditing.steps.registry import STEPS
 from neurogauge.auditing.suggestions import PYTHON_MODEL
@@ -27,6 +27,7 @@ from neurogauge.data.opening import Data
 from neurogauge.data.stream import ReadOptions
 from neurogauge.diagnosis.columns import By
 from neurogauge.engine.loop import EvaluationLoop
+from neurogauge.fuzzing.registry import USUAL_FILL
 from neurogauge.models.model import AnyModel
 from neurogauge.perturb.families import Mutations
 from neurogauge.perturb.mutating import Mutator
@@ -66,7 +67,7 @@ def audit(
     fuzz_inputs: int = 500,
     mutations: Mutations | None = None,
     severity: float = 1.0,
-    fill: Fill = 0.0,
+    fill: Fill = USUAL_FILL,
     model_options: str = PYTHON_MODEL,
     command: str = "neurogauge audit …",
     batch_size: int | None = None,
@@ -91,8 +92,8 @@ def audit(
         val: Other unseen data, for selection and repair.
         pool: Inputs to choose from, which adds the step of selection. They need no labels.
         repair: Also repair a copy of the model.
-        time: What the steps are sized to fit in, in seconds or as in `5m`.
-            One that cannot fit, even on two inputs, is skipped.
+        time: What the steps are sized to fit in, in seconds or as in `5m`. Accuracy on all of
+            `test` has first call on it. A step that cannot fit, even on two inputs, is skipped.
         fixed: Size no step by the clock.
         fail_under: Gates such as `accuracy=95%` or `kmnc=60%`. The clock sizes no gated step.
         criteria: Names such as `kmnc@1000`, `file.py:name`, or `Criterion`s.
@@ -181,7 +182,12 @@ def run_steps(
             "options": context.settings,
             "repairable": not REPAIR_NEEDS.obstacle(runs["test"].runner),
             "data": {
-                name: {"name": run.name, "size": context.size(name), "is_path": _is_path(run.name)}
+                name: {
+                    "name": run.name,
+                    "size": context.size(name),
+                    "is_path": _is_path(run.name),
+                    "is_limited": run.stream.is_limited,
+                }
                 for name, run in runs.items()
             },
             "hashes": hashes,
@@ -197,13 +203,13 @@ def run_steps(
                     warn(message)
                 continue
             waiting = [s for s in steps[number:] if result.steps[s.name].status == UNFINISHED]
+            whole = steady | whole_steps(waiting, context, budget)
             left = deadline - clock.monotonic()
-            own = left * step.share / sum(s.share for s in waiting)
-            time_for_it = None if step.name in steady else Allowance(own, left)
+            time_for_it = None if step.name in whole else allowance(waiting, whole, context, left)
             _perform(step, context, result, time_for_it, is_gated=step.name in gated)
 
         if gates and gated <= result.results.keys():
-            result = replace(result, verdicts=tuple(judge_audit(gates, measures(result))))
+            result = replace(result, verdicts=tuple(judge(gates, measures(result))))
         result.save()
         write_report(result)
     return result

@@ -3,18 +3,19 @@
 from collections.abc import Iterator
 from typing import Any
 
-from neurogauge.auditing.gates import Gate, implied_verdicts
+from neurogauge.auditing.gates import FEWEST, Gate, implied_verdicts
 from neurogauge.auditing.summarising import finished_steps, measures
+from neurogauge.report.words import plural
 from neurogauge.results.audit import Audit
 from neurogauge.results.changes import Change, Changes
 from neurogauge.results.gates import Verdict
 from neurogauge.results.setup import Setup
-from neurogauge.results.summary import CHECKS, RECOGNISED, UNLEAKED
-from neurogauge.runtime.errors import InputError, listing, unknown, warn
+from neurogauge.results.summary import CHECKS, RECOGNISED, UNLEAKED, UNSEEN, Measure
+from neurogauge.runtime.errors import InputError, listing, unknown
 
 
 def changes_between(new: Audit, old: Audit, drops: list[float | str]) -> Changes:
-    now, before = measures(new), measures(old)
+    now, before = _measures(new), _measures(old)
     rows = {name: Change(name, before[name], now[name]) for name in now if name in before}
     ours, theirs = _options(new), _options(old)
     options = [f"--{name}" for name in ours if ours[name] != theirs.get(name)]
@@ -28,14 +29,29 @@ def changes_between(new: Audit, old: Audit, drops: list[float | str]) -> Changes
         # The allowance that names a measure most closely wins.
         ordered = sorted(drops, key=lambda drop: ("=" in str(drop), bool({*":@"} & {*str(drop)})))
         allowed = dict(pair for drop in ordered for pair in _allowances(drop, old))
+        if not allowed:
+            raise InputError(f"{old.folder} has no share for --max-drop to gate.")
         for name, points in allowed.items():
-            _require_gateable(name, rows, new, "--seed" in options)
-            least = round(rows[name].old.value - points / 100, 12)
-            verdicts.append(Verdict(name, least, round(rows[name].new.value, 12), True))
-        # A class that was lost already is no change.
+            _require_gateable(name, rows, new, options)
+            verdicts.append(_verdict(rows[name], points))
+        # A class that was lost already is no change, and nor is a leak.
         lost_more = RECOGNISED in rows and rows[RECOGNISED].amount < 0
-        verdicts += implied_verdicts([Gate(name, 0, True) for name in allowed if lost_more], now)
+        checks = {n: now[n] for n in now if n != UNSEEN and (n != RECOGNISED or lost_more)}
+        verdicts += implied_verdicts([Gate(name, 0, True) for name in allowed], checks)
     return Changes(str(old.folder), tuple(differences), tuple(rows.values()), tuple(verdicts))
+
+
+def _measures(audit: Audit) -> dict[str, Measure]:
+    """Without the classes that went untested."""
+    return {name: one for name, one in measures(audit).items() if one.samples or ":" not in name}
+
+
+def _verdict(row: Change, points: float) -> Verdict:
+    """A rare class may have few inputs, but a whole measure on so few would miss any fall."""
+    least, doubt = round(row.old.value - points / 100, 12), ""
+    if ":" not in row.measure and row.new.samples < FEWEST and row.new.value >= least:
+        doubt = f"It is of only {plural(row.new.samples, 'input')}. Audit at least {FEWEST}."
+    return Verdict(row.measure, least, round(row.new.value, 12), True, doubt)
 
 
 def _options(audit: Audit) -> dict[str, Any]:
@@ -54,21 +70,13 @@ def _same_data(new: Audit, old: Audit, name: str) -> bool | None:
         return bool(ours == theirs)
     if new.header["hashes"][name] == old.header["hashes"][name]:
         return True
-    sizes = [audit.header["data"][name]["size"] for audit in (new, old)]
-    counts = [_class_counts(audit) for audit in (new, old)] if name == "test" else [None, None]
-    return False if sizes[0] != sizes[1] or (all(counts) and counts[0] != counts[1]) else None
-
-
-def _class_counts(audit: Audit) -> dict[int, int] | None:
-    """Of all the test data, so not from a step that the clock cut."""
-    whole = (step for step in finished_steps(audit) if audit.steps[step.name].steady)
-    return next(filter(None, (step.label_counts(audit[step.name]) for step in whole)), None)
+    return None if new.header["data"][name]["size"] == old.header["data"][name]["size"] else False
 
 
 def _require_comparable(new: Audit, old: Audit, options: list[str], same_test: bool | None) -> None:
-    if new.header["options"]["limit"] is None:  # Then the seed sways only some figures.
-        options = [option for option in options if option != "--seed"]
-    if options:
+    # These sway only the figures that rest on mutations.
+    partial = ["--fill", *(["--seed"] if new.header["options"]["limit"] is None else [])]
+    if options := [option for option in options if option not in partial]:
         raise InputError(f"The audits differ in {listing(options)}, so they cannot be gated.")
     if unfinished := [str(audit.folder) for audit in (new, old) if not audit.complete]:
         raise InputError(f"The audit in {unfinished[0]} is unfinished, so it cannot be gated.")
@@ -78,13 +86,13 @@ def _require_comparable(new: Audit, old: Audit, options: list[str], same_test: b
             "model's. Audit both models on the same --test."
         )
     if same_test is None:
-        warn(
-            "The audits' test data have the same size and classes, but one audit has no hash of "
-            "its content, so they may differ. Audit both models again with --fixed."
+        raise InputError(
+            "One audit has no hash of its test data's content, so the two may be of different "
+            "data. Audit that model again, with --fixed."
         )
 
 
-def _require_gateable(name: str, rows: dict[str, Change], new: Audit, other_seed: bool) -> None:
+def _require_gateable(name: str, rows: dict[str, Change], new: Audit, options: list[str]) -> None:
     if name not in rows:
         raise InputError(f"--max-drop gates {name}, which {new.folder} did not measure.")
     cure = "or name the measures, as in --max-drop accuracy=1."
@@ -93,10 +101,10 @@ def _require_gateable(name: str, rows: dict[str, Change], new: Audit, other_seed
             f"The clock chose the inputs of {name}, so it cannot be gated. "
             f"Run both audits with --fixed, {cure}"
         )
-    if other_seed and _moves_with_seed(name, new):
+    if options and _moves_with_seed(name, new):
         raise InputError(
-            f"The audits differ in --seed, which moves {name} by chance, so it cannot be gated. "
-            f"Run both with the same --seed, {cure}"
+            f"The audits differ in {listing(options)}, which moves {name}, so it cannot be gated. "
+            f"Run both with the same {listing(options)}, {cure}"
         )
 
 
@@ -106,7 +114,7 @@ def _moves_with_seed(measure: str, audit: Audit) -> bool:
 
 
 def _allowances(drop: float | str, old: Audit) -> Iterator[tuple[str, float]]:
-    shares = [n for n, measure in measures(old).items() if measure.is_share and n not in CHECKS]
+    shares = [n for n, measure in _measures(old).items() if measure.is_share and n not in CHECKS]
     name, _, text = str(drop).rpartition("=")
     try:
         points = float(text.removesuffix("%"))

@@ -1,18 +1,30 @@
-"""`--fail-under`: thresholds on a coverage or an audit."""
+"""`--fail-under`: thresholds on measures, and what a pass takes for granted."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
 
+from neurogauge.auditing.skill import LEAST_SKILL
 from neurogauge.coverage.registry import is_built_in, parse_criterion
-from neurogauge.results.coverage import Coverage
+from neurogauge.report.words import plural, share
 from neurogauge.results.gates import Verdict
-from neurogauge.results.summary import READABLE, RECOGNISED, Measure
-from neurogauge.runtime.errors import InputError, listing, unknown, warn
+from neurogauge.results.summary import (
+    READABLE,
+    RECOGNISED,
+    SKILL,
+    UNLEAKED,
+    UNSEEN,
+    Measure,
+)
+from neurogauge.runtime.errors import InputError, listing, unknown
 
 Gates = str | Iterable[str]
 LEAST_READABLE = 0.95  # The share of each data set that a gate needs, unless one says otherwise.
+FEWEST = 10  # With fewer inputs, a share passes only if its whole interval does.
+# How far under its gate the interval of a sample's figure may reach. That of 500 inputs, which an
+# audit fuzzes by default, never reaches so far.
+_SLACK = 0.05
 
 _GATE = re.compile(r"\s*(.+?)\s*=\s*(\d+\.?\d*|\.\d+)\s*(%?)\s*")
 _BETWEEN = re.compile(r"(?<=[\d%]),(?=[^=]*=)")  # A class's name may hold a comma too.
@@ -34,70 +46,60 @@ class Gate:
             raise InputError(f"{self.measure} is not a share. Give --fail-under a plain number.")
         return Verdict(self.measure, self.least, value, is_share)
 
-    def judge(self, coverage: Coverage) -> Verdict:
-        tally = coverage.tally
-        if self.measure == READABLE:
-            return self.verdict(_readable(coverage), True)
-        if self.measure in coverage:
-            total = coverage.scores[self.measure].total
-            return self.verdict(coverage[self.measure], total is not None)
-        if self.measure in ("accuracy", "recall") and not tally.labelled:
-            raise InputError(f"--fail-under {self.measure} needs a suite with labels.")
-        shares = {name: one.value for name, one in tally.statistics.items() if one.is_share}
-        shares |= {"accuracy": tally.accuracy} if tally.labelled else {}
-        if "worst_recall" in shares:  # As in an audit, it is asked of every class.
-            shares["recall"] = shares["worst_recall"]
-        require_measured([self], [*coverage, *shares, READABLE])
-        return self.verdict(shares[self.measure] or 0, True)
-
-    def judge_among(self, found: Mapping[str, Measure]) -> Verdict:
-        """A share of nothing, such as the recall of a class with no inputs, counts as zero."""
+    def judge(self, found: Mapping[str, Measure]) -> Verdict:
+        """A gate on `recall`, or on a column, has the verdict of its worst class or value."""
         if self.measure == READABLE and READABLE not in found:
             return self.verdict(1, True)
-        if self.measure == "recall":  # Of every class, so of the worst.
-            worst = min((n for n in found if n.startswith("recall:")), key=lambda n: found[n].value)
-            return replace(self, measure=worst).judge_among(found)
-        values = [name for name in found if name.startswith(f"{self.measure}=")]
-        if self.measure not in found and values:  # A column, so its worst value.
-            worst = min(values, key=lambda name: found[name].value)
-            return replace(self, measure=worst).judge_among(found)
         if self.measure not in found:
-            warn(f"There are no inputs to judge {self.measure} by, so it counts as zero.")
-        measure = found.get(self.measure, Measure(0, self.least <= 1, 0, True))
-        return self.verdict(measure.value, measure.is_share)
+            start = "recall:" if self.measure == "recall" else f"{self.measure}="
+            each = [replace(self, measure=n).judge(found) for n in found if n.startswith(start)]
+            if each:
+                return min(each, key=lambda one: (one.passed, bool(one.doubt), one.value))
+        measure = found.get(self.measure, Measure(0, self.least <= 1, 0))
+        return replace(self.verdict(measure.value, measure.is_share), doubt=self._doubt(measure))
+
+    def _doubt(self, measure: Measure) -> str:
+        """Why a figure that reaches the gate may do so by luck; or "" if it is sound."""
+        if not measure.samples:
+            return "The test data has no input to judge it by."
+        if measure.interval is None or measure.value < self.least:
+            return ""
+        low, is_few = measure.interval[0], measure.samples < FEWEST
+        if low >= self.least or not (is_few or (measure.is_sample and low < self.least - _SLACK)):
+            return ""
+        inputs = plural(measure.samples, "input")
+        return (
+            f"It is {share(measure.value)} on {'a sample of' if measure.is_sample else 'only'} "
+            f"{inputs}, so it may be as low as {share(low)}, and at least {share(self.least)} is "
+            "required. "
+            + ("Raise --limit or --fuzz-inputs." if measure.is_sample else "Add test inputs.")
+        )
+
+    @property
+    def judges_answers(self) -> bool:
+        """As against the data, or how much of the network it exercises."""
+        return self.measure not in (READABLE, UNLEAKED) and not is_built_in(self.measure)
 
 
-def judge_coverage(gates: Sequence[Gate], coverage: Coverage) -> list[Verdict]:
-    if gates and _readable(coverage) < 1 and not _names(gates, READABLE):
-        gates = [*gates, Gate(READABLE, LEAST_READABLE, True)]
-    return [gate.judge(coverage) for gate in gates]
-
-
-def judge_audit(gates: Sequence[Gate], found: Mapping[str, Measure]) -> list[Verdict]:
-    return [*(gate.judge_among(found) for gate in gates), *implied_verdicts(gates, found)]
+def judge(gates: Sequence[Gate], found: Mapping[str, Measure]) -> list[Verdict]:
+    return [*(gate.judge(found) for gate in gates), *implied_verdicts(gates, found)]
 
 
 def implied_verdicts(gates: Sequence[Gate], found: Mapping[str, Measure]) -> list[Verdict]:
-    """What any gate takes for granted. Without these, a broken model can have good figures."""
-    implied = [Gate("answers", 2, False)]
-    if READABLE in found and not _names(gates, READABLE):
-        implied.append(Gate(READABLE, LEAST_READABLE, True))
-    verdicts = [gate.judge_among(found) for gate in implied]
-    if _names(gates, "survival") and RECOGNISED in found and found[RECOGNISED].value < 1:
-        # Survival is of right predictions, so a class that has none cannot lower it.
-        verdicts.append(Gate(RECOGNISED, 1, True).judge_among(found))
-    return verdicts
-
-
-def _names(gates: Sequence[Gate], measure: str) -> bool:
-    return any(gate.measure == measure for gate in gates)
-
-
-def _readable(coverage: Coverage) -> float:
-    tallies = [suite.tally for suite in coverage.suites]
-    if coverage.basis:
-        tallies.append(coverage.basis.tally)
-    return min(tally.inputs / (tally.inputs + tally.skipped) for tally in tallies)
+    """What the gates take for granted. Without these, a broken model can have good figures."""
+    named = {gate.measure: gate for gate in gates}
+    stated = [Gate("answers", 2, False)]
+    if READABLE not in named:
+        stated.append(Gate(READABLE, LEAST_READABLE, True))
+    silent = []  # These are spoken of only if they fail.
+    if any(gate.judges_answers for gate in gates):
+        silent.append(Gate(SKILL, LEAST_SKILL, True))
+    if "survival" in named:  # It is of right predictions, so a class with none cannot lower it.
+        silent.append(Gate(RECOGNISED, 1, True))
+    if "accuracy" in named:
+        silent.append(replace(named["accuracy"], measure=UNSEEN))
+    verdicts = {gate: gate.judge(found) for gate in (*stated, *silent) if gate.measure in found}
+    return [one for gate, one in verdicts.items() if gate in stated or not one.passed]
 
 
 def parse_gates(texts: Gates) -> list[Gate]:

@@ -9,6 +9,7 @@ from typing import Any
 from jinja2 import TemplateError
 
 from neurogauge.auditing.drops import changes_between
+from neurogauge.auditing.private_paths import PathHider
 from neurogauge.auditing.summarising import summarise
 from neurogauge.report.html.notebook import framed
 from neurogauge.report.html.page import MARK as PAGE_MARK
@@ -56,7 +57,7 @@ class Report:
         return {**self.audit.to_dict(), "changes": self.changes and self.changes.to_dict()}
 
     def _repr_html_(self) -> str:
-        return framed(page(summarise(self.audit), self.changes))
+        return framed(drawn(summarise(self.audit), self.audit.folder, self.changes)[0])
 
 
 def write_report(
@@ -90,7 +91,7 @@ def write_report(
     folder = new.folder if out is None else Path(out).expanduser()
     try:
         changes = None if old is None else changes_between(new, old, drops)
-        texts = drawn(summarise(new), changes)
+        texts = drawn(summarise(new), new.folder, changes)
     except InputError:
         raise
     except (LookupError, TypeError, ValueError, TemplateError) as error:
@@ -98,7 +99,10 @@ def write_report(
     return Report(new, changes, *write_texts(folder, texts))
 
 
-def drawn(summary: AuditSummary, changes: Changes | None = None) -> tuple[str, str]:
+def drawn(summary: AuditSummary, folder: Path, changes: Changes | None = None) -> tuple[str, str]:
+    """The page and the Markdown summary of the result in `folder`."""
+    hidden = PathHider(summary, folder, changes)
+    summary, changes = hidden(summary), hidden(changes)
     return page(summary, changes), as_markdown(summary, changes)
 
 
@@ -114,7 +118,7 @@ def write_texts(folder: Path, texts: tuple[str, str]) -> tuple[Path, Path]:
 
 def as_html(audit: Audit) -> str:
     """For a notebook, which reaches this through `Shown`."""
-    return framed(page(summarise(audit), None))
+    return framed(drawn(summarise(audit), audit.folder)[0])
 
 
 def _begins_with(mark: str, file: Path) -> bool:

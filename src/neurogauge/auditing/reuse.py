@@ -1,7 +1,7 @@
 """Which of an earlier audit's steps still hold."""
 
 from dataclasses import replace
-from importlib.metadata import version
+from functools import cache
 from pathlib import Path
 from secrets import token_hex
 from typing import Any
@@ -22,9 +22,10 @@ def content_hashes(
     """
     prepared, stored = {}, {}
     for name, run in context.runs.items():
-        stored[name] = found = run.content(stored=True, seconds=seconds)
+        allowed = seconds * (5 if name == "test" else 1)  # `--max-drop` needs its hash.
+        stored[name] = found = run.content(stored=True, seconds=allowed)
         if found and run.runner.preparation.transform is not None:
-            found = run.content(seconds=seconds)
+            found = run.content(seconds=allowed)
         prepared[name] = digest(found or token_hex(8), run.identity(), run.runner.normalisation)
     return prepared, stored
 
@@ -42,7 +43,7 @@ def step_keys(
     keys: dict[str, str] = {}
     for step in steps:
         key = digest(
-            version("neurogauge"),
+            _own_code(),
             context.conditions,
             [hashes.get(name) for name in step.data],
             step.depends_on(context),
@@ -51,6 +52,13 @@ def step_keys(
         )
         keys[step.name] = digest(key, keys[step.after.name]) if step.after else key
     return keys
+
+
+@cache
+def _own_code() -> str:
+    """A result of another release may hold a fault that this one has mended."""
+    files = sorted(Path(__file__).parents[1].rglob("*.py"))
+    return digest([file.read_text("utf-8") for file in files])
 
 
 def carried_over(

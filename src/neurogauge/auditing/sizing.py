@@ -7,6 +7,7 @@ from neurogauge.auditing.context import AuditContext
 from neurogauge.auditing.steps.base import Step
 
 _FEWEST = 2  # Inputs.
+_OVERRUN = 1.25  # A step's time is known only roughly, from one batch.
 _GRACE = 1.0  # Seconds that a step may take however late it is, and three times that at its fewest.
 
 
@@ -19,17 +20,43 @@ class Allowance(NamedTuple):
     @property
     def at_most(self) -> float:
         """For a step that proves slower than the batch that was timed."""
-        return max(min(1.25 * self.own, self.left), 3 * _GRACE)
+        return max(min(_OVERRUN * self.own, self.left), 3 * _GRACE)
 
 
 class OutOfTime(Exception):
     pass
 
 
+def whole_steps(steps: list[Step[Any]], context: AuditContext, budget: float) -> set[str]:
+    """Those that have first call on the time, if all of it is enough for their full size."""
+    return {
+        step.name
+        for step in steps
+        if step.underlies_every_gate
+        and (
+            math.isinf(budget) or step.affordable(context, _OVERRUN * budget) >= step.most(context)
+        )
+    }
+
+
+def allowance(
+    waiting: list[Step[Any]], whole: set[str], context: AuditContext, left: float
+) -> Allowance:
+    """For the first of the `waiting` steps, once the time of the first call is set aside."""
+    called = [step for step in waiting if step.name in whole and step.underlies_every_gate]
+    left -= sum(step.most(context) * step.cost(context) for step in called)
+    shares = sum(step.share for step in waiting if step not in called)
+    return Allowance(left * waiting[0].share / shares, left)
+
+
 def size_for(step: Step[Any], context: AuditContext, time: Allowance) -> int:
-    """A step may take up to half of what is left to reach its `least`, and all for its fewest."""
+    """A step may take up to half of what is left to reach its `least`, and all for its fewest.
+
+    One with first call on the time takes that half anyway.
+    """
+    least = step.most(context) if step.underlies_every_gate else step.least
     size = step.affordable(context, time.own)
-    size = max(size, min(step.least, step.affordable(context, max(time.left / 2, _GRACE))))
+    size = max(size, min(least, step.affordable(context, max(time.left / 2, _GRACE))))
     if size >= _FEWEST:
         return size
     if step.underlies_every_gate or step.affordable(context, max(time.left, 3 * _GRACE)) >= _FEWEST:

@@ -3,6 +3,7 @@
 import re
 import shlex
 
+from neurogauge.fuzzing.registry import USUAL_FILL
 from neurogauge.results.audit import Audit
 
 PYTHON_MODEL = "--model MODEL"  # An audit that names its model so was made from Python.
@@ -52,7 +53,7 @@ class Suggestions:
     def _options(self, name: str, own: str, data: dict[str, str]) -> str:
         options, words = self._header["options"], list[str]()
         words += [f"--{option} {self._path_of(which)}" for option, which in data.items()]
-        if name in _TAKE_MUTATIONS and options["fill"] != 0:
+        if name in _TAKE_MUTATIONS and options["fill"] != (USUAL_FILL if name == "fuzz" else 0):
             words.append(f"--fill {options['fill']}")
         if name in _TAKE_SEVERITY and options["severity"] != 1:
             words.append(f"--severity {options['severity']:g}")

@@ -62,8 +62,18 @@ def measures(audit: Audit) -> dict[str, Measure]:
     by_step = []
     for step in finished_steps(audit):
         steady = all(audit.steps[name].steady for name in step.rests_on())
-        own = step.measures(audit[step.name])
-        by_step.append({name: measure._replace(steady=steady) for name, measure in own.items()})
+        own, test = step.measures(audit[step.name]), audit.header["data"]["test"]
+        is_cut = audit.steps[step.name].size < test["size"]
+        by_step.append(
+            {
+                name: measure._replace(
+                    steady=steady,
+                    is_sample=test.get("is_limited", False)
+                    or (is_cut and measure.samples < test["size"]),
+                )
+                for name, measure in own.items()
+            }
+        )
     by_step.sort(key=lambda own: all(":" in name for name in own))  # Mere details come last.
     found = {name: measure for own in by_step for name, measure in own.items()}
     if counts := _unreadable(audit).values():

@@ -13,10 +13,10 @@ import neurogauge as ng
 from neurogauge.cli.config import was_typed
 from neurogauge.cli.options import (
     DATA_FORMS,
+    AuditMutationOptions,
     By,
     Criteria,
     ModelOptions,
-    MutationOptions,
     ReadingOptions,
     Seed,
     option,
@@ -33,7 +33,7 @@ def audit(
     context: typer.Context,
     model: ModelOptions,
     reading: ReadingOptions,
-    changes: MutationOptions,
+    changes: AuditMutationOptions,
     train: Annotated[str, option("DATA", f"The training data: {DATA_FORMS}")],
     test: Annotated[str, option("DATA", "The test data.")],
     out: Annotated[Path, out_option("DIR", "For the results and the report.")] = Path("audit"),

@@ -97,7 +97,8 @@ def cover(
     checkpoint: Checkpoint = None,
 ) -> Outcome:
     """Measure how much of the network the tests exercise."""
-    from neurogauge.auditing.gates import judge_coverage, parse_gates, require_measured
+    from neurogauge.auditing.coverage_gates import judge_coverage
+    from neurogauge.auditing.gates import parse_gates, require_measured
     from neurogauge.coverage.registry import DEFAULT_CRITERIA, is_built_in, parse_criteria
 
     if train is not None and profile is not None:
@@ -134,7 +135,8 @@ def combine(
     fail_under: FailUnder = None,
 ) -> Outcome:
     """Merge the profiles or coverages of shards and suites."""
-    from neurogauge.auditing.gates import judge_coverage, parse_gates
+    from neurogauge.auditing.coverage_gates import judge_coverage
+    from neurogauge.auditing.gates import parse_gates
     from neurogauge.data.readers.patterns import expand
 
     gates = parse_gates(fail_under or ())

@@ -8,9 +8,9 @@ import typer
 
 import neurogauge as ng
 from neurogauge.cli.options import (
+    FILL_HELP,
     BatchSize,
     DataOption,
-    Fill,
     ModelOptions,
     Mutations,
     ReadingOptions,
@@ -48,7 +48,9 @@ def fuzz(
     severity: Annotated[
         float | None, option("S", "How far each mutation may go: 0.2 of its range.", "Mutations")
     ] = None,
-    fill: Fill = "0",
+    fill: Annotated[
+        str | None, option("HOW", f"{FILL_HELP} By default border.", "Mutations")
+    ] = None,
 ) -> Outcome:
     """Search for small changes that turn right predictions wrong."""
     found = ng.fuzz(

@@ -36,9 +36,8 @@ Mutations = Annotated[
     str | None,
     option("A,B", "Families, each with an optional range: rotate=2:10,shift=1:3px.", "Mutations"),
 ]
-Fill = Annotated[
-    str, option("HOW", "For uncovered pixels: a grey level, border or reflect.", "Mutations")
-]
+FILL_HELP = "For uncovered pixels: a grey level, border or reflect."
+Fill = Annotated[str, option("HOW", FILL_HELP, "Mutations")]
 Criteria = Annotated[
     str | None,
     option(
@@ -207,3 +206,8 @@ class MutationOptions:
         float, option("S", "Scales every mutation: 0 is no change.", "Mutations")
     ] = 1.0
     fill: Fill = "0"
+
+
+@dataclass(frozen=True)
+class AuditMutationOptions(MutationOptions):
+    fill: Fill = "border"

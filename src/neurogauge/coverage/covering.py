@@ -20,7 +20,7 @@ from neurogauge.results.checkpoint import Checkpoints
 from neurogauge.results.coverage import Basis, Coverage
 from neurogauge.results.profile import Profile, as_profile
 from neurogauge.results.tally import Tally
-from neurogauge.runtime.errors import InputError, listing, warn
+from neurogauge.runtime.errors import InputError, listing
 from neurogauge.runtime.files import StrPath
 from neurogauge.runtime.shards import WHOLE, parse_shard
 
@@ -63,12 +63,12 @@ def cover(
 
     Raises:
         InputError: If a criterion lacks its statistics, the profile is of another model or other
-            options, or the criteria would not fit in memory.
+            options, a suite's pixels are scaled unlike the training data's, or the criteria would
+            not fit in memory.
         ModelError: If the model is a black box, or a layer holds NaN or infinity.
 
     Warns:
-        NeurogaugeWarning: If accuracy is near chance, or a suite's pixels are scaled unlike the
-            training data's.
+        NeurogaugeWarning: If accuracy is near chance.
     """
     chosen = parse_criteria(criteria)
     profile = None if profile is None else as_profile(profile)
@@ -151,7 +151,8 @@ def compare_scales(test: Tally, train: Tally) -> None:
     """Pixels in [0, 1] on one side and 0–255 or normalised on the other cover nothing real."""
     excess = sorted(max(-tally.lowest, tally.highest - 1) for tally in (test, train))
     if excess[0] <= 0 and excess[1] > 0.5:
-        warn(
+        raise InputError(
             f"The values of {test.name} span {test.lowest:.3g} to {test.highest:.3g}, and the "
-            f"training data's {train.lowest:.3g} to {train.highest:.3g}. Are they scaled alike?"
+            f"training data's {train.lowest:.3g} to {train.highest:.3g}. Scale them alike: "
+            "give both as pixels, with any --mean and --std."
         )

@@ -62,7 +62,8 @@ class Watch(Mapping[str, float]):
         """The whole `Coverage` so far, which later passes do not change.
 
         Raises:
-            InputError: If the network has not been called yet.
+            InputError: If the network has not been called yet, or only on inputs that are scaled
+                unlike the profile's.
         """
         if self._meter is None or not self.inputs:
             raise InputError("The model made no forward pass while it was watched.")
@@ -72,7 +73,6 @@ class Watch(Mapping[str, float]):
             states = {name: {k: v.clone() for k, v in state.items()} for name, state in exported}
             basis = None if profile is None else Basis.of(profile)
             measured = [(run.tally_so_far(), states)]
-            self._result = score_suites(run.runner.setup, self._criteria, measured, basis)
             if profile is not None and run.runner.images:
                 mean, std = profile.setup.mean or (0,), profile.setup.std or (1,)
                 lowest = (profile.tally.lowest - max(mean)) / min(std)
@@ -80,6 +80,7 @@ class Watch(Mapping[str, float]):
                 compare_scales(
                     measured[0][0], replace(profile.tally, lowest=lowest, highest=highest)
                 )
+            self._result = score_suites(run.runner.setup, self._criteria, measured, basis)
         return self._result
 
     def _see(self, given: Inputs, call: Callable[[], Any]) -> Any:

@@ -18,6 +18,9 @@ MAX_FILE_BYTES = 2 * 10**9  # Of an image inside an archive, which is read whole
 SUFFIXES = frozenset(
     {".avif", ".bmp", ".gif", ".jfif", ".jp2", ".jpe", ".jpeg", ".jpg", ".pbm", ".pgm", ".png"}
     | {".pnm", ".ppm", ".tif", ".tiff", ".webp"}
+    | {".apng", ".dib", ".j2k", ".jpx", ".mpo", ".pcx", ".pfm", ".qoi", ".tga"}
+    # Pillow needs a plugin for these. Without one they are unreadable, and not passed over.
+    | {".dcm", ".dicom", ".exr", ".heic", ".heif", ".jxl"}
 )
 
 

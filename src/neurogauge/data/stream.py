@@ -120,8 +120,10 @@ class Stream:
         self.running_hash: int | None = None
         self.last = -1  # The position of the latest of those inputs.
         self.sample: Indices | None = None  # Before sharding; None for everything.
+        self.is_limited = False  # Whether the limit leaves any input out.
         if reading.limit is not None:
-            self.sample = stratified_sample(self.strata(), reading.limit, reading.seed)
+            self.sample = stratified_sample(strata := self.strata(), reading.limit, reading.seed)
+            self.is_limited = len(self.sample) < len(strata)
         elif reading.shard != WHOLE:
             self.sample = np.arange(source.size or len(source.strata()))
         number, of = reading.shard

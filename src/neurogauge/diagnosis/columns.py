@@ -16,6 +16,23 @@ Columns = dict[str, list[str]]  # A cell for each input of the whole data set.
 
 MOST_VALUES = 200  # A column with more different values than this is one of numbers, or of ids.
 BLANK = "(blank)"
+# What pandas reads as missing, and what it writes for a missing time. `none` is a value.
+_MISSING = {
+    "",
+    "NA",
+    "N/A",
+    "n/a",
+    "#NA",
+    "#N/A",
+    "#N/A N/A",
+    "<NA>",
+    "None",
+    "NULL",
+    "null",
+    "NaT",
+}
+_MISSING |= {"nan", "NaN", "-nan", "-NaN", "1.#IND", "-1.#IND", "1.#QNAN", "-1.#QNAN"}
+_MOST_MARKS = 3  # Words among measurements that stand for a missing one, such as ? or #DIV/0!.
 
 
 def columns_of(run: EvaluationLoop, by: By) -> Columns:
@@ -70,4 +87,9 @@ def _given(name: str, cells: Any, run: EvaluationLoop) -> list[str]:
 
 
 def _tidy(cells: Sequence[str]) -> list[str]:
-    return [BLANK if cell in ("", "nan", "NaN") else tidy_name(cell) or BLANK for cell in cells]
+    tidy = [BLANK if cell in _MISSING else cell for cell in map(tidy_name, cells)]
+    words = {cell for cell in set(tidy) - {BLANK} if not np.isfinite(parse_number(cell))}
+    if not 0 < len(words) <= _MOST_MARKS:
+        return tidy
+    unmarked = [BLANK if cell in words else cell for cell in tidy]
+    return unmarked if are_measurements(unmarked) else tidy

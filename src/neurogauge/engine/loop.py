@@ -234,7 +234,7 @@ class EvaluationLoop:
             skipped=len(self.stream.skipped),
             lowest=self._lowest,
             highest=self._highest,
-            parts=(Part(self.identity(), self.reading.shard),),
+            parts=(Part(self.identity(), self.reading.shard, self.stream.is_limited),),
             statistics=self._metrics.result(self.runner.task),
         )
 

@@ -16,7 +16,7 @@ from neurogauge.data.stream import ReadOptions
 from neurogauge.engine.loop import EvaluationLoop
 from neurogauge.fuzzing.cohorts import Search, split_cohorts
 from neurogauge.fuzzing.corpus import Corpus, Outbox, check_corpus
-from neurogauge.fuzzing.registry import USUAL_PASSES, make_space, make_strategy
+from neurogauge.fuzzing.registry import USUAL_FILL, USUAL_PASSES, make_space, make_strategy
 from neurogauge.fuzzing.resuming import resumed
 from neurogauge.fuzzing.strategy import Strategy
 from neurogauge.models.execution.needs import Needs
@@ -27,13 +27,13 @@ from neurogauge.perturb.families import Mutations
 from neurogauge.perturb.mutation import Fill
 from neurogauge.perturb.pixels import require_pixels
 from neurogauge.results.cases import as_answer
-from neurogauge.results.formats.corpus import is_corpus
+from neurogauge.results.formats.corpus import is_corpus, read_manifest
 from neurogauge.results.fuzzing import Fuzzing
 from neurogauge.results.manifest import CorpusManifest, PartCounts
 from neurogauge.results.profile import Profile
 from neurogauge.results.tally import Tally
 from neurogauge.runtime.durations import Duration, parse_duration
-from neurogauge.runtime.errors import InputError, require_at_least, warn
+from neurogauge.runtime.errors import InputError, ModelError, require_at_least, warn
 from neurogauge.runtime.files import StrPath
 from neurogauge.runtime.locks import locked
 from neurogauge.runtime.processes import ProcessGroup, alone
@@ -55,7 +55,7 @@ def fuzz(
     shrink: bool = True,
     mutations: Mutations = "deepfeature",
     severity: float | None = None,
-    fill: Fill = 0.0,
+    fill: Fill | None = None,
     eps: Amount | None = None,
     criteria: Criteria = (),
     profile: Profile | StrPath | None = None,
@@ -83,7 +83,8 @@ def fuzz(
         shrink: Make each failure's change as small as the search can.
         mutations: The families: names, groups, ranges such as `rotate=2:10`, or `Mutation`s.
         severity: Scales every mutation: 0 is no change, and 1 its full range.
-        fill: For uncovered pixels: a grey level from 0 to 1, `border` or `reflect`.
+        fill: For uncovered pixels: a grey level from 0 to 1, `border` or `reflect`. By default
+            `border`, or the fill of the corpus that is gone on with.
         eps: How far a pixel in [0, 1] may move, as a number or a fraction: by default `8/255`.
         criteria: What guides the `coverage` strategy: by default `kmnc` with a profile, else `nc`.
         profile: The training data's profile, or its file, for those criteria.
@@ -102,16 +103,18 @@ def fuzz(
         ModelError: If the model lacks what the strategy `needs`.
 
     Warns:
-        NeurogaugeWarning: If the strategy follows gradients, and the model's are masked.
+        NeurogaugeWarning: If `auto` has to do without the model's gradients, which are masked.
     """
     require_at_least(1, passes, "--passes")
     seconds = math.inf if time is None else parse_duration(time)
-    space_at = partial(make_space, space, mutations, severity, fill, eps, seed)
-    chosen = make_strategy(strategy, space_at(DEEP), criteria, profile)
     keeper = tempfile.TemporaryDirectory(prefix="neurogauge-") if out is None else None
     folder = Path(keeper.name if keeper else out or "").expanduser()
     check_corpus(folder)
-    if space == "linf" and (mutations != "deepfeature" or fill not in (0, "0")):
+    earlier = read_manifest(folder).settings if is_corpus(folder) else {}
+    filled = earlier.get("fill", USUAL_FILL) if fill is None else fill
+    space_at = partial(make_space, space, mutations, severity, filled, eps, seed)
+    chosen = make_strategy(strategy, space_at(DEEP), criteria, profile)
+    if space == "linf" and (mutations != "deepfeature" or fill is not None):
         warn("--mutations and --fill go unused, since --space linf changes single pixels.")
     if (criteria or profile is not None) and strategy != "coverage":
         warn("--criteria and --profile go unused, since they guide --strategy coverage alone.")
@@ -131,8 +134,8 @@ def fuzz(
     if space == "linf" and chosen.follows_gradients and not runner.has_gradient:
         if chosen.name != "auto":
             Needs(f"In the ball, the strategy {chosen.name}", "gradients").require(runner)
-            warn(f"{MASKED_GRADIENT} Use --strategy auto.")
-        elif runner.no_gradient or runner.black_box:
+            raise ModelError(f"{MASKED_GRADIENT} Use --strategy auto.")
+        if runner.no_gradient or runner.black_box:
             notes += ("The model gives no gradients, so the ball was searched without them.",)
         else:
             warn(f"{MASKED_GRADIENT} The search goes on without it.")

@@ -48,7 +48,8 @@ def replay(
         What became of each case and original. Failures raise nothing: see its `passed`.
 
     Raises:
-        InputError: If `corpus` is none, or was fuzzed for another task or order of classes.
+        InputError: If `corpus` is none, or was fuzzed for another task or order of classes; or if
+            it, or the `baseline`, leaves nothing that a broken model would fail.
 
     Warns:
         NeurogaugeWarning: If it holds no cases, or was fuzzed under another `mean` or `std`.
@@ -62,14 +63,14 @@ def replay(
     allowed = parse_share(max_lost, "--max-lost")
     source, model = CorpusSource(folder), as_model(model)
     manifest = source.manifest
-    has_baseline = baseline is not None
-    if not source.cases:
-        warn(f"{folder} holds no cases" + ("." if manifest.controls else ", so nothing was run."))
     if not source.cases and not manifest.controls:
-        return Replay(None, folder, manifest.classes, (), has_baseline)
+        raise InputError(f"{folder} holds no cases and no originals, so no model can fail it.")
+    if not source.cases:
+        warn(f"{folder} holds no cases.")
     _require_suited(model, manifest, folder)
 
     reading, originals = ReadOptions(batch_size, progress=progress), source.kept_originals()
+    _require_telling(known, source.cases, originals if manifest.version > 1 else [], folder)
     results: list[Replayed] = []
     seeds: list[ReplayedSeed] = []
     metrics: dict[str, float | None] = {}
@@ -89,26 +90,33 @@ def replay(
         if not run.runner.task.uses_labels:
             wrong = _indistinct(run.runner.task, torch.cat(outputs))
         for one, now, failing in zip(originals, answers, wrong, strict=True):
-            seeds.append(
-                ReplayedSeed(
-                    one.seed, one.id, one.label, now, failing, failing and one.id not in known
-                )
-            )
-    elif all(case.id in known for case in source.cases):
-        warn(
-            f"No model can fail this replay: every case fails in the baseline, and {folder} is "
-            "from a release that kept no originals. Run its fuzz command again, which adds them."
-        )
+            seeds.append(ReplayedSeed(one.seed, one.id, one.label, now, failing, one.id in known))
     return Replay(
         setup=run.runner.setup,
         folder=folder,
         classes=manifest.classes,
         results=tuple(results),
-        has_baseline=has_baseline,
+        has_baseline=baseline is not None,
         seeds=tuple(seeds),
         max_lost=allowed,
         metrics=metrics,
     )
+
+
+def _require_telling(
+    known: set[str], cases: list[Case], originals: list[Original], folder: Path
+) -> None:
+    """What is `known` to fail is excused, and enough must be left for a broken model to fail."""
+    if 2 * (wrong := sum(one.id in known for one in originals)) > len(originals):
+        raise InputError(
+            f"The baseline has {wrong:,} of the {len(originals):,} unchanged originals wrong, so "
+            "it would excuse a broken model. Make it anew with a sound one: replay --json FILE."
+        )
+    if not originals and all(case.id in known for case in cases):
+        raise InputError(
+            f"No model can fail this replay: every case fails in the baseline, and {folder} is "
+            "from a release that kept no originals. Run its fuzz command again, which adds them."
+        )
 
 
 def _require_suited(model: Model, manifest: CorpusManifest, folder: Path) -> None:

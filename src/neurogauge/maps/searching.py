@@ -16,7 +16,7 @@ from neurogauge.maps.halving import SAVING, attacks_in, halve, schedule
 from neurogauge.perturb.attacks.base import MASKED_GRADIENT
 from neurogauge.results.maps import MapSearch
 from neurogauge.results.shares import Share
-from neurogauge.runtime.errors import InputError, warn
+from neurogauge.runtime.errors import InputError, ModelError, warn
 from neurogauge.runtime.progress import progress_bar
 
 # Bounds that tell maps apart on the papers' models: small grey images bear far more.
@@ -37,6 +37,8 @@ def search(
     run: EvaluationLoop, maps: Sequence[Map], right: Indices, labels: Labels, options: SearchOptions
 ) -> tuple[list[tuple[int, Share]], MapSearch]:
     """Order `maps` by FAS. `right` holds the positions of the correctly classified inputs."""
+    if not run.runner.has_gradient:
+        raise ModelError(f"{MASKED_GRADIENT} FAS needs the gradient; --heal does not.")
     inputs = _sample(run, right, labels, options.samples)
     eps = options.eps
     if eps is None:
@@ -57,9 +59,7 @@ def search(
             return attack.breaks([maps[n] for n in field], start, stop, advance).sum(1).tolist()
 
         ranked = halve(rounds, count)
-    if not run.runner.has_gradient:
-        warn(f"{MASKED_GRADIENT} FAS needs the gradient; --heal does not.")
-    elif eps and not any(share.count for _, share in ranked):
+    if eps and not any(share.count for _, share in ranked):
         warn(f"No attack on a map changed a prediction at --eps {eps:.4g}. Try a larger bound.")
     settings = (eps, attack.steps, attack.step_size, len(inputs), len(rounds) == 1)
     return ranked, MapSearch(*settings, attack.passes, exhaustive_passes)

@@ -7,6 +7,7 @@ from neurogauge.report.words import (
     differences_in_words,
     fallen_in_words,
     figure,
+    measures_table,
     movement,
     verdict_in_words,
 )
@@ -43,11 +44,7 @@ def as_markdown(summary: AuditSummary, changes: Changes | None) -> str:
             blocks.append(f"**{_text(fallen)}**")
         blocks.append(_table(("Measure", "Old", "New", "Change", "Inputs"), rows))
     else:
-        figures = (
-            (name, figure(found.value, found.is_share), f"{found.samples:,}")
-            for name, found in summary.main_measures.items()
-        )
-        blocks.append(_table(("Measure", "Value", "Inputs"), figures))
+        blocks.append(_table(*measures_table(summary.main_measures)))
     found = summary.findings
     blocks.append("\n".join(f"- **{_text(one.headline)}.** {_text(one.detail)}" for one in found))
     if clear := [check.title.lower() for check in summary.quiet_checks if check.was_made]:

@@ -8,6 +8,7 @@ from neurogauge.results.cases import spell
 from neurogauge.results.changes import Changes
 from neurogauge.results.difference import Harm
 from neurogauge.results.gates import Verdict
+from neurogauge.results.summary import Measure
 from neurogauge.runtime.errors import listing
 
 ENOUGH_FOR_TOLERANCE = 60  # With fewer inputs, no loss at all cannot rule out one of 5 points.
@@ -106,6 +107,11 @@ def verdict_in_words(verdict: Verdict) -> str:
         return f"{verdict.measure} cannot be judged. {verdict.doubt}"
     if verdict.measure == "answers":
         return f"The model gives {'more than one' if verdict.passed else 'only one'} answer."
+    if verdict.measure == "skill":
+        return (
+            "The model does hardly better than guessing, so a good figure says nothing of it. "
+            "Check the weights, the preprocessing and the class order."
+        )
     if verdict.measure == "recognised":
         return (
             f"The model all but never recognises {share(1 - verdict.value)} of the tested classes, "
@@ -121,6 +127,8 @@ def verdict_in_words(verdict: Verdict) -> str:
     value, least = spell(scale * verdict.value), spell(scale * verdict.least)
     if value == least and not verdict.passed:
         value = f"just below {value}"
+    if verdict.measure == "unseen":
+        return f"Without the leaked inputs, accuracy is {value}; at least {least} is required."
     if verdict.measure == "readable":
         return f"{value} of the inputs could be read; at least {least} is required."
     if verdict.measure == "unleaked":
@@ -138,6 +146,21 @@ def strength(value: float, unit: str) -> str:
 
 def figure(value: float, is_share: bool) -> str:
     return share(value) if is_share else amount(value)
+
+
+def measures_table(measures: Mapping[str, Measure]) -> tuple[list[str], list[list[str]]]:
+    """Its headings and rows. A figure that is of a sample has its interval."""
+    spans = {n: span(one.interval) for n, one in measures.items() if one.is_sample and one.interval}
+    width = 4 if spans else 3
+    rows = (
+        [name, figure(one.value, one.is_share), f"{one.samples:,}", spans.get(name, "")]
+        for name, one in measures.items()
+    )
+    return ["Measure", "Value", "Inputs", "95% interval"][:width], [row[:width] for row in rows]
+
+
+def span(interval: Sequence[float]) -> str:
+    return f"{share(interval[0]).removesuffix('%')}–{share(interval[1])}"
 
 
 def movement(change: float, is_share: bool) -> str:
@@ -230,5 +253,5 @@ def fill_in_words(fuzzing: Mapping[str, Any]) -> str:
     colour = {0: "black", 1: "white"}.get(fill, "grey")
     return (
         f"A moved image gains a {colour} edge, which these images lack. "
-        "If that is not fair, add --fill reflect."
+        "If that is not fair, leave out --fill."
     )

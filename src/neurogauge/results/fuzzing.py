@@ -8,7 +8,7 @@ from typing import Any
 
 from neurogauge.results.cases import Answer, Case
 from neurogauge.results.manifest import PartCounts
-from neurogauge.results.setup import SCHEMA, Setup
+from neurogauge.results.setup import Setup
 from neurogauge.results.shares import Share
 from neurogauge.results.shown import Shown
 from neurogauge.results.tally import Tally
@@ -161,7 +161,15 @@ class ReplayedSeed:
     label: Answer
     predicted: Answer
     failing: bool
-    lost: bool  # Failing, where the baseline does not have it failing.
+    excused: bool  # It fails in the baseline.
+
+    @property
+    def lost(self) -> bool:
+        return self.failing and not self.excused
+
+    def to_dict(self) -> dict[str, Any]:
+        fields = {k: list(v) if isinstance(v, tuple) else v for k, v in vars(self).items()}
+        return {**fields, "lost": self.lost}
 
 
 @dataclass(frozen=True, eq=False)
@@ -169,7 +177,7 @@ class Replay(Shown):
     """What `replay` found. `passed` is its verdict.
 
     Attributes:
-        setup: The model that was run. None if the corpus is empty, and nothing ran.
+        setup: The model that was run.
         folder: Of the corpus.
         classes: The class names in the order of their numbers, or None.
         results: For each case: what is `predicted` now, and whether it is `failing` and `new`.
@@ -180,7 +188,7 @@ class Replay(Shown):
         metrics: The task's, on the cases.
     """
 
-    setup: Setup | None = field(repr=False)
+    setup: Setup = field(repr=False)
     folder: Path
     classes: tuple[str, ...] | None = field(repr=False)
     results: tuple[Replayed, ...] = field(repr=False)
@@ -212,8 +220,9 @@ class Replay(Shown):
     @property
     def lost_classes(self) -> list[int]:
         """The classes with every original lost, and too many to be chance at `max_lost`."""
-        held = Counter(seed.label for seed in self.seeds if isinstance(seed.label, int))
-        kept = {seed.label for seed in self.seeds if not seed.lost}
+        judged = [seed for seed in self.seeds if not seed.excused]
+        held = Counter(seed.label for seed in judged if isinstance(seed.label, int))
+        kept = {seed.label for seed in judged if not seed.lost}
         return sorted(
             label
             for label, count in held.items()
@@ -222,8 +231,11 @@ class Replay(Shown):
 
     @property
     def seeds_hold(self) -> bool:
-        """Whether at most `max_lost` of the originals are lost, and no class is."""
-        return self.lost_seeds <= self.max_lost * len(self.seeds) + 1e-9 and not self.lost_classes
+        """Whether at most `max_lost` of the originals that the baseline has right are lost, and no
+        class is.
+        """
+        judged = sum(not seed.excused for seed in self.seeds)
+        return self.lost_seeds <= self.max_lost * judged + 1e-9 and not self.lost_classes
 
     @property
     def passed(self) -> bool:
@@ -233,7 +245,7 @@ class Replay(Shown):
     def to_dict(self) -> dict[str, Any]:
         """The counts and every row, as plain JSON values. As a file, it serves as a baseline."""
         return {
-            **(self.setup.to_dict() if self.setup else {"schema": SCHEMA}),
+            **self.setup.to_dict(),
             "cases": self.cases,
             "still_failing": self.still_failing,
             "newly_failing": self.newly_failing,
@@ -244,8 +256,5 @@ class Replay(Shown):
             "lost_classes": self.lost_classes,
             "max_lost": self.max_lost,
             "results": [result.to_dict() for result in self.results],
-            "seed_results": [
-                {k: list(v) if isinstance(v, tuple) else v for k, v in vars(seed).items()}
-                for seed in self.seeds
-            ],
+            "seed_results": [seed.to_dict() for seed in self.seeds],
         }

@@ -5,12 +5,14 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from neurogauge.results.gates import Verdict
+from neurogauge.results.shares import Share
 
 FAULT, CAUTION, GOOD = "fault", "caution", "good"
 READABLE, RECOGNISED, UNLEAKED = "readable", "recognised", "unleaked"
-UNBROKEN = "unbroken"
+UNBROKEN, SKILL = "unbroken", "skill"
+UNSEEN = "unseen"  # The accuracy on the test inputs that have not leaked.
 # These measures say whether the others can be trusted, and are shown only when they cannot.
-CHECKS = ("answers", READABLE, RECOGNISED)
+CHECKS = ("answers", READABLE, RECOGNISED, SKILL, UNSEEN)
 
 
 class Measure(NamedTuple):
@@ -18,6 +20,13 @@ class Measure(NamedTuple):
     is_share: bool
     samples: int
     steady: bool = True  # False if the clock chose its inputs.
+    interval: tuple[float, float] | None = None  # At 95%, if the value stands for further inputs.
+    is_sample: bool = False  # Whether it is of only a part of the test data.
+
+    @classmethod
+    def of_inputs(cls, value: float, samples: int) -> "Measure":
+        """A share of the inputs, or a mean over them of something from 0 to 1."""
+        return cls(value, True, samples, interval=Share(value * samples, samples).interval)
 
 
 class Finding(NamedTuple):

@@ -17,6 +17,7 @@ class Part:
 
     source: str
     shard: Shard
+    is_sample: bool = False  # Whether --limit left some of it out.
 
 
 @dataclass(frozen=True)
@@ -62,12 +63,23 @@ class Tally:
         """Of one run that was counted a piece at a time."""
         return replace(cls.total(tallies), parts=tallies[0].parts)
 
-    def check_parts(self) -> None:
-        """Refuse shards that overlap, and warn of any that are missing."""
+    @property
+    def missing_shards(self) -> list[Shard]:
+        missing = set()
+        for shards in self._shards():
+            missing |= {Shard(n, shards[0].of) for n in range(1, shards[0].of + 1)} - set(shards)
+        return sorted(missing)
+
+    def _shards(self) -> list[list[Shard]]:
+        """Of each data set."""
         by_source = defaultdict(list)
         for part in self.parts:
             by_source[part.source].append(part.shard)
-        for shards in by_source.values():
+        return list(by_source.values())
+
+    def check_parts(self) -> None:
+        """Refuse shards that overlap, and warn of any that are missing: they may be added later."""
+        for shards in self._shards():
             if set(shards) == {WHOLE}:
                 if len(shards) > 1:
                     warn(f"{self.name} seems to hold the same data twice; both are counted.")
@@ -81,9 +93,8 @@ class Tally:
                 raise InputError(
                     f"Shard {listing(repeated)} of {self.name} is repeated. Give each one once."
                 )
-            of = shards[0].of
-            if missing := {Shard(number, of) for number in range(1, of + 1)} - set(shards):
-                warn(f"Shard {listing(sorted(missing))} of {self.name} is missing.")
+        if missing := self.missing_shards:
+            warn(f"Shard {listing(missing)} of {self.name} is missing.")
 
     def to_dict(self) -> dict[str, Any]:
         return {

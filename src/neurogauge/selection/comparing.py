@@ -100,7 +100,7 @@ def compare(
             opened = {}
             for name, pool in named_data(pools, "--pool"):
                 run, reference = selection_data.open(
-                    pool(current) if callable(pool) else pool, originals, allowed
+                    pool(current) if callable(pool) else pool, originals, allowed, is_scored=True
                 )
                 run.name = name or run.name
                 run.require_labels("compare")

@@ -83,7 +83,7 @@ class SelectionData:
         self.made: dict[Hashable, Any] = {}
 
     def open(
-        self, pool: Data, originals: Data | None, budgets: Sequence[Budget]
+        self, pool: Data, originals: Data | None, budgets: Sequence[Budget], is_scored: bool = False
     ) -> tuple[EvaluationLoop, Reference]:
         reading = replace(self.reading, blind=True)
         run = EvaluationLoop(self.model, pool, reading, self.classes, like=self.like)
@@ -101,7 +101,10 @@ class SelectionData:
             run.runner.setup.require_same(setup, f"The run on {run.name}", name, "Make them alike.")
         for option, other in (("--train", self.train), ("--val", self.val)):
             if other and other.same_data(run):
-                warn(f"{option} seems to be the pool itself, so methods can learn its labels.")
+                doubt = f"{option} seems to be the pool itself, so methods can learn its labels."
+                if is_scored:
+                    raise InputError(f"{doubt} Compare them on other data.")
+                warn(doubt)
         size = run.stream.size or size
         return run, Reference(
             runner=run.runner,

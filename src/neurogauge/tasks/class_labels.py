@@ -41,7 +41,7 @@ class ClassLabelling(Labelling):
         self._table: Labels | None = None  # What each of the source's names stands for.
         self._renumbering: dict[float, int] | None = None  # The same, for labels that are numbers.
         if self.used and source.class_names is not None:
-            self._table = self._number(self._spelled(source.class_names), outputs.count, training)
+            self._table = self._number(self._spelled(source.class_names), outputs.count)
         elif self.used and source.made_with is None:
             self._renumbering = self._by_stated_names() or self._by_given_numbers(outputs.count)
         for names in (outputs.published, source.stated_classes):
@@ -113,10 +113,10 @@ class ClassLabelling(Labelling):
                 if value not in numbers:
                     return None
         if self.source.labels is not None or self.source.latest_labels is not None:
-            warn(
+            raise InputError(
                 f"The labels of {self.source.name} could be the classes "
-                f"{listing(self.names or (), 12)}, or count those from 0. They are taken to count "
-                "from 0. If they do not, renumber them so."
+                f"{listing(self.names or (), 12)}, or count those from 0. Number the labels from "
+                "0, and give --classes names that are no numbers, or leave it out."
             )
         return None
 
@@ -140,7 +140,7 @@ class ClassLabelling(Labelling):
             return [spelled[number] for number in numbers]
         return numbers
 
-    def _number(self, names: Sequence[str], count: int, training: bool) -> Indices:
+    def _number(self, names: Sequence[str], count: int) -> Indices:
         assert self.source.labels is not None
         used = [names[position] for position in np.unique(self.source.labels)]
         published = self.outputs.published or ()
@@ -166,9 +166,8 @@ class ClassLabelling(Labelling):
         if len(order) > count:
             raise InputError(f"{cause}. Check that the path is the folder of the classes.")
         if len(order) < count:
-            self.used = training
-            outcome = "They are numbered in sorted order" if training else "Its labels go unused"
-            warn(f"{cause}. {outcome}; give every class, in order, with --classes.")
+            self.used = False  # Sorted order would misplace every class after one that is missing.
+            warn(f"{cause}. Its labels go unused; give every class, in order, with --classes.")
         folded = [name.casefold() for name in published]
         moved = [
             n

@@ -1,5 +1,6 @@
 """Accuracy: in all, and class by class."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any, NotRequired, TypedDict, cast
@@ -9,24 +10,29 @@ import torch
 from torch import Tensor
 
 from neurogauge.auditing.context import AuditContext
+from neurogauge.auditing.skill import labelled_classes, skill
+from neurogauge.auditing.steps.answers import Answers
 from neurogauge.auditing.steps.base import Counts, Details, Step
 from neurogauge.auditing.steps.by_part import PartTotals
+from neurogauge.auditing.steps.sample_errors import Jackknife
 from neurogauge.auditing.suggestions import Suggestions
 from neurogauge.engine.loop import EvaluationLoop
 from neurogauge.engine.neurons import clean_outputs
-from neurogauge.models.execution.observed_model import ObservedModel
-from neurogauge.report.words import metric_name, plural, share
+from neurogauge.report.words import metric_name, plural, share, span
 from neurogauge.results.cases import spell
 from neurogauge.results.shares import Share
+from neurogauge.results.statistics import Statistics
 from neurogauge.results.summary import (
     CAUTION,
     FAULT,
     RECOGNISED,
+    SKILL,
     Finding,
     Measure,
     Section,
     Tile,
 )
+from neurogauge.results.tally import Tally
 from neurogauge.runtime.errors import listing
 
 
@@ -52,7 +58,11 @@ class AccuracyResult(Counts):
     confusion: list[list[int]]  # Rows of: label, prediction, count.
     mean_error: float | None  # If the task measures errors.
     largest_error: float | None
-    # An audit of the first release has none of these.
+    # An audit of an earlier release may lack these.
+    is_sample: NotRequired[bool]
+    skill: NotRequired[float | None]
+    only_trained: NotRequired[list[str]]  # Classes of the training data that went untested.
+    intervals: NotRequired[dict[str, list[float]]]  # Of the metrics, if they are of a sample.
     shares: NotRequired[list[str]]  # The metrics that run from 0 to 1.
     meaning: NotRequired[str]  # The task's sentence on what counts as right.
     caution: NotRequired[str]
@@ -87,9 +97,7 @@ class AccuracyStep(Step[AccuracyResult]):
         outputs = run.runner.on_pair()
         statistics = task.metrics(outputs, task.predictions(outputs))
         offered = ["accuracy"] if run.labelled else []
-        offered += [
-            n for n, one in statistics.items() if one.is_share and not n.endswith("_recall")
-        ]
+        offered += _own_shares(statistics)
         if names := _output_names(run):
             offered.append("recall")
             offered += [f"{kind}:{name}" for kind in ("recall", "precision") for name in names]
@@ -98,12 +106,18 @@ class AccuracyStep(Step[AccuracyResult]):
     def run(self, context: AuditContext, size: int) -> tuple[AccuracyResult, Details]:
         run = context.fresh("test", size)
         runner, task, names = run.runner, run.runner.task, _output_names(run)
-        answers, errors, confusion = _Answers(runner), list[float](), Counter[tuple[int, int]]()
+        answers, errors, confusion = Answers(runner), list[float](), Counter[tuple[int, int]]()
         counts = torch.zeros(3, len(names), dtype=torch.long)  # Right, true and predicted.
         parts = PartTotals(run) if runner.spatial else None
+        has_metrics = _own_shares(task.metrics(pair := runner.on_pair(), task.predictions(pair)))
+        jackknife = Jackknife(task) if run.stream.is_limited and has_metrics else None
         for batch in run.batches("Accuracy"):
             run.record(batch, outputs := clean_outputs(run, batch))
             answers.add(outputs)
+            if jackknife and (batch.labels is not None or not task.uses_labels):
+                jackknife.add(
+                    outputs, task.predictions(outputs) if batch.labels is None else batch.labels
+                )
             if batch.labels is None:
                 continue
             if parts:
@@ -118,10 +132,17 @@ class AccuracyStep(Step[AccuracyResult]):
                 predicted = task.predictions(outputs).tolist()
                 confusion.update(zip(batch.labels.tolist(), predicted, strict=True))
         tally, tested = run.tally(), counts[1].nonzero().flatten().tolist()
-        if len(answers) < 2 and len(tested) == 1 and "train" in context.runs:
-            # One answer is right for a suite of one class, so the training data must tell.
-            for batch in context.runs["train"].batches("", context.sample("train", 256)):
-                answers.add(runner.forward(batch.x, side=batch.side))
+        judged, trained = skill(task.name, tally), list[int]()
+        # One answer is right for a suite of one class, so then the training data must tell.
+        is_mute = len(answers) < 2 and len(tested) == 1
+        # It also stands in for labels that the tests lack, where there is time to ask.
+        lacks_labels = judged is None or len(tested) < len(names)
+        if "train" in context.runs and (
+            is_mute or (names and lacks_labels and math.isinf(context.deadline))
+        ):
+            of_training = _on_training(context, len(names), answers if is_mute else None)
+            judged = skill(task.name, of_training) if judged is None else judged
+            trained = labelled_classes(of_training).tolist() if tested else []
         caution = task.caution(tally.metrics)
         result = {
             **tally.to_dict(),
@@ -136,6 +157,16 @@ class AccuracyStep(Step[AccuracyResult]):
             "shares": [name for name, statistic in tally.statistics.items() if statistic.is_share],
             "meaning": task.meaning,
             "caution": caution,
+            "is_sample": run.stream.is_limited,
+            "skill": judged,
+            "only_trained": [
+                name for n, name in enumerate(names) if n in trained and n not in tested
+            ],
+            "intervals": {
+                name: jackknife.interval(name, value)
+                for name in _own_shares(tally.statistics)
+                if jackknife and (value := tally.metrics[name]) is not None
+            },
         }
         if parts:
             result |= {"unit": parts.task.unit, "sizes": parts.by_size(tally)}
@@ -144,13 +175,15 @@ class AccuracyStep(Step[AccuracyResult]):
     def measures(self, result: AccuracyResult) -> dict[str, Measure]:
         found = {}
         if result["accuracy"] is not None:
-            found["accuracy"] = Measure(
-                result["accuracy"], is_share=True, samples=result["accuracy_samples"]
-            )
+            found["accuracy"] = Measure.of_inputs(result["accuracy"], result["accuracy_samples"])
         for name in result.get("shares", ()):
             # The recalls of classes have measures of their own, below.
             if (value := result["metrics"][name]) is not None and not name.endswith("_recall"):
-                found[name] = Measure(value, is_share=True, samples=result["inputs"])
+                found[name] = Measure.of_inputs(value, result["inputs"])
+        for name, (low, high) in result.get("intervals", {}).items():
+            found[name] = found[name]._replace(interval=(low, high))
+        if (judged := result.get("skill")) is not None:
+            found[SKILL] = Measure(judged, is_share=True, samples=result["inputs"])
         found["answers"] = Measure(result["answers"], is_share=False, samples=result["inputs"])
         if tested := [row for row in result["classes"] if row["recall_samples"]]:
             lost = _lost_classes(tested, result["answers"] if result["confusion"] else len(tested))
@@ -163,22 +196,22 @@ class AccuracyStep(Step[AccuracyResult]):
                 ("precision", row["precision"], row["precision_samples"]),
             ):
                 if value is not None:
-                    found[f"{kind}:{row['name']}"] = Measure(value, is_share=True, samples=samples)
+                    found[f"{kind}:{row['name']}"] = Measure.of_inputs(value, samples)
+        for name in result.get("only_trained", ()):  # So that a gate on every class does not pass.
+            found[f"recall:{name}"] = Measure.of_inputs(0, 0)
         return found
 
-    def label_counts(self, result: AccuracyResult) -> dict[int, int]:
-        rows = result["classes"]
-        return {row["number"]: row["recall_samples"] for row in rows if row["recall_samples"]}
-
     def tile(self, result: AccuracyResult) -> Tile | None:
-        own = (name for name in result.get("shares", ()) if not name.endswith("_recall"))
-        if (name := next(own, None)) and (value := result["metrics"][name]) is not None:
-            note = f"on {plural(result['inputs'], 'input')}"
-            return Tile(metric_name(name), share(value), note, f"accuracy/metrics/{name}", place=10)
-        if result["accuracy"] is None:
+        found = self.measures(result)
+        if (
+            name := next((n for n in result.get("shares", ()) if n in found), "accuracy")
+        ) not in found:
             return None
-        note = f"of {plural(result['labelled'], 'input')}"
-        return Tile("Accuracy", share(result["accuracy"]), note, "accuracy/accuracy", place=10)
+        measure, source = found[name], name if name == "accuracy" else f"metrics/{name}"
+        note = f"{'of' if name == 'accuracy' else 'on'} {plural(measure.samples, 'input')}"
+        if result.get("is_sample") and measure.interval:
+            note += f", a sample; 95% interval {span(measure.interval)}"
+        return Tile(metric_name(name), share(measure.value), note, f"accuracy/{source}", place=10)
 
     def findings(self, result: AccuracyResult, suggest: Suggestions) -> Iterator[Finding]:
         if result["answers"] < 2:
@@ -274,29 +307,19 @@ class AccuracyStep(Step[AccuracyResult]):
         )
 
 
-class _Answers:
-    """Counts the different answers: every class, or for any other task up to two."""
+def _own_shares(statistics: Statistics) -> list[str]:
+    """The task's metrics that run from 0 to 1. The recalls of classes are measured apart."""
+    return [n for n, one in statistics.items() if one.is_share and not n.endswith("_recall")]
 
-    def __init__(self, runner: ObservedModel) -> None:
-        self.runner, self._seen = runner, set[object]()
-        self._first: Tensor | None = None
 
-    def add(self, outputs: Tensor) -> None:
-        task = self.runner.task
-        predicted = task.predictions(outputs)
-        if self.runner.classes:
-            self._seen.update(predicted.tolist())
-            return
-        if self.runner.spatial:  # A mask of one class is one answer at any size.
-            means = predicted[:, 1:].flatten(1).float().mean(1)
-            self._seen.update(means.tolist() if len(self._seen) < 2 else ())
-            return
-        self._first = predicted[:1] if self._first is None else self._first
-        # Outputs that would be right for the same label are one answer.
-        self._seen |= {True, *task.right(outputs, self._first.expand_as(predicted)).tolist()}
-
-    def __len__(self) -> int:
-        return len(self._seen)
+def _on_training(context: AuditContext, classes: int, answers: Answers | None) -> Tally:
+    """Of a sample that is large enough to hold each class."""
+    run = context.fresh("train", min(max(256, 2 * classes), context.size("train")))
+    for batch in run.batches(""):
+        run.record(batch, outputs := clean_outputs(run, batch))
+        if answers is not None:
+            answers.add(outputs)
+    return run.take_tally()
 
 
 def _output_names(run: EvaluationLoop) -> list[str]:

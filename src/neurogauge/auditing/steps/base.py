@@ -54,7 +54,8 @@ class Step(ABC, Generic[Result]):
     counts_unreadable: ClassVar[str | None] = None
     """The data set that its result's `inputs` and `skipped` are of, if they are to be reported."""
     underlies_every_gate: ClassVar[bool] = False
-    """Whether its measures include checks that any gate takes for granted."""
+    """Whether its measures include checks that any gate takes for granted. It has first call on
+    the time, and is never skipped for want of it."""
     moves_with_seed: ClassVar[bool] = False
     """Whether `--seed` moves its measures even on all the data, so that two seeds cannot be gated
     against each other."""
@@ -113,14 +114,10 @@ class Step(ABC, Generic[Result]):
         return not self.files or any((folder / name).exists() for name in self.files)
 
     def measures(self, result: Result) -> dict[str, Measure]:
-        """Its figures, under the names that gates use. The audit fills in their `steady`.
+        """Its figures, under the names that gates use. The audit adds `steady` and `is_sample`.
 
         A name with a colon, such as `recall:cat`, is a detail that short reports leave out.
         """
-        return {}
-
-    def label_counts(self, result: Result) -> dict[int, int]:
-        """The test inputs of each class, if it counted them. They tell two data sets apart."""
         return {}
 
     def findings(self, result: Result, suggest: Suggestions) -> Iterator[Finding]:

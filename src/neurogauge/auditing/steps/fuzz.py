@@ -161,8 +161,8 @@ class FuzzStep(Step[FuzzResult]):
 
     def measures(self, result: FuzzResult) -> dict[str, Measure]:
         return {
-            "robust": Measure(_robust(result), is_share=True, samples=result["inputs"]),
-            "survival": Measure(result["survival"], is_share=True, samples=result["seeds"]),
+            "robust": Measure.of_inputs(_robust(result), result["inputs"]),
+            "survival": Measure.of_inputs(result["survival"], result["seeds"]),
         }
 
     def tile(self, result: FuzzResult) -> Tile:

@@ -102,10 +102,8 @@ class ToleranceStep(Step[ToleranceResult]):
 
     def measures(self, result: ToleranceResult) -> dict[str, Measure]:
         return {
-            f"under:{curve['name']}": Measure(
-                curve["worst"]["accuracy"],
-                is_share=True,
-                samples=curve["worst"]["accuracy_samples"],
+            f"under:{curve['name']}": Measure.of_inputs(
+                curve["worst"]["accuracy"], curve["worst"]["accuracy_samples"]
             )
             for curve in result["curves"]
         }

@@ -23,7 +23,7 @@ from neurogauge.perturb.attacks.registry import ATTACKS, Amount, make_attack, se
 from neurogauge.perturb.pixels import require_pixels
 from neurogauge.results.adversarial import Adversarial
 from neurogauge.results.formats.attack import SIDE
-from neurogauge.runtime.errors import InputError, unknown, warn
+from neurogauge.runtime.errors import InputError, ModelError, unknown
 from neurogauge.tasks.base import without
 from neurogauge.tasks.spatial import BoxTask
 
@@ -75,10 +75,8 @@ def attack(
 
     Raises:
         InputError: If the data is not images in [0, 1], or the attack has no use for an option.
-        ModelError: If the model lacks what the attack `needs`, such as gradients.
-
-    Warns:
-        NeurogaugeWarning: If a built-in attack meets a masked gradient, which hides failures.
+        ModelError: If the model lacks what the attack `needs`, such as a gradient that is not
+            masked.
     """
     chosen = make_attack(method, eps, steps, step_size, gamma)
     if against not in (None, "true", "predicted"):
@@ -96,14 +94,14 @@ def attack(
                 raise InputError(f"The attacked images are kept as one array. {ONE_SIZE}")
             against = against or ("predicted" if batch.labels is None else "true")
             x, found = _attack_batch(run, chosen, batch, against, attacked)
+            if type(chosen) in ATTACKS.values() and not (run.runner.has_gradient or _has_loss(run)):
+                raise ModelError(f"{MASKED_GRADIENT} Search without one: fuzz --space linf.")
             spool.write(x.cpu().contiguous().numpy().data)
             for name, column in found.items():
                 columns[name].append(column.cpu())
         tally = run.tally()
         spool.flush()
         images = np.memmap(spool, np.float32, "c", shape=(tally.inputs, *x.shape[1:]))
-    if type(chosen) in ATTACKS.values() and not (run.runner.has_gradient or _has_loss(run)):
-        warn(f"{MASKED_GRADIENT} Search without one: neurogauge fuzz --space linf.")
     arrays = {name: joined_labels(parts).numpy() for name, parts in columns.items()}
     metrics = {name: one.value for name, one in attacked.result(run.runner.task).items()}
     if "credit" in arrays:

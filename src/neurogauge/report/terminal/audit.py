@@ -15,6 +15,7 @@ from neurogauge.report.words import (
     differences_in_words,
     fallen_in_words,
     figure,
+    measures_table,
     movement,
 )
 from neurogauge.results.changes import Changes
@@ -28,11 +29,8 @@ def show_audit(console: Console, summary: AuditSummary) -> None:
     print_facts(console, setup_facts(Setup.from_dict(summary.header)))
     rows = [(step.name, step.text) for step in summary.steps]
     print_table(console, "", ("Step", ""), rows)
-    figures = [
-        (name, figure(found.value, found.is_share), f"{found.samples:,}")
-        for name, found in summary.main_measures.items()
-    ]
-    print_table(console, "", ("Measure", ">Value", ">Inputs"), figures)
+    (first, *others), figures = measures_table(summary.main_measures)
+    print_table(console, "", (first, *(f">{heading}" for heading in others)), figures)
     show_findings(console, summary)
 
 

@@ -79,7 +79,7 @@ def _story(found: Fuzzing, case: Case, title: str) -> str:
 
 
 def show_replay(console: Console, replay: Replay) -> None:
-    facts = setup_facts(replay.setup) if replay.setup else []
+    facts = setup_facts(replay.setup)
     print_facts(console, [*facts, ("Corpus", f"{replay.folder}: {plural(replay.cases, 'case')}")])
     failing = [result for result in replay.results if result.failing]
     faults = Counter(result.case.fault(replay.classes) for result in replay.results)
@@ -111,7 +111,7 @@ def show_replay(console: Console, replay: Replay) -> None:
 
 
 def seeds_in_words(replay: Replay) -> str:
-    originals = plural(len(replay.seeds), "unchanged original")
+    originals = plural(sum(not seed.excused for seed in replay.seeds), "unchanged original")
     lost = f"{replay.lost_seeds:,} of {originals} are newly wrong"
     if names := [spell(label, replay.classes) for label in replay.lost_classes]:
         lost += f", among them every one of class {listing(names)}"

@@ -126,7 +126,10 @@ def write_tally(tally: Tally) -> Record:
         "skipped": tally.skipped,
         "lowest": tally.lowest,
         "highest": tally.highest,
-        "parts": [{"source": part.source, "shard": list(part.shard)} for part in tally.parts],
+        "parts": [
+            {"source": part.source, "shard": list(part.shard), "is_sample": part.is_sample}
+            for part in tally.parts
+        ],
         "statistics": {name: _write_statistic(one) for name, one in tally.statistics.items()},
     }
 
@@ -141,7 +144,10 @@ def read_tally(stored: Record) -> Tally:
         skipped=stored["skipped"],
         lowest=stored["lowest"],
         highest=stored["highest"],
-        parts=tuple(Part(part["source"], Shard(*part["shard"])) for part in stored["parts"]),
+        parts=tuple(
+            Part(part["source"], Shard(*part["shard"]), part.get("is_sample", False))
+            for part in stored["parts"]
+        ),
         statistics={name: _read_statistic(one) for name, one in statistics.items()},
     )
 

@@ -1,0 +1,30 @@
+"""How many different answers a model gives. One that gives a single answer survives any search."""
+
+from torch import Tensor
+
+from neurogauge.models.execution.observed_model import ObservedModel
+
+
+class Answers:
+    """Counts the different answers: every class, or for any other task up to two."""
+
+    def __init__(self, runner: ObservedModel) -> None:
+        self.runner, self._seen = runner, set[object]()
+        self._first: Tensor | None = None
+
+    def add(self, outputs: Tensor) -> None:
+        task = self.runner.task
+        predicted = task.predictions(outputs)
+        if self.runner.classes:
+            self._seen.update(predicted.tolist())
+            return
+        if self.runner.spatial:  # A mask of one class is one answer at any size.
+            means = predicted[:, 1:].flatten(1).float().mean(1)
+            self._seen.update(means.tolist() if len(self._seen) < 2 else ())
+            return
+        self._first = predicted[:1] if self._first is None else self._first
+        # Outputs that would be right for the same label are one answer.
+        self._seen |= {True, *task.right(outputs, self._first.expand_as(predicted)).tolist()}
+
+    def __len__(self) -> int:
+        return len(self._seen)
