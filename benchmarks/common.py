@@ -14,6 +14,8 @@ from pathlib import Path
 import torch
 
 import neurogauge as ng
+from neurogauge.data.stream import ReadOptions
+from neurogauge.engine.loop import EvaluationLoop
 from neurogauge.runtime.files import atomic
 
 ROOT = Path(__file__).parent.parent
@@ -46,10 +48,6 @@ def cifar(part):
 
 def tensors(net, data, limit=None, seed=0):
     """A stratified sample in memory, as (x, y)."""
-    # Not at the top, since the first release runs this file too, and has its loop elsewhere.
-    from neurogauge.data.stream import ReadOptions
-    from neurogauge.engine.loop import EvaluationLoop
-
     batches = list(EvaluationLoop(net, data, ReadOptions(limit=limit, seed=seed)).batches(""))
     return torch.cat([b.x for b in batches]), torch.cat([b.labels for b in batches])
 

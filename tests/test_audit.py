@@ -44,9 +44,10 @@ def reused(result):
 def test_the_figures_are_those_of_the_single_commands(files):
     net, test = quadrant_net(), dict(np.load("test.npz"))
     x, y = map(torch.from_numpy, test.values())
-    done = ng.audit(net, train="train.npz", test="test.npz", out="out", fuzz_inputs=12, fixed=True)
+    options = {"out": "out", "fuzz_inputs": 12, "fixed": True, "fill": 0}
+    done = ng.audit(net, train="train.npz", test="test.npz", **options)
     assert done["coverage"]["coverage"] == dict(ng.cover(net, "test.npz", train="train.npz"))
-    assert done["fuzz"]["failures"] == ng.fuzz(net, "test.npz", limit=12).failures
+    assert done["fuzz"]["failures"] == ng.fuzz(net, "test.npz", limit=12, fill=0).failures
     assert done["maps"]["healed"] == ng.rank_maps(net, "test.npz", top=5, heal=True).healed
     predicted = net(x).argmax(1)
     for row in done["accuracy"]["classes"]:
@@ -82,7 +83,7 @@ def test_a_step_is_reused_only_if_all_that_it_depends_on_matches(files, cli):
 
 def test_a_dataset_of_the_users_own_is_known_by_its_content(tmp_path):
     net, (x, y) = quadrant_net(), quadrants(40)
-    options = {"train": x, "out": tmp_path, "fuzz_inputs": 4, "mutations": "shift"}
+    options = {"train": x, "out": tmp_path, "fuzz_inputs": 4, "mutations": "shift", "fill": 0}
     for change, expected in ((0, False), (0, True), (1, False)):
         x[-1, 0, 0, 0] = change
         done = ng.audit(net, test=torch.utils.data.TensorDataset(x, y), **options)

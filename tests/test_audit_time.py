@@ -38,7 +38,7 @@ def test_accuracy_under_mutation_is_of_all_the_data_when_the_maps_have_a_part(
     done = ng.audit(net, test=TEST, out=tmp_path, fixed=True, mutations=mutations, **OPTIONS)
     clean, mutated = (
         float((net(one).argmax(1) == y).float().mean())
-        for one in (x, ng.mutate(x, mutations=mutations))
+        for one in (x, ng.mutate(x, mutations=mutations, fill="border"))
     )
     assert (done["maps"]["inputs"], mutated < clean - 0.1) == (50, True)
     found = [done["mutated"][name] for name in ("inputs", "accuracy", "mutated_accuracy")]

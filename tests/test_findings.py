@@ -12,7 +12,7 @@ from neurogauge.fuzzing.natural import Natural
 from neurogauge.perturb.mutating import Mutator
 from neurogauge.report.words import change_as_clause
 
-QUICK = {"fuzz_inputs": 16, "mutations": "shift", "severity": 4}
+QUICK = {"fuzz_inputs": 16, "mutations": "shift", "severity": 4, "fill": 0}
 
 
 def page_of(done):
@@ -33,6 +33,7 @@ def test_from_python_it_suggests_python_that_runs(tmp_path):
 @pytest.mark.filterwarnings("ignore:Accuracy on", "ignore:No mutation")
 def test_a_short_time_gives_no_verdict_that_its_sample_cannot_bear(tmp_path, monkeypatch):
     monkeypatch.setattr("neurogauge.auditing.driver.size_for", lambda step, *_: step.least)
+    monkeypatch.setattr("neurogauge.auditing.driver.whole_steps", lambda *_: set())
     net = nn.Sequential(nn.Conv2d(1, 2, 3), nn.ReLU(), nn.Flatten(), nn.Linear(200, 100))
     x, y = quadrants(100)[0], torch.arange(100)
     done = ng.audit(net, train=(x, y), test=(x.flip(3), y), out=tmp_path, **QUICK)
@@ -78,7 +79,7 @@ def test_a_failure_that_the_fill_causes_is_marked(tmp_path, fill, depends):
         torch.linspace(0.5, 0.9, 16).expand(16, 1, 16, 16)
         - torch.arange(16).view(-1, 1, 1, 1) / 900
     )
-    done = ng.audit(Net(forward), train=x, test=x, out=tmp_path, fill=fill, **QUICK)["fuzz"]
+    done = ng.audit(Net(forward), train=x, test=x, out=tmp_path, **QUICK | {"fill": fill})["fuzz"]
     assert done["failures"] >= 8
     assert done["fill_dependent"] == (done["failures"] if depends else 0)
 

@@ -64,6 +64,20 @@ def test_other_test_data_or_another_seed_is_not_a_change_of_the_model(files, cli
     assert cli("report seed --against old --max-drop accuracy=0").status == 0
 
 
+def test_a_fall_is_not_judged_on_a_few_inputs_or_on_unknown_data(files, cli):
+    for out, fill in (("old", "0"), ("new", "border")):
+        assert cli(AUDIT, "--test test.npz --fuzz-inputs 4 --fill", fill, "-o", out).status == 0
+    few = cli("report old --against old --max-drop robust=1")
+    assert (few.status, "robust cannot be judged" in few.out) == (1, True)
+    assert "differ in --fill" in cli("report new --against old --max-drop robust=1").err
+    assert cli("report new --against old --max-drop accuracy=0").status == 0
+    stored = json.loads(Path("old/audit.json").read_text())
+    Path("old/audit.json").write_text(
+        json.dumps(stored | {"contents": {}, "hashes": {"test": "", "train": ""}})
+    )
+    assert "has no hash" in cli("report new --against old --max-drop accuracy=0").err
+
+
 def test_a_class_that_fell_is_named_whatever_the_verdict(files, cli):
     for out, weights in (("old", ""), ("new", "--weights two.pt")):
         assert cli(AUDIT, "--test test.npz --classes a,b,c,d", weights, "-o", out).status == 0

@@ -28,12 +28,15 @@ def changes_between(new: Audit, old: Audit, drops: list[float | str]) -> Changes
         _require_comparable(new, old, options, same_data["test"])
         # The allowance that names a measure most closely wins.
         ordered = sorted(drops, key=lambda drop: ("=" in str(drop), bool({*":@"} & {*str(drop)})))
-        allowed = dict(pair for drop in ordered for pair in _allowances(drop, old))
+        each = [dict(_allowances(drop, old)) for drop in ordered]
+        allowed = {name: points for one in each for name, points in one.items()}
         if not allowed:
             raise InputError(f"{old.folder} has no share for --max-drop to gate.")
-        for name, points in allowed.items():
+        for name in allowed:
             _require_gateable(name, rows, new, options)
-            verdicts.append(_verdict(rows[name], points))
+        # A rare class may have few inputs, but a whole gate on so few would miss most falls.
+        thin = {n for one in each if all(rows[n].new.samples < FEWEST for n in one) for n in one}
+        verdicts = [_verdict(rows[name], points, name in thin) for name, points in allowed.items()]
         # A class that was lost already is no change, and nor is a leak.
         lost_more = RECOGNISED in rows and rows[RECOGNISED].amount < 0
         checks = {n: now[n] for n in now if n != UNSEEN and (n != RECOGNISED or lost_more)}
@@ -46,10 +49,9 @@ def _measures(audit: Audit) -> dict[str, Measure]:
     return {name: one for name, one in measures(audit).items() if one.samples or ":" not in name}
 
 
-def _verdict(row: Change, points: float) -> Verdict:
-    """A rare class may have few inputs, but a whole measure on so few would miss any fall."""
+def _verdict(row: Change, points: float, is_thin: bool) -> Verdict:
     least, doubt = round(row.old.value - points / 100, 12), ""
-    if ":" not in row.measure and row.new.samples < FEWEST and row.new.value >= least:
+    if is_thin and row.new.value >= least:
         doubt = f"It is of only {plural(row.new.samples, 'input')}. Audit at least {FEWEST}."
     return Verdict(row.measure, least, round(row.new.value, 12), True, doubt)
 
