@@ -32,6 +32,7 @@ def redraw(seed, amounts):
     x, y = cos * x - sin * y, sin * x + cos * y
     x = x + math.tan(math.radians(amounts["shear"])) * y
     x, y = x / amounts["scale"] + (width - 1) / 2, y / amounts["scale"] + (height - 1) / 2
+    x, y = x.clip(0, width - 1), y.clip(0, height - 1)  # The edge goes on.
     across = np.maximum(0, 1 - abs(x[..., None] - np.arange(width)))
     down = np.maximum(0, 1 - abs(y[..., None] - np.arange(height)))
     image = np.einsum("cij,yxi,yxj->cyx", seed, down, across, optimize=True)

@@ -83,7 +83,10 @@ def test_litter_is_ignored_and_any_letter_case_is_read():
         Path("d", litter).write_text("litter")
     assert labels(small_cnn(), "d") == [0, 0, 1, 2]
     Path("d/a/photo.heic").write_text("an image that cannot be read")
-    with pytest.warns(ng.NeurogaugeWarning, match=r"photo\.heic"):
+    with pytest.raises(ng.InputError, match=r"photo\.heic is not a readable image"):
+        ng.profile(small_cnn(), "d")
+    Path("d/a/photo.heic").rename("d/a/photo.zip")
+    with pytest.warns(ng.NeurogaugeWarning, match=r"photo\.zip"):
         ng.profile(small_cnn(), "d")
 
 
@@ -108,7 +111,9 @@ def test_named_classes_keep_the_training_numbers(tmp_path):
         assert ng.cover(net, "test", criteria="tknc").accuracy is None
     with pytest.warns(ng.NeurogaugeWarning, match="labels go unused.*--classes"):
         assert ng.cover(net, "test", train="test").accuracy is None  # And not 0%.
-    assert labels(ng.Model(net, classes="ant,bee"), folder("few", "bee/a.png")) == [1]
+    few = folder("few", "bee/a.png", "cat/a.png", "cat/b.png", "cat/c.png")
+    net[-1].bias.data[1] += 999  # Its last output is now spare.
+    assert ng.cover(net, few, train=few).accuracy == 0.75
     with pytest.raises(ng.InputError, match="class 'dog', which is not among ant, bee, cat"):
         ng.cover(net, folder("test", "dog/a.png"), profile="p")
 

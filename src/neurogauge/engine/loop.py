@@ -367,7 +367,11 @@ class EvaluationLoop:
         return labelling
 
     def _classes_said(self) -> set[int]:
-        """Those of a detector's detections on the first inputs, however unsure it is of them."""
+        """A classifier's answers on a sample; or the classes of a detector's detections on the
+        first inputs, however unsure it is of them.
+        """
+        if self.runner.classes:
+            return set(self._spread_outputs()[0].argmax(1).tolist())
         runner, stream = (
             self.runner,
             Stream(self.source, replace(self.reading, limit=None, shard=WHOLE)),
@@ -387,21 +391,22 @@ class EvaluationLoop:
             said = runner.task.predictions(runner.forward(x, side=batch.side))
             yield said.cpu().numpy(), batch.labels.numpy()
 
+    def _spread_outputs(self) -> tuple[Tensor, Tensor | None]:
+        """On inputs from all over the data, with any labels as they are stored."""
+        runner = self.runner
+        stream = Stream(self.source, replace(self.reading, limit=None, shard=WHOLE))
+        count = min(doubts.INPUTS, self.source.size or doubts.INPUTS)
+        # Spread out, since folders hold their classes one after another.
+        picks = np.linspace(0, (self.source.size or count) - 1, count).round().astype(np.int64)
+        read = list(stream.batches(runner.preparation, self.batch_size, picks))
+        undo = runner.undone.undo if runner.undone else lambda x: x
+        labels = [batch.labels for batch in read if batch.labels is not None]
+        logits = torch.cat([runner.forward(undo(b.x), side=b.side) for b in read])
+        return logits, torch.cat(labels) if labels else None
+
     def _check_outputs(self, with_labels: bool) -> None:
         runner = self.runner
-
-        @cache
-        def sample() -> tuple[Tensor, Tensor | None]:
-            stream = Stream(self.source, replace(self.reading, limit=None, shard=WHOLE))
-            count = min(doubts.INPUTS, self.source.size or doubts.INPUTS)
-            # Spread out, since folders hold their classes one after another.
-            picks = np.linspace(0, (self.source.size or count) - 1, count).round().astype(np.int64)
-            read = list(stream.batches(runner.preparation, self.batch_size, picks))
-            undo = runner.undone.undo if runner.undone else lambda x: x
-            labels = [batch.labels for batch in read if batch.labels is not None]
-            logits = torch.cat([runner.forward(undo(b.x), side=b.side) for b in read])
-            return logits, torch.cat(labels) if labels else None
-
+        sample = cache(self._spread_outputs)
         if runner.has_answers:
             form = runner.model.output
             runner.task = runner.task.fitted(form, runner.on_pair, lambda: sample()[0])

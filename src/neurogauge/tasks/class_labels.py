@@ -41,7 +41,7 @@ class ClassLabelling(Labelling):
         self._table: Labels | None = None  # What each of the source's names stands for.
         self._renumbering: dict[float, int] | None = None  # The same, for labels that are numbers.
         if self.used and source.class_names is not None:
-            self._table = self._number(self._spelled(source.class_names), outputs.count)
+            self._table = self._number(self._spelled(source.class_names), outputs.count, training)
         elif self.used and source.made_with is None:
             self._renumbering = self._by_stated_names() or self._by_given_numbers(outputs.count)
         for names in (outputs.published, source.stated_classes):
@@ -140,7 +140,7 @@ class ClassLabelling(Labelling):
             return [spelled[number] for number in numbers]
         return numbers
 
-    def _number(self, names: Sequence[str], count: int) -> Indices:
+    def _number(self, names: Sequence[str], count: int, training: bool) -> Indices:
         assert self.source.labels is not None
         used = [names[position] for position in np.unique(self.source.labels)]
         published = self.outputs.published or ()
@@ -165,8 +165,10 @@ class ClassLabelling(Labelling):
         )
         if len(order) > count:
             raise InputError(f"{cause}. Check that the path is the folder of the classes.")
-        if len(order) < count:
-            self.used = False  # Sorted order would misplace every class after one that is missing.
+        # Sorted order misplaces every class after one that is missing. But a model may have spare
+        # outputs, as when its head was not replaced, and then it never answers with those.
+        if len(order) < count and not (training and max(self.outputs.said()) < len(order)):
+            self.used = False
             warn(f"{cause}. Its labels go unused; give every class, in order, with --classes.")
         folded = [name.casefold() for name in published]
         moved = [

@@ -19,7 +19,7 @@ class Outputs:
     published: tuple[str, ...] | None  # Their names, from the model's publisher.
     trained: Sequence[str] | None  # Their names, from the training data.
     ignored: int | None = None  # In masks, from `--ignore`.
-    said: Callable[[], set[int]] = set  # Runs a detector, and gives the classes that it names.
+    said: Callable[[], set[int]] = set  # Runs the model, and gives the classes that it names.
     from_one: bool = False  # Whether its publisher's masks have 0 for unlabelled pixels.
     # Runs the model on a few inputs, and gives its masks or boxes, beside the stored ones.
     tried: Callable[[], Iterable[tuple[Labels, Labels]]] = tuple
