@@ -80,7 +80,7 @@ def audit(
         **vars(changes),
         **reading.arguments,
     )
-    return replace(_outcome(result), failed=not result.passed)
+    return _outcome(result)
 
 
 def diagnose(

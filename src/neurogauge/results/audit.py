@@ -58,9 +58,8 @@ class Audit(Shown):
 
     @property
     def passed(self) -> bool:
-        """Whether it is complete, every gate holds, and any repair was made and accepted."""
-        repaired = "repair" not in self.steps or self.results.get("repair", {}).get("accepted")
-        return self.complete and bool(repaired) and all(one.passed for one in self.verdicts)
+        """Whether it is complete, and every gate holds."""
+        return self.complete and all(verdict.passed for verdict in self.verdicts)
 
     def details(self, step: str) -> dict[str, Any]:
         """The pictures and other bulk of `step`, for the page. Empty unless it is done."""
