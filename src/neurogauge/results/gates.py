@@ -28,5 +28,5 @@ class Verdict:
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> Self:
-        fields = (stored[name] for name in ("measure", "least", "value", "is_share"))
-        return cls(*fields, doubt=stored.get("doubt", ""))
+        fields = stored["measure"], stored["least"], stored["value"], stored["is_share"]
+        return cls(*fields, stored.get("doubt", ""))
