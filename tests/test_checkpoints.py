@@ -201,6 +201,27 @@ def test_a_part_that_evaluation_may_use_must_be_there(model, part):
         ng.load_network(f"models.py:{model}", "w.pt")
 
 
+@pytest.mark.parametrize("name", ["conv1.lora_A", "conv3.weight", "temperature", "norm.mean"])
+def test_weights_that_the_model_has_no_place_for_are_refused(state, name):
+    torch.save(state | {name: torch.ones(3)}, "w.pt")
+    with pytest.raises(ng.InputError, match=f"no place for {name}"):
+        ng.load_network("zoo:lenet1", "w.pt")
+
+
+def test_a_deeper_network_does_not_fit_a_shallower_one():
+    torch.save(torchvision.models.resnet34().state_dict(), "w.pt")
+    with pytest.raises(ng.InputError, match=r"no place for layer1\.2\.conv1\.weight"):
+        ng.load_network("torchvision:resnet18", "w.pt")
+
+
+def test_what_only_training_uses_may_be_left_over(state):
+    spare = {"aux_head.weight": torch.ones(3), "criterion.weight": torch.ones(3)}
+    spare |= {"step": torch.tensor(7)} | {f"averaged.{name}": t + 1 for name, t in state.items()}
+    torch.save(state | spare, "w.pt")
+    with pytest.warns(ng.NeurogaugeWarning, match="ignored aux_head"):
+        assert_close(ng.load_network("zoo:lenet1", "w.pt").state_dict(), state)
+
+
 def test_inception_without_its_auxiliary_head():
     tuned = torchvision.models.inception_v3(
         num_classes=5, aux_logits=False, transform_input=True, init_weights=False

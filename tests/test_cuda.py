@@ -91,6 +91,17 @@ def test_files_and_data_on_the_device(net, tmp_path):
         assert (found.accuracy, dict(found)) == (expected.accuracy, dict(expected))
 
 
+def test_a_function_of_arrays_on_the_device(net):
+    def of_arrays(batch):
+        return net(torch.from_numpy(batch.numpy())).double().numpy()
+
+    moved = copy.deepcopy(net).to(DEVICE)
+    expected = ng.select(net, TEST, method="gini").selected
+    for function in (of_arrays, lambda batch: moved(batch)):
+        found = ng.select(ng.Model(function, device=DEVICE), TEST, method="gini")
+        assert found.selected == expected
+
+
 def test_watch(net):
     moved, profile = copy.deepcopy(net).to(DEVICE), ng.profile(net, TRAIN)
     with ng.watch(moved, profile=profile) as coverage, torch.inference_mode():

@@ -2,12 +2,15 @@
 
 from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import psutil
 import pytest
+import torch
 
 from neurogauge.data.opening import open_data
 from neurogauge.runtime.memory import free_memory
+from neurogauge.runtime.processes import current_group
 
 LOADER = """
 import torch
@@ -35,6 +38,18 @@ def test_a_loader_from_a_file_may_spawn_its_workers(tmp_path):
     (tmp_path / "my data.v2.py").write_text(LOADER)
     (chunk,) = open_data(f"{tmp_path}/my data.v2.py:loader").read(None, 3)
     assert (chunk.items.tolist(), chunk.labels.tolist()) == ([[0], [1], [4]], [0, 1, 2])
+
+
+@pytest.mark.parametrize(("has_nccl", "backend"), [(True, "cpu:gloo,cuda:nccl"), (False, "gloo")])
+def test_a_gpu_without_nccl_uses_gloo(monkeypatch, has_nccl, backend):
+    monkeypatch.setenv("TORCHELASTIC_RUN_ID", "1")
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.distributed, "is_nccl_available", lambda: has_nccl)
+    monkeypatch.setattr(torch.distributed, "init_process_group", start := Mock(side_effect=OSError))
+    with pytest.raises(OSError):  # noqa: PT011
+        current_group()
+    assert start.call_args.args == (backend,)
 
 
 def version_1(group, limit=9000):

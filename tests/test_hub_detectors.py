@@ -4,6 +4,7 @@ import copy
 import json
 import pickle
 import warnings
+from unittest import mock
 
 import pytest
 import torch
@@ -202,9 +203,13 @@ def test_a_publishers_crop_is_left_out_and_its_bgr_is_kept(tmp_path):
     assert_close(run(net, x), body(x.flip(1)).logits, atol=1e-4, rtol=0)
 
 
-def test_a_resizing_that_cannot_be_matched_is_warned_of(tmp_path):
+def test_a_resizing_is_matched_or_refused(tmp_path):
     publish(tmp_path, segformer, lambda: hf.SegformerImageProcessor(size=SQUARE, resample=0))
-    with pytest.warns(ng.NeurogaugeWarning, match="not its publisher's"):
+    assert ng.load_network(f"hf:{tmp_path}").framing.interpolation == "nearest-exact"
+    with (
+        mock.patch("neurogauge.models.loading.framing._RESIZINGS", [("bicubic", True)]),
+        pytest.raises(ng.InputError, match="cannot be reproduced"),
+    ):
         ng.load_network(f"hf:{tmp_path}")
 
 
@@ -269,6 +274,16 @@ def test_a_model_that_needs_more_than_a_picture_is_refused(config, kind, tmp_pat
 
 def untrained(family, **options):
     return torchvision.models.get_model(family, weights_backbone=None, **options).eval()
+
+
+def test_ssdlite_that_was_built_on_a_trained_backbone(tmp_path):
+    models = torchvision.models
+    state = models.mobilenet_v3_large().state_dict()
+    with mock.patch.object(models.MobileNet_V3_Large_Weights, "get_state_dict", return_value=state):
+        theirs = models.detection.ssdlite320_mobilenet_v3_large(num_classes=4)
+    torch.save(theirs.state_dict(), tmp_path / "w.pt")
+    net = ng.load_network("torchvision:ssdlite320_mobilenet_v3_large", tmp_path / "w.pt")
+    assert_close(net.state_dict(), theirs.state_dict())
 
 
 @pytest.mark.parametrize(

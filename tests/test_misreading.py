@@ -135,6 +135,18 @@ def test_nothing_is_normalised_twice(net, standardised, by_hand):
     assert_close(seen.logits, net(X), atol=1e-4, rtol=1e-4)
 
 
+def test_values_that_would_be_normalised_twice_are_refused(standardised):
+    blurred = 0.5 * (X + X.roll(1, 2)) * 0.97  # No longer whole grey levels.
+    with pytest.raises(ng.InputError, match="normalised already, --mean 0 --std 1"):
+        accuracy(ng.Model(standardised, mean=0.4, std=0.1), ((blurred - 0.4) / 0.1, Y))
+
+
+def test_made_inputs_are_not_resized_again(net):
+    attacked = ng.attack(net, (X, Y), method="fgsm", eps=0.02)
+    with pytest.raises(ng.InputError, match="made under another --resize"):
+        accuracy(ng.Model(net, resize=16, crop=12), attacked)
+
+
 def test_a_transform_may_normalise(net, standardised):
     steps = transforms.Compose([transforms.ToTensor(), transforms.Normalize([0.4], [0.1])])
     for options in ({}, {"mean": 0.4, "std": 0.1}):

@@ -1,14 +1,16 @@
 """Tiny models in the forms that publishers use: their inputs, tasks and outputs."""
 
+import copy
 import json
 from dataclasses import replace
+from functools import partialmethod
 
 import pytest
 import timm
 import torch
 import transformers
 from PIL import Image
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 from support import random_bytes, small_cnn, write_image
 from torch import nn
 from torch.nn import functional as F
@@ -129,15 +131,20 @@ def test_sharp_edges_in_floats_are_no_mismatch():
     assert ng.layers(net, x).image == (3, 224, 224)  # And no warning.
 
 
-def test_a_mismatch_on_the_first_inputs_is_told(photos, tmp_path):
+def test_a_mismatch_on_the_first_inputs_is_mended_or_refused(photos, tmp_path):
     processor = transformers.ViTImageProcessor(size=SQUARE)
     usual = defaults_of(ng.load_network(saved(tmp_path / "model", tiny_vit(), processor)))
     ng.profile(usual.attach(small_cnn(3)), photos[0].parent)
     net = replace(usual, publisher=lambda image: usual.publisher(image).flip(0)).attach(
         small_cnn(3)
     )
-    with pytest.warns(ng.NeurogaugeWarning, match="not its publisher's: pixels differ"):
-        ng.profile(net, photos[0].parent)
+    plain = copy.deepcopy(net)
+    del plain.neurogauge_defaults
+    fed = net.neurogauge_defaults.publisher(Image.open(photos[0]))[None]
+    assert_close(next(ng.activations(net, photos[0].parent)).logits[:1], plain(fed))
+    stretched = replace(usual, publisher=lambda image: 3 * usual.publisher(image))
+    with pytest.raises(ng.InputError, match="not its publisher's: pixels differ"):
+        ng.profile(stretched.attach(small_cnn(3)), photos[0].parent)
     ng.profile(ng.Model(net, resize="16x16"), photos[0].parent)  # The user has chosen otherwise.
 
 
@@ -264,6 +271,23 @@ def test_a_sentence_transformer_with_a_dense_step(tokenizer, tmp_path):
     tokens = body(ids).last_hidden_state
     expected = dense(torch.cat([tokens[:, 0], tokens.amax(1)], 1)).tanh()
     assert_close(ng.load_network(spec)(ids), expected)
+
+
+@pytest.mark.parametrize("lost", ["vit.embeddings.cls_token", "vit.embeddings.mask_token"])
+def test_weights_that_were_not_published_must_be_unused(lost, tmp_path, monkeypatch):
+    made = transformers.ViTModel.__init__
+    with_mask = partialmethod(made, use_mask_token=True)  # Which only pretraining reads.
+    monkeypatch.setattr(transformers.ViTModel, "__init__", with_mask)
+    body, x = tiny_vit().eval(), torch.rand(1, 3, SQUARE["height"], SQUARE["width"])
+    spec = saved(tmp_path, body, transformers.ViTImageProcessor(size=SQUARE))
+    kept = load_file(tmp_path / "model.safetensors")
+    del kept[lost]
+    save_file({name: t.clone() for name, t in kept.items()}, tmp_path / "model.safetensors")
+    if "mask" in lost:
+        assert_close(ng.load_network(spec)(x).logits, body(x).logits)
+    else:
+        with pytest.raises(ng.InputError, match=f"no trained {lost}"):
+            ng.load_network(spec)
 
 
 def test_a_language_model_gets_no_random_head(tokenizer, tmp_path):

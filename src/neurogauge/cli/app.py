@@ -1,5 +1,6 @@
 """The `neurogauge` program."""
 
+import os
 from collections.abc import Sequence
 from importlib.metadata import version
 from typing import Annotated
@@ -70,5 +71,7 @@ def _start(
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    # Torch reads this when it is imported. What Apple's GPUs lack then runs on the CPU.
+    os.environ.setdefault("PYTORCH_ENABLE_MPS_FALLBACK", "1")
     # Patterns such as 'conv*' are ours to read, and must not be matched against files.
     app(arguments, prog_name="neurogauge", windows_expand_args=False)

@@ -52,7 +52,7 @@ def token_pairs(tokens: Tensor) -> Tensor:
 
 def as_rows(x: Tensor, numbers: int) -> Tensor:
     """Of about this many numbers. A long input, such as a sound, becomes the means of its parts."""
-    flat, width = x.float().flatten(1), min(numbers, 1024)
+    flat, width = x.float().flatten(1).cpu(), min(numbers, 1024)
     return flat if flat.shape[1] == width else F.adaptive_avg_pool1d(flat, width)
 
 

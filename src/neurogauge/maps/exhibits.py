@@ -97,5 +97,8 @@ def _aligned_difference(
     low, span = before.min(), before.max() - before.min() + 1e-12
     planes = torch.stack([(before - low) / span, torch.ones_like(before)])[None]
     moved = replace(mutator, fill=0.0)(F.interpolate(planes, size), index)
-    shares, covered = F.adaptive_avg_pool2d(moved, (len(before), before.shape[1]))[0]
+    # MPS pools only to sizes that divide the input's.
+    shares, covered = F.adaptive_avg_pool2d(moved.cpu(), (len(before), before.shape[1]))[0].to(
+        after
+    )
     return torch.where(covered > 0.99, after - (low + span * shares), 0)

@@ -13,12 +13,16 @@ _LIBRARIES = ("quantized_decomposed", "torchao")  # Of the operators in an expor
 _NAMES = {"qint8": "int8", "quint8": "int8", "uint8": "int8", "quint4x2": "int4"}
 
 
+def is_wrapped(tensor: Tensor) -> bool:
+    """As torchao's weights are, which hold integers, scales and zero points."""
+    return hasattr(tensor, "__tensor_flatten__")
+
+
 def plain_tensors(tensor: Tensor) -> Iterator[Tensor]:
-    """A tensor, or those that it wraps: torchao's hold integers, scales and zero points."""
-    if not hasattr(tensor, "__tensor_flatten__"):
+    if not is_wrapped(tensor):
         yield tensor
         return
-    for name in tensor.__tensor_flatten__()[0]:
+    for name in tensor.__tensor_flatten__()[0]:  # type: ignore[attr-defined]
         yield from plain_tensors(getattr(tensor, name))
 
 
@@ -44,9 +48,8 @@ def _unpacked(value: Any) -> Iterator[Tensor]:
 def quantised_type(net: nn.Module) -> str:
     """The type that most of its quantised weights have, or nothing for a float model."""
     held = [t for t in packed_weights(net) if t.is_quantized]
-    for weight in net.parameters():
-        parts = list(plain_tensors(weight))
-        held += [t for t in parts if parts[0] is not weight and t.element_size() == 1]
+    for weight in filter(is_wrapped, net.parameters()):
+        held += [t for t in plain_tensors(weight) if t.element_size() == 1]
     if any(map(_has_quantised_graph, net.modules())):
         held += [t for t in net.buffers() if t.ndim > 1 and t.element_size() == 1]
     sizes = Counter[str]()

@@ -13,9 +13,9 @@ from neurogauge.data.source import Item, Source, TextPair
 from neurogauge.models.defaults import defaults_of
 from neurogauge.models.execution.failures import located, stated_size_advice, tried_size_advice
 from neurogauge.models.fingerprint import describe_code
-from neurogauge.models.loading.publishers import check_first_inputs
+from neurogauge.models.loading.publishers import held_to_publisher
 from neurogauge.models.model import Model
-from neurogauge.runtime.errors import InputError, ModelError, listing, warn
+from neurogauge.runtime.errors import InputError, ModelError, listing
 from neurogauge.tasks.spatial import SpatialTask
 
 _COLOURS = (1, 3, 4)
@@ -56,8 +56,8 @@ def find_format(
         except Exception as error:
             failures.append(_Failure(error, preparation, pair))
         else:
-            check_first_inputs(defaults_of(model.net), preparation, items, where)
-            return preparation, pair, side
+            held = held_to_publisher(defaults_of(model.net), preparation, items, where)
+            return (held, pair, side) if held is preparation else (held, *_two(held, first, where))
     # The likeliest reading is the first that has the channels which the model wants.
     failure = max(failures, key=lambda f: f.pair is not None and f.pair.shape[1:2] == (wanted,))
     if isinstance(failure.error, InputError) or failure.pair is None:
@@ -106,11 +106,10 @@ def _finished(model: Model, source: Source) -> list[Preparation]:
     asked = model.resize, model.crop, transform
     if asked == (setup.resize, setup.crop, setup.transform) or not any(asked):
         return [Preparation("nchw", (setup.image and setup.image[0]) or None)]
-    warn(
-        f"{source.name} was made under another --resize, --crop or --transform. "
-        "This run's are applied on top of those, which can undo its changes."
+    raise InputError(
+        f"{source.name} was made under another --resize, --crop or --transform, and applying this "
+        "run's on top would undo its changes. Give the same ones, or make it again with these."
     )
-    return []
 
 
 def _candidates(model: Model, item: Item, wanted: int | None, where: str) -> list[Preparation]:

@@ -533,6 +533,7 @@ class ObservedModel:
         """
         if (x := self._fixed_input()) is None or (outputs := self._try(x)) is None:
             return ()
+        outputs = outputs.cpu()  # MPS pools only to sizes that divide the input's.
         if outputs.shape[1] > 16:
             rest = outputs[:, None, 16:]
             means = F.adaptive_avg_pool1d(rest, min(48, rest.shape[2]))[:, 0]

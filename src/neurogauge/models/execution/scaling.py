@@ -7,7 +7,9 @@ from torch import Tensor
 from neurogauge.data.normalisation import Normalisation, shows_normalisation, stated_normalisation
 from neurogauge.data.source import Item, Source
 from neurogauge.models.model import Model
-from neurogauge.runtime.errors import warn
+from neurogauge.runtime.errors import InputError, warn
+
+_OVERSHOOT = 0.25  # How far bicubic resizing or added noise may carry pixels out of [0, 1].
 
 
 def without_published_geometry(model: Model, source: Source, first: Item) -> Model:
@@ -38,11 +40,13 @@ def normalisation_in(pair: Tensor, model: Model, source: Source) -> Normalisatio
         return None
     if shows_normalisation(pair, own):
         return own
+    if _in_unit_range(pair, _OVERSHOOT):
+        return None
     if not model.scaling_given or (pair.min() < 0 and _in_unit_range(own.undo(pair))):
-        warn(
-            f"The values of {source.name} span {pair.min():.3g} to {pair.max():.3g}, and are then "
-            f"normalised with {_in_words(own)}. Give pixels in [0, 1] or, if they are normalised "
-            "already, --mean 0 --std 1."
+        raise InputError(
+            f"The values of {source.name} span {pair.min():.3g} to {pair.max():.3g}, and would "
+            f"then be normalised with {_in_words(own)}. Give pixels in [0, 1] or, if they are "
+            "normalised already, --mean 0 --std 1."
         )
     return None
 
@@ -53,8 +57,8 @@ def _own(model: Model) -> Normalisation | None:
     return Normalisation(model.mean or (0,), model.std or (1,))
 
 
-def _in_unit_range(x: Tensor) -> bool:
-    return bool(x.min() >= -1e-5 and x.max() <= 1 + 1e-5)
+def _in_unit_range(x: Tensor, slack: float = 1e-5) -> bool:
+    return bool(x.min() >= -slack and x.max() <= 1 + slack)
 
 
 def _in_words(normalisation: Normalisation) -> str:

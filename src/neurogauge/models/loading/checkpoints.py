@@ -10,6 +10,7 @@ from pathlib import Path
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor
+from torch.utils._pytree import tree_leaves
 
 from neurogauge.models.loading.pickles import StandIn, load_tensors, load_with_stand_ins
 from neurogauge.models.loading.torchscript import is_torchscript
@@ -17,6 +18,7 @@ from neurogauge.runtime.errors import InputError, listing, reason
 from neurogauge.runtime.files import StrPath, existing_file, read_text
 
 ADAPTER_CONFIG = "adapter_config.json"
+_STATES = ("_extra_state.", "_packed_params.dtype.", "_packed_params._packed_params.")
 # What `save_pretrained` writes, in the order that `from_pretrained` looks for them.
 _USUAL_NAMES = (
     "model.safetensors",
@@ -31,6 +33,8 @@ class Checkpoint:
     path: Path
     # With the keys of nested dictionaries joined by dots.
     tensors: dict[str, Tensor] = field(default_factory=dict)
+    # What a module keeps in its state that is no tensor: packed weights, and `get_extra_state`.
+    states: dict[str, object] = field(default_factory=dict)
     # Modules that were pickled whole, and are not read. Each is given by the Python that reaches
     # it from the loaded file, such as `['model']`.
     models: list[str] = field(default_factory=list)
@@ -112,6 +116,9 @@ def _read_file(path: Path) -> Checkpoint:
 def _collect(value: object, found: Checkpoint, key: str, route: str, seen: set[int]) -> None:
     if isinstance(value, Tensor):
         found.tensors[key.removesuffix(".")] = value
+    elif key.endswith(_STATES):
+        if not any(isinstance(leaf, StandIn) for leaf in tree_leaves(value)):
+            found.states[key.removesuffix(".")] = value
     elif isinstance(value, Mapping | list | tuple):
         for name, member in value.items() if isinstance(value, Mapping) else enumerate(value):
             _collect(member, found, f"{key}{name}.", f"{route}[{name!r}]", seen)

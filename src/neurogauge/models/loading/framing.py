@@ -1,6 +1,7 @@
 """A publisher's resizing and padding of whole pictures, done so that gradients pass."""
 
 from dataclasses import dataclass, field, replace
+from itertools import product
 
 import torch
 from PIL import Image
@@ -10,9 +11,10 @@ from torch.nn import functional as F
 from neurogauge.data.images import to_image
 from neurogauge.models.defaults import Defaults
 from neurogauge.models.loading.publishers import ROUNDING, Publisher, denormalised, noise
-from neurogauge.runtime.errors import warn
+from neurogauge.runtime.errors import InputError
 
 _SMALL = (150, 211)
+_RESIZINGS = (*product(("bilinear", "bicubic"), (True, False)), ("nearest-exact", False))
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,8 @@ class Framing:
                 self._frames[height, width] = _measured(self.publisher, height, width)
         frame = self._frames[height, width]
         size = frame.height, frame.width
-        x = F.interpolate(x.float(), size, mode=self.interpolation, antialias=self.antialias).to(x)
+        wide = x.float().cpu() if x.is_mps else x.float()  # MPS has no gradient for antialiasing.
+        x = F.interpolate(wide, size, mode=self.interpolation, antialias=self.antialias).to(x)
         x = x.flip(1) if self.bgr else x
         return frame.placed(x, frame.fill) if frame.is_padded else x, frame
 
@@ -76,7 +79,7 @@ def _measured(publisher: Publisher, height: int, width: int) -> Frame:
 
 
 def matched_framing(publisher: Publisher, usual: Defaults, name: str) -> Framing:
-    """The framing that is nearest to the publisher's on test images, with a warning if it is far.
+    """The framing that is nearest to the publisher's on test images. It is refused if it is far.
 
     `usual` holds the mean, std and interpolation that the publisher's settings state.
     """
@@ -96,10 +99,14 @@ def matched_framing(publisher: Publisher, usual: Defaults, name: str) -> Framing
 
     if gap(stated) <= ROUNDING:
         return stated
-    best = min(stated, replace(stated, antialias=False), replace(stated, bgr=True), key=gap)
-    if (left := gap(best)) > ROUNDING:
-        warn(
-            f"The preprocessing of {name} is not its publisher's: on test images, pixels differ "
-            f"by {255 * left:.1f} of 255 on average. For exact results, give a module of your own."
+    others = (
+        replace(stated, interpolation=mode, antialias=antialias, bgr=bgr)
+        for mode, antialias in _RESIZINGS
+        for bgr in (False, True)
+    )
+    if (left := gap(best := min(others, key=gap))) > ROUNDING:
+        raise InputError(
+            f"The preprocessing of {name} cannot be reproduced: on test images, pixels differ by "
+            f"{255 * left:.1f} of 255 on average. Give a module of your own that calls it."
         )
     return best

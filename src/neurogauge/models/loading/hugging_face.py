@@ -1,8 +1,9 @@
 """Models of transformers, from the model hub or a folder, with their own preprocessing."""
 
 import json
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import math
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from importlib import import_module
 from pathlib import Path
@@ -10,8 +11,10 @@ from typing import Any
 from unittest.mock import Mock, patch
 
 import torch
-from torch import nn
+from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves
 
+from neurogauge.data.images import to_image
 from neurogauge.models.defaults import Defaults
 from neurogauge.models.loading.checkpoints import (
     ADAPTER_CONFIG,
@@ -23,11 +26,13 @@ from neurogauge.models.loading.embeddings import POOLINGS, Embedder, UnitLength
 from neurogauge.models.loading.hugging_face_scenes import drop_dropout, fitted, scene_maker, wrapped
 from neurogauge.models.loading.operators import may_run_code
 from neurogauge.models.loading.processors import image_defaults
+from neurogauge.models.loading.publishers import noise
 from neurogauge.models.loading.renamings import TIMM_PREFIX
-from neurogauge.runtime.errors import InputError, warn
+from neurogauge.runtime.errors import InputError, listing, warn
 
 _TASKS = {"multi_label_classification": "multilabel", "regression": "regression"}
 _POOLING_FLAGS = {"cls": "cls_token", "max": "max_tokens", "mean": "mean_tokens"}
+_PROBE = (96, 128)
 _USUAL_LONGEST = 512  # In tokens, for a model that states no limit.
 
 
@@ -40,7 +45,9 @@ def load_transformer(hub: Any, name: str, weights: Checkpoint | None) -> tuple[n
         # Either may name a kernel, which would be downloaded and run.
         config._attn_implementation = config._experts_implementation = None
         if (maker := scene_maker(hub, name, config, weights)) is not None:
-            return wrapped(hub, name, _scene_model(hub, maker, name, config, weights))
+            scene, usual = wrapped(hub, name, _scene_model(hub, maker, name, config, weights))
+            _require_trained(scene, name, lambda: noise(3, _PROBE)[None] / 255)
+            return scene, usual
         sees = type(config) in hub.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING
         if not sees and type(config) not in hub.MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING:
             raise InputError(
@@ -58,6 +65,7 @@ def load_transformer(hub: Any, name: str, weights: Checkpoint | None) -> tuple[n
             usual = image_defaults(hub.AutoImageProcessor.from_pretrained(name), name, config)
         else:
             usual = Defaults(transform=_tokenizer(encode, net, name))
+    _require_trained(net, name, lambda: _any_input(usual))
     if isinstance(net, Embedder):
         return net, replace(usual, task="embedding")
     names = tuple(config.id2label[n].split(",")[0] for n in range(config.num_labels))
@@ -74,7 +82,7 @@ def _scene_model(hub: Any, maker: Any, name: str, config: Any, weights: Checkpoi
     net, info = maker.from_pretrained(
         name, config=config, output_loading_info=True, dtype="float32"
     )
-    _warn_of_untrained(name, info["missing_keys"])
+    _mark_untrained(net, info["missing_keys"])
     return net
 
 
@@ -108,7 +116,7 @@ def _classifier(maker: Any, name: str, config: Any, weights: Checkpoint | None) 
     )
     if _head_weight(net) in info["missing_keys"]:
         return None
-    _warn_of_untrained(name, info["missing_keys"])
+    _mark_untrained(net, info["missing_keys"])
     return net
 
 
@@ -117,9 +125,36 @@ def _head_weight(net: nn.Module) -> str:
     return f"{linear[-1]}.weight" if linear else ""
 
 
-def _warn_of_untrained(name: str, missing: list[str]) -> None:
-    if lacking := [key for key in missing if "num_batches" not in key]:
-        warn(f"hf:{name} has no trained {min(lacking)}. Give fine-tuned --weights.")
+def _mark_untrained(net: nn.Module, missing: Collection[str]) -> None:
+    """With NaN, in the place of the random numbers that the library gave them."""
+    for key, weight in net.state_dict().items():
+        if key in missing and weight.is_floating_point():
+            weight.fill_(math.nan)
+
+
+@torch.no_grad()
+def _require_trained(net: nn.Module, name: str, probe: Callable[[], Tensor]) -> None:
+    """Weights that were not published become zeros, if the outputs do not depend on them."""
+    marked = {key: t for key, t in net.state_dict().items() if t.flatten()[:1].isnan().any()}
+    if not marked:
+        return
+    with suppress(Exception):  # NaN may break the model's own code.
+        before = tree_leaves(net.eval()(probe()))
+        for weight in marked.values():
+            weight.zero_()
+        if all(map(torch.equal, before, tree_leaves(net(probe())))):
+            return
+    raise InputError(
+        f"hf:{name} has no trained {listing(marked, 3)}, so its answers would be random. Give "
+        "fine-tuned --weights."
+    )
+
+
+def _any_input(usual: Defaults) -> Tensor:
+    if usual.publisher is not None:
+        return usual.publisher(to_image(noise(3, _PROBE)))[None]
+    assert usual.transform is not None
+    return torch.tensor([usual.transform("A test")["input_ids"]])
 
 
 def _embedder(
@@ -137,7 +172,7 @@ def _embedder(
         ]
     if any(key.startswith("pooler.") for key in missing):
         body.pooler = None
-    _warn_of_untrained(name, [key for key in missing if not key.startswith("pooler.")])
+    _mark_untrained(body, missing)
 
     if encode is not None and (modules := _fetched_json(name, "modules.json")):
         return _sentence_embedder(body, name, modules)

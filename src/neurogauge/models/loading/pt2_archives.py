@@ -26,6 +26,7 @@ _GRAPH, _OLD_GRAPH = "models/model.json", "serialized_exported_program.json"  # 
 _ARITHMETIC = re.compile(
     r"_operator\.(eq|ne|le|ge|lt|gt|neg|pos|mul|add|sub|floordiv|truediv|mod|pow|and_|or_|[lr]shift)"
     r"|math\.trunc|torch\._?sym_(not|int|float|ite|max|min|sqrt)"
+    r"|torch\.ops\.export\.access_subclass_inner_tensor\.default"
     r"|torch\.ops\.higher_order\.(cond|while_loop|map_impl|scan|associative_scan|out_dtype"
     r"|flex_attention|wrap_with_set_grad_enabled|wrap_with_autocast)"
 )

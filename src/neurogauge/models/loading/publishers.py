@@ -15,7 +15,7 @@ from neurogauge.data.images import to_image
 from neurogauge.data.preparation import Preparation
 from neurogauge.data.source import Item
 from neurogauge.models.defaults import Defaults
-from neurogauge.runtime.errors import reason, warn
+from neurogauge.runtime.errors import InputError, reason
 
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 ROUNDING = 2 / 255  # The mean gap between pixels that two libraries' resizing may leave.
@@ -52,7 +52,7 @@ def matched(guess: Defaults, publisher: Publisher) -> Defaults:
     """The plainest preprocessing that gives what the publisher's does on test images.
 
     That is `guess`, which was read from the settings; or that with the measured mean and std; or
-    the publisher's own steps. If none does, `check_first_inputs` will say so.
+    the publisher's own steps. If none does, `held_to_publisher` will say so.
     """
     if publisher.channels not in _MODES:
         return guess  # No image has that many, so the publisher's steps cannot apply.
@@ -87,23 +87,30 @@ def timm_defaults(config: dict[str, Any], steps: Callable[[Image], Any]) -> Defa
     return matched(guess, Publisher(json.dumps(config, sort_keys=True), channels, steps))
 
 
-def check_first_inputs(usual: Defaults, ours: Preparation, items: list[Item], where: str) -> None:
-    """Warn if the published preprocessing is in use, and is not the publisher's on these inputs."""
+def held_to_publisher(
+    usual: Defaults, ours: Preparation, items: list[Item], where: str
+) -> Preparation:
+    """`ours`, unless it stands for the publisher's steps and differs from them on these inputs."""
     in_use = ours.resize, ours.crop, ours.transform, ours.interpolation
     published = usual.resize, usual.crop, usual.transform, usual.interpolation
     if usual.publisher is None or ours.axes == "plain" or in_use != published:
-        return
-    for item in items:
-        (pixels,) = replace(ours, resize=None, crop=None, transform=None).one(item)
-        if len(pixels) not in _MODES or not 0 <= pixels.min() <= pixels.max() <= 1:
-            continue  # It is no image that the publisher's steps would take.
-        as_bytes = (255 * pixels).round().byte()  # The publisher's steps take no more depth.
-        if difference := _difference(usual, replace(ours, axes="nchw"), as_bytes):
-            warn(
-                f"On the first inputs of {where}, the preprocessing of {usual.name} is not its "
-                f"publisher's: {difference}. Give the right steps with --transform."
-            )
-            return
+        return ours
+    bare = replace(ours, resize=None, crop=None, transform=None)
+    # Others are no images that the publisher's steps would take. Nor do they take more depth.
+    images = [
+        (255 * pixels).round().byte()
+        for (pixels,) in map(bare.one, items)
+        if len(pixels) in _MODES and 0 <= pixels.min() <= pixels.max() <= 1
+    ]
+    steps = PublishedSteps(usual.publisher, usual.mean or (0,), usual.std or (1,))
+    for one in (ours, replace(bare, transform=steps, transform_takes_pil=True)):
+        differences = (_difference(usual, replace(one, axes="nchw"), image) for image in images)
+        if not (difference := next(filter(None, differences), None)):
+            return one
+    raise InputError(
+        f"On the first inputs of {where}, the preprocessing of {usual.name} is not its "
+        f"publisher's: {difference}. Give the right steps with --transform, --mean and --std."
+    )
 
 
 def _preparation(usual: Defaults) -> Preparation:

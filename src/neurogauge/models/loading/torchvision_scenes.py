@@ -1,8 +1,10 @@
 """torchvision's detectors and segmenters."""
 
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from importlib import import_module
 from typing import Any
+from unittest.mock import patch
 
 from torch import nn
 
@@ -13,6 +15,7 @@ from neurogauge.models.loading.framing import matched_framing
 from neurogauge.models.loading.publishers import Publisher
 from neurogauge.models.loading.wrappers import TorchvisionSegmenter
 
+_FULL_TAIL = 960  # The channels that MobileNetV3 ends in.
 # Their published weights were trained with no epsilon in the frozen batch norms.
 _WITHOUT_EPSILON = {
     f"{kind}_ResNet50_FPN_Weights.COCO_V1"
@@ -26,7 +29,8 @@ def load_detector(
     """`models` is `torchvision.models`. These resize and normalise their input themselves."""
     points = None if own is None else own.find("keypoint_predictor.kps_score_lowres.bias")
     options = {"num_keypoints": len(points)} if points is not None else {}
-    net, names = _built(models, family, weights, own, options)
+    with _tail_as_in(own, models):
+        net, names = _built(models, family, weights, own, options)
     if own is not None and _had_frozen_norms(family, own):
         _freeze_norms(net.backbone, 0.0 if str(weights) in _WITHOUT_EPSILON else 1e-5)
     if hasattr(net, "roi_heads"):  # The heads for masks and keypoints keep their weights, but rest.
@@ -62,6 +66,21 @@ def _built(
 
     classes = classes_in(own, make, len(names))
     return make(classes), names if classes == len(names) else None
+
+
+def _tail_as_in(own: Checkpoint | None, models: Any) -> AbstractContextManager[object]:
+    """SSDlite's last layers are twice as wide if it was built on a trained backbone.
+
+    It has no option for that, other than to download one.
+    """
+    last = None if own is None else own.find("backbone.features.1.3.0.weight")
+    if last is None or len(last) != _FULL_TAIL:
+        return nullcontext()
+
+    def backbone(**options: Any) -> Any:
+        return models.mobilenet_v3_large(**options | {"reduced_tail": False})
+
+    return patch.object(models.detection.ssdlite, "mobilenet_v3_large", backbone)
 
 
 def _had_frozen_norms(family: str, own: Checkpoint) -> bool:

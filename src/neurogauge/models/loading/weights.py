@@ -1,5 +1,6 @@
 """Match a checkpoint's tensors to a module's."""
 
+import re
 from collections import Counter
 
 import torch
@@ -8,7 +9,14 @@ from torch import Tensor, nn
 from neurogauge.models.loading.checkpoints import Checkpoint, pickled_model_error
 from neurogauge.models.loading.renamings import in_own_names
 from neurogauge.models.loading.unused import unused_in_evaluation
+from neurogauge.models.quantisation import is_wrapped
+from neurogauge.models.tracing.operations import holds_numbers
 from neurogauge.runtime.errors import InputError, listing, warn
+
+# The usual names of what is saved with a model, and only serves its training.
+_TRAINING = re.compile(
+    r"(?<![a-z])(aux|loss|criterion|metric|ema(?![a-z])|teacher|optim|scheduler)|num_batches_tracked"
+)
 
 
 def load_weights(
@@ -35,6 +43,8 @@ def load_weights(
         for name, tensor in own.items()
         if id(tensor) not in tied and not name.endswith("num_batches_tracked")
     ]
+    states = {name: checkpoint.states.get(prefix + name) for name in state if name not in own}
+    lost = [n for n in states if prefix + n not in checkpoint.states and state[n] is not None]
     misshapen = [
         f"{name} is {tuple(tensor.shape)} in the file but {tuple(own[name].shape)} in the model"
         for name, tensor in found.items()
@@ -45,7 +55,8 @@ def load_weights(
     ]
     if checkpoint.models and not found:
         raise pickled_model_error(checkpoint)
-    if misshapen or (missing and not (found and unused_in_evaluation(net, missing))):
+    if lost or misshapen or (missing and not (found and unused_in_evaluation(net, missing))):
+        missing += lost
         faults = [f"it lacks {listing(missing)}"] if missing else []
         spare = f" It also holds {listing(ignored, 4)}." if ignored and missing else ""
         raise InputError(
@@ -53,8 +64,16 @@ def load_weights(
             "Check that --model is the architecture that these weights were trained in."
             + _advice_on_absent_parts(missing, found)
         )
+    beside = {name[len(prefix) :]: stored[name] for name in ignored if name.startswith(prefix)}
+    if needed := [name for name, t in beside.items() if not _is_spare(net, name, t, found, beside)]:
+        raise InputError(
+            f"{file} does not fit the model, which has no place for {listing(needed, 4)}. Check "
+            "that --model is the architecture that these weights were trained in. If only "
+            "training uses them, save the weights without them."
+        )
     # Zeros, where the file has nothing, so that the model's fingerprint does not rest on a seed.
-    net.load_state_dict(found | {n: torch.zeros_like(own[n]) for n in missing}, strict=False)
+    state.update(found | states | {name: torch.zeros_like(own[name]) for name in missing})
+    net.load_state_dict(state, strict=False, assign=any(map(is_wrapped, found.values())))
     if missing:
         warn(f"{file} lacks {listing(missing, 4)}, which evaluation does not use.")
     ignored += [f"a pickled model at {route}" for route in checkpoint.models]
@@ -62,6 +81,27 @@ def load_weights(
         under = f" from under '{prefix.rstrip('.')}'" if prefix else ""
         warn(f"Loaded {file}{under}, and ignored {listing(ignored, 4)}.")
     return resized
+
+
+def _is_spare(
+    net: nn.Module, name: str, tensor: Tensor, found: dict[str, Tensor], beside: dict[str, Tensor]
+) -> bool:
+    """Whether the model does without a tensor of its file. ResNet-18 would take ResNet-34's."""
+    patterns = getattr(net, "_keys_to_ignore_on_load_unexpected", None) or ()  # Of transformers.
+    if not holds_numbers(tensor) or _TRAINING.search(name.lower()):
+        return True
+    if any(re.search(pattern, name) for pattern in patterns):
+        return True
+    start, _, rest = name.partition(".")
+    if rest in found and all(f"{start}.{one}" in beside for one in found):  # A second set.
+        return True
+    owner: object = net
+    *modules, last = name.split(".")
+    for part in modules:
+        if (owner := getattr(owner, part, False)) is None or isinstance(owner, nn.Identity):
+            return True  # The model was built without that part, as one for embeddings is.
+    own = getattr(owner, last, None)  # A constant that the model now makes itself.
+    return isinstance(own, Tensor) and own.shape == tensor.shape and own.allclose(tensor.to(own))
 
 
 def _advice_on_absent_parts(missing: list[str], found: dict[str, Tensor]) -> str:
