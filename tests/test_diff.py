@@ -7,10 +7,12 @@ import warnings
 from pathlib import Path
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 import torch
 from onnxruntime import quantization
+from onnxruntime.transformers.float16 import convert_float_to_float16
 from support import Net, brightness_net, digits, lit_quadrants, quadrant_net, quadrants
 from test_black_boxes import quantised
 from torch import nn
@@ -162,11 +164,73 @@ def test_an_int8_file_is_compared_inside(lenet, tmp_path, first, form):
     assert found.changed == positions(net(x).argmax(1) != torch.tensor(theirs))
     assert found.to_dict()["culprit_in_other"].startswith("/fc2/Gemm")
     assert found.to_dict()["clipping"] == []
-    if form == "QDQ":
-        # ONNX Runtime may quantise a lone float node as it loads, so its neighbour is spared too.
-        spared = ["/fc1/Gemm", found.to_dict()["culprit_in_other"]]
-        file = in_int8(net, x, tmp_path, nodes_to_exclude=spared, reduce_range=True, **options)
+    advice = found.to_dict()["advice"]
+    assert advice["tried_by"] == ("substitution" if first == "module" else "quantiser")
+    assert "/fc2/Gemm" in advice["keep"]
+    if first == "ONNX":
+        spared = {"nodes_to_exclude": advice["keep"], "reduce_range": True}
+        file = in_int8(net, x, tmp_path, **spared, **options)
         assert ng.diff(model, ng.load_network(str(file)), (x, y), max_broken="1%").passed
+
+
+def test_the_advice_for_a_dynamic_quantiser_names_the_node_as_that_knows_it(lenet, tmp_path):
+    net, x = with_an_outlier(lenet[0]), lenet[1][0][:64]
+
+    def against(spared):
+        options = {"op_types_to_quantize": ["MatMul"], "reduce_range": True}
+        quantization.quantize_dynamic(source, file, nodes_to_exclude=spared, **options)
+        return ng.diff(*(ng.load_network(str(one)) for one in (source, file)), x, samples=1)
+
+    source, file = as_onnx(net, x, tmp_path / "float.onnx"), tmp_path / "int8.onnx"
+    found = against([])
+    assert len(found.broken) > 30
+    assert found.record["advice"]["keep"] == ["/fc2/Gemm_MatMul"]
+    assert against(found.record["advice"]["keep"]).broken == []
+
+
+@pytest.mark.parametrize(
+    ("tail", "keep"),
+    [(lambda y: y, ["/Concat"]), (lambda y: y + 1, ["/Mul", "/Mul_1", "/Concat", "/Add"])],
+    ids=["last", "read by another"],
+)
+def test_where_one_scale_wipes_out_small_values_the_join_is_to_be_kept(tmp_path, tail, keep):
+    def forward(m, x):
+        scores = 0.5 * m.inner(x).sigmoid()
+        return tail(torch.cat([scores, 640 * m.box(x.flatten(1)).sigmoid()], 1))
+
+    def against(spared):
+        options = {"activation_type": quantization.QuantType.QUInt8, "reduce_range": True}
+        file = in_int8(net, X, tmp_path, nodes_to_exclude=spared, **options)
+        pair = (ng.load_network(str(one)) for one in (tmp_path / "float.onnx", file))
+        return ng.diff(*(ng.Model(one, decode=lambda y: y[:, :4]) for one in pair), X, samples=1)
+
+    net = Net(forward, inner=quadrant_net(), box=nn.Linear(144, 4)).eval()
+    found = against([])
+    assert len(found.broken) > 100
+    assert found.record["advice"]["keep"] == keep
+    assert against(keep).broken == []
+
+
+def test_a_float16_file_whose_nodes_are_out_of_order_is_compared_inside(tmp_path):
+    net = quadrant_net()
+    source = onnx.load(as_onnx(damaged(net, "6", 3), X, file := tmp_path / "half.onnx"))
+    onnx.save(convert_float_to_float16(source, keep_io_types=True), file)
+    found = ng.diff(net, ng.load_network(str(file)), X, samples=1)
+    assert [one["layer"] for one in found.divergence] == ["2.relu", "3.avg_pool2d", "output"]
+    assert found.culprit == "output"
+
+
+def test_no_layer_is_advised_where_the_preprocessing_differs():
+    net = quadrant_net()
+    found = ng.diff(
+        net,
+        ng.Model(net, transform=lambda x: torch.as_tensor(np.array(x)).flip(-1)[None] / 255),
+        X,
+        samples=1,
+    )
+    assert found.broken
+    assert found.record["advice"] is None
+    assert "preprocessing differs" in (found.folder / "summary.md").read_text()
 
 
 def test_a_quantised_module_is_matched_with_its_original():

@@ -281,6 +281,44 @@ def test_a_detector_that_is_already_wrong_can_still_be_made_worse(shapes):
     assert failed(against(shifted(2), lambda rows: rows[:0])) == ["unbroken?"]
 
 
+@pytest.mark.usefixtures("_no_pictures")
+def test_a_box_that_the_least_noise_brings_or_takes_is_no_break(shapes):
+    def choosing(lean):
+        """As NMS at its limit, it keeps a second box by a sum that is all but zero."""
+
+        def detect(x):
+            ties = (255 * x - (255 * x).round()).flatten(1).sum(1) + lean
+            twice = detector(joined(lambda rows: shifted(0.4)(rows[:1])))
+            return [
+                (twice if tie > 0 else detector())(one[None])[0]
+                for one, tie in zip(x, ties, strict=True)
+            ]
+
+        return detect
+
+    data, options = shapes / "instances.json", {**DETECTION, **BRIEF}
+    assert gated(choosing(-0.001), choosing(0.001), data, None, **options).changed == []
+    assert len(gated(choosing(-1e4), choosing(0.1), data, None, **options).broken) == 33
+
+
+def test_an_image_that_only_one_model_can_read_stops_the_diff(tmp_path):
+    folder = write_scenes(tmp_path, 10, change=emptied) / "images"
+
+    def refusing(image):
+        assert np.array(image).any()
+        return image
+
+    def removing(image):
+        if not np.array(image).any():
+            (folder / "007.png").unlink()
+        return image
+
+    for transforms, words in (((None, refusing), "failed"), ((removing, None), "Only one")):
+        pair = (ng.Model(lambda x: x.mean((2, 3)), transform=one) for one in transforms)
+        with pytest.raises(ng.InputError, match=rf"{words}.*007\.png"):
+            ng.diff(*pair, folder, skip_unreadable=True, max_broken="1%")
+
+
 def masks():
     """Class 1 is a large region and a speck. Class 2 is a speck, in only four images."""
     y = torch.zeros(40, 32, 32, dtype=torch.long)

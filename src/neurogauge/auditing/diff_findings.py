@@ -193,8 +193,8 @@ def _culprit(record: Record, culprit: str) -> Finding:
             "substitution": f" Keep {keep} as in the first model, or in a higher precision. "
             "With the first model's layer in its place",
         }[advice["tried_by"]]
-        left = f"{advice['changed']} changed answers fall to {advice['left']}"
-        detail += f", {left if advice['changed'] else 'most of the difference goes'}."
+        detail += f", {advice['share']:.0%} of the difference goes, and {advice['left']} of "
+        detail += f"{plural(advice['changed'], 'changed answer')} stay."
     level = FAULT if record["overall"]["worse"] or not healing else CAUTION
     return Finding(level, "divergence", f"The difference arises in {culprit}", detail, "")
 

@@ -9,6 +9,8 @@ from neurogauge.differences.requantising import Requantiser, is_quantised
 from neurogauge.differences.taps import INPUT, WEIGHTED_NODES, GraphTaps
 from neurogauge.results.difference import Advice
 
+_MENDED = 0.01  # Of the squared difference. No more nodes are spared to leave less than this.
+
 
 def advise(compared: LayerComparison, culprit: str) -> Advice | None:
     """`culprit` is the other model's name for it. None if nothing that was tried mends it."""
@@ -28,10 +30,14 @@ def advise(compared: LayerComparison, culprit: str) -> Advice | None:
         nodes = theirs.nodes_of(culprit, earlier) if isinstance(theirs, GraphTaps) else []
         names = [node.name.removesuffix("_quant") or node.output[0] for node in nodes]
         method, trials = "substitution", [(names, compared.substituted(culprit))]
-    keep, left = min(trials, key=lambda trial: (trial[1].changed, len(trial[0])))
-    if left.noise > whole.noise / 2 or left.changed > 0.75 * whole.changed:
+    # The fewest nodes that do nearly as well as any.
+    enough = max(1.5 * min(left.noise for _, left in trials), _MENDED * whole.noise)
+    keep, left = min((one for one in trials if one[1].noise <= enough), key=lambda one: len(one[0]))
+    share = 1 - left.noise / whole.noise if whole.noise else 0
+    # An image of many objects may still count as changed when nearly all of them are back.
+    if share < (0.5 if left.changed <= 0.75 * whole.changed else 0.9):
         return None
-    return Advice(keep=keep, tried_by=method, changed=whole.changed, left=left.changed)
+    return Advice(keep=keep, tried_by=method, share=share, changed=whole.changed, left=left.changed)
 
 
 def _requantised(
@@ -58,7 +64,7 @@ def _requantised(
         names = tool.named(nodes)
         if tuple(names) not in trials and (left := tried(names)):
             trials[tuple(names)] = left
-            if left.noise <= whole.noise / 4 and left.changed <= whole.changed / 4:
+            if left.noise <= _MENDED * whole.noise:
                 break
     return [(list(names), left) for names, left in trials.items()]
 
@@ -69,12 +75,22 @@ def _candidates(taps: GraphTaps, layer: str, earlier: list[str]) -> Iterator[lis
     """
     if (maker := taps.maker(layer)) is None:
         return
-    own = taps.nodes_of(layer, earlier)
+    nodes, own = list(taps.model.graph.node), taps.nodes_of(layer, earlier)
     own = own if maker in own else [maker, *own]
-    tensors, after = {name for node in own for name in node.output}, []
-    for node in taps.model.graph.node:
-        if node.op_type not in WEIGHTED_NODES and tensors & set(node.input) and node not in own:
-            tensors |= set(node.output)
-            after.append(node)
     before = [node] if (node := taps.weighted_before(maker)) is not None else []
-    yield from ([maker], [*before, maker], own, [*own, *after], [*before, *own, *after])
+    after = _unweighted(own, nodes, "output", "input")
+    feeding = _unweighted(own, nodes[::-1], "input", "output")[::-1]
+    wider = [*taps.nodes_of(earlier[-1], earlier[:-1]), *own] if earlier else own
+    yield from ([maker], [*before, maker], own, wider, [*own, *after])
+    yield [*before, *(node for node in feeding if taps.varies(node)), *own, *after]
+
+
+def _unweighted(start: list[Any], nodes: list[Any], out: str, into: str) -> list[Any]:
+    """Those of the `nodes` that are reached from `start` without passing one that has weights."""
+    tensors, found = {name for node in start for name in getattr(node, out)}, []
+    for node in nodes:
+        is_free = node.op_type not in WEIGHTED_NODES and node not in start
+        if is_free and tensors.intersection(getattr(node, into)):
+            tensors.update(getattr(node, out))
+            found.append(node)
+    return found

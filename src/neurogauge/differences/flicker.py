@@ -7,7 +7,7 @@ from neurogauge.data.stream import Batch
 from neurogauge.differences.pair import Pair
 
 _NOISE, _DRAWS = 0.45 / 255, 2  # Less than the rounding of a pixel. Each draw is tried both ways.
-_ALIKE = 0.75  # Of the length of the first model's detections, as numbers.
+_ALIKE = 0.75  # One box is 0.71 from two such, and 1 from none.
 
 
 def steadied(pair: Pair, batch: Batch, first: Tensor, other: Tensor) -> Tensor:

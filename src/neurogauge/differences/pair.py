@@ -73,7 +73,7 @@ class Pair:
         if ours is None or theirs is None or one != two:
             raise InputError(
                 f"Only one of the models can read {self.first.source.describe(min(one ^ two))}, so "
-                "they cannot be compared on it. Check --transform and --other-transform."
+                "they cannot be compared on it. Did it change during the run?"
             )
         return ours, theirs
 
@@ -98,9 +98,10 @@ class Pair:
         return self.task.comparable(outputs)
 
     def distances(self, first: Tensor, other: Tensor) -> Tensor:
-        """For each input, as a share of the length of the `first`'s numbers."""
+        """For each input, between the outputs as numbers, as a share of the longer's length."""
         ours, theirs = (self.as_numbers(outputs).flatten(1) for outputs in (first, other))
-        distances: Tensor = (ours - theirs).norm(dim=1) / ours.norm(dim=1).clamp(min=1e-12)
+        longer = ours.norm(dim=1).maximum(theirs.norm(dim=1))
+        distances: Tensor = (ours - theirs).norm(dim=1) / longer.clamp(min=1e-12)
         return distances
 
     def in_first_terms(self, outputs: Tensor, x: Tensor) -> Tensor:

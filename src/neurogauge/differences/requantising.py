@@ -47,11 +47,12 @@ class Requantiser:
 
     def named(self, nodes: Sequence[Any]) -> list[str]:
         """As `nodes_to_exclude` takes them. The dynamic quantiser first splits up each Gemm."""
-        return [
+        names = (
             f"{node.name}_MatMul" if self.is_dynamic and node.op_type == "Gemm" else node.name
             for node in nodes
             if node.name
-        ]
+        )
+        return list(dict.fromkeys(names))
 
     def session(self, spared: Sequence[str]) -> Any:
         model, feeds = self.ours.onnx.ModelProto(), iter(self.feeds)

@@ -187,11 +187,15 @@ class GraphTaps(Taps):
         node = self.maker(name)
         return name if node is None else str(node.name or node.output[0])
 
+    def varies(self, node: Any) -> bool:
+        """Whether its result depends on the input."""
+        return not self._varying.isdisjoint(node.output)
+
     def nodes_of(self, name: str, earlier: list[str]) -> list[Any]:
         """Those that make a tensor from the `earlier` ones, in order."""
         wanted, known, found = {self._tensor(name)}, set(map(self._tensor, earlier)), []
         for node in reversed(self.model.graph.node):
-            if wanted.intersection(node.output) and self._varying.intersection(node.output):
+            if wanted.intersection(node.output) and self.varies(node):
                 wanted |= set(node.input) - known
                 found += [] if node.op_type in ROUNDING_NODES else [node]
         return found[::-1]

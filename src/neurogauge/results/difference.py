@@ -39,6 +39,7 @@ class Healing(TypedDict):
 class Advice(TypedDict):
     keep: list[str]  # Nodes of an ONNX file. Empty for the weights that feed the culprit.
     tried_by: str  # `quantiser`, or `substitution` of the first model's layer.
+    share: float  # Of the outputs' difference that went.
     changed: int  # Answers, among the compared inputs.
     left: int  # After the trial.
 
