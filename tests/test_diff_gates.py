@@ -366,6 +366,10 @@ def test_a_segmenter_that_is_a_little_worse_everywhere_or_was_never_right():
     assert failed(
         gated(lambda x: 5 * x, painted(0, slice(0, 26), slice(2, 5)), data, **options)
     ) == ["miou"]
+    x, _ = masks()
+    faint = lambda lead: lambda x: (5 * x).where(x[:, 2:] == 0, x * lead)  # noqa: E731
+    assert gated(faint(0.1), faint(-0.1), x, **options).changed == []
+    assert gated(faint(0.1), faint(-3), x, **options).changed == [0, 1, 2, 3]
     blank = painted(0, slice(None), slice(None))
     assert failed(gated(blank, thinner, data, **options))[0] == "unbroken?"
 

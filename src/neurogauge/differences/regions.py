@@ -10,7 +10,8 @@ from torch import Tensor
 from neurogauge.tasks.spatial import SpatialTask
 
 _LEAST_PIXELS = 4
-_SURE = math.log(4)  # A pixel's lead: its class is four times as likely as the next.
+_SURE = math.log(9)  # A pixel's lead: its class is nine times as likely as its rival.
+_WORSE = 0.05  # A fall in an image's accuracy that counts, even if it is all near ties.
 _TOUCHING = np.ones((3, 3))
 
 
@@ -18,29 +19,34 @@ def region_faults(
     task: SpatialTask, before: Tensor, after: Tensor, labels: Tensor
 ) -> dict[str, Tensor]:
     """For each way to be worse: the images in which `after` is."""
-    said = task.predictions(after)
-    turned = _surely_right(before, labels) & (said != labels)
+    said, turned = task.predictions(after), _turned(before, after, labels)
     invented = _covers_a_region(turned, said)
-    lost = _covers_a_region(turned, labels) | task.worsened(before, after, labels) & ~invented
+    beyond_ties = after.where(turned[:, None], before)
+    fall = task.credit(before, labels) - task.credit(after, labels)
+    worse = task.worsened(before, beyond_ties, labels) | (fall > _WORSE)
+    lost = _covers_a_region(turned, labels) | worse & ~invented
     return {"loses all or much of a region": lost, "invents a region": invented}
 
 
 def classes_lost(
     task: SpatialTask, before: Tensor, after: Tensor, labels: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """(inputs, classes): where `before` surely has pixels, and where `after` loses most of them."""
-    sure = labels.masked_fill(~_surely_right(before, labels), -1)
-    kept, pixels, _ = task.counts(after, sure).unbind(1)
+    """(inputs, classes): where `before` has pixels right, and where `after` loses most of them."""
+    pixels = task.counts(before, labels)[:, 0]
+    lost = task.counts(before, labels.masked_fill(~_turned(before, after, labels), -1))[:, 0]
     held = pixels >= _LEAST_PIXELS
-    return held, held & (2 * kept < pixels)
+    return held, held & (2 * lost > pixels)
 
 
-def _surely_right(outputs: Tensor, labels: Tensor) -> Tensor:
-    """Where a model's scores are all close together, half of its usual lead will do."""
-    best, said = outputs.max(1, keepdim=True)
-    leads = best[:, 0] - outputs.scatter(1, said, -torch.inf).amax(1)
+def _turned(before: Tensor, after: Tensor, labels: Tensor) -> Tensor:
+    """The pixels that go from right to wrong with one of the models sure. Where the scores are
+    all close together, half of the usual lead will do.
+    """
+    (best, said), (rival, says) = before.max(1, keepdim=True), after.max(1, keepdim=True)
+    leads = best - before.scatter(1, said, -torch.inf).amax(1, keepdim=True)
+    lead = (best - before.gather(1, says)).maximum(rival - after.gather(1, said))
     least = (leads.flatten(1).median(1).values / 2).clamp(max=_SURE)
-    return (said[:, 0] == labels) & (leads > least[:, None, None])
+    return (said[:, 0] == labels) & (says != said)[:, 0] & (lead[:, 0] > least[:, None, None])
 
 
 def _covers_a_region(flags: Tensor, masks: Tensor) -> Tensor:
