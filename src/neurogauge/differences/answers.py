@@ -89,7 +89,7 @@ def compare_answers(pair: Pair) -> Answers:
             changed[int(ours.index[row])] = Changed(
                 None if ours.labels is None else as_answer(task.as_answers(label)[0].tolist()),
                 (one, None if ruined[row] else two),
-                sure and (sure[0], None if ruined[row] else sure[1]),
+                (sure[0], None if ruined[row] else sure[1]) if sure else None,
             )
     if not filled:
         pair.first.tally()  # Which says that nothing was readable.
