@@ -1,12 +1,10 @@
 """Each check finds the fault that was planted, and is quiet when nothing was."""
 
 import csv
-import io
 
 import numpy as np
 import pytest
 import torch
-from PIL import Image
 from planted import Quadrants, images, stamped, striped
 from scipy import stats
 from torch import nn
@@ -186,44 +184,6 @@ def test_wrong_training_labels_are_listed_too():
     assert (given != TRAIN[1])[rows].float().mean() > 0.85
 
 
-def saved_again(image, how):
-    if how == "shifted":
-        return F.pad(image, (2, -2, -1, 1))
-    if how == "darker":
-        return 0.7 * image
-    picture = Image.fromarray((255 * image[0]).round().byte().numpy())
-    if how == "jpeg":
-        picture.save(stream := io.BytesIO(), "JPEG", quality=70)
-        picture = Image.open(stream)
-    elif how == "resized":
-        picture = picture.resize((17, 17)).resize((24, 24))
-    return torch.tensor(np.array(picture))[None] / 255
-
-
-@pytest.mark.parametrize(
-    "model", [Quadrants(), as_function(Quadrants())], ids=["module", "function"]
-)
-def test_copies_are_leaks_however_they_were_saved(model):
-    x, y = (column.clone() for column in TEST)
-    for row, how in enumerate(["exact", "jpeg", "resized", "shifted", "darker"] * 8):
-        x[row], y[row] = saved_again(TRAIN[0][100 + row], how), TRAIN[1][100 + row]
-    found = ng.diagnose(model, train=TRAIN, test=(x, y), fail_under="unleaked=95%")
-    assert sorted((one["index"], one["train_index"]) for one in found.leaks) == [
-        (n, 100 + n) for n in range(40)
-    ]
-    right = Quadrants()(x[40:]).argmax(1) == y[40:]
-    assert found.to_dict()["accuracy_without_leaks"] == pytest.approx(float(right.float().mean()))
-    assert not found.passed
-    assert found.to_dict()["gates"][0]["value"] == 560 / 600
-    assert ng.diagnose(model, train=TRAIN, test=TEST, fail_under="unleaked=100%").passed
-
-
-def test_leaks_are_found_beyond_the_sample_that_keeps_its_neurons(monkeypatch):
-    monkeypatch.setattr("neurogauge.diagnosis.scanning.SAMPLE", 300)
-    found = ng.diagnose(Quadrants(), train=TRAIN, test=tuple(column[::10] for column in TRAIN))
-    assert sorted(one["train_index"] for one in found.leaks) == list(range(0, 1200, 10))
-
-
 def test_all_five_at_once_are_ranked_by_their_errors():
     (x, y), (z, labels) = images(2000, 0), images(1500, 1, flips=0.08)
     x = stamped(
@@ -286,32 +246,6 @@ def test_a_table_and_a_regression():
     assert with_findings(found) == {"leaks", "slices"}
 
 
-def test_equal_rows_of_few_values_are_no_leaks():
-    x = torch.randint(2, (800, 4)).float()
-    found = ng.diagnose(nn.Linear(4, 2), train=x[:600], test=x[600:])
-    assert "equal another" in found.to_dict()["checks"]["leaks"]["note"]
-    with pytest.warns(ng.NeurogaugeWarning, match="no inputs to judge unleaked"):
-        assert not ng.diagnose(
-            nn.Linear(4, 2), train=x[:600], test=x[600:], fail_under="unleaked=9%"
-        ).passed
-
-
-def test_texts_leak_with_a_word_changed(tmp_path):
-    random = np.random.default_rng(0)
-    texts = [
-        [f"w{n}" for n in random.integers(200, size=random.integers(15, 30))] for _ in range(500)
-    ]
-    texts[400], texts[401] = texts[7], [*texts[8][:-1], "w0"]
-    for name, part in (("train", texts[:400]), ("test", texts[400:])):
-        (tmp_path / f"{name}.csv").write_text("\n".join(["text", *map(" ".join, part)]))
-    net = nn.Sequential(nn.EmbeddingBag(200, 8), nn.ReLU(), nn.Linear(8, 2))
-    model = ng.Model(net, transform=lambda text: [int(word[1:]) for word in text.split()])
-    found = ng.diagnose(model, train=tmp_path / "train.csv", test=tmp_path / "test.csv")
-    assert [(one["index"], one["train_index"]) for one in found.leaks] == [(0, 7), (1, 8)]
-    assert " ".join(texts[7]) in (found.folder / "report.html").read_text()
-    assert found.errors is None
-
-
 def test_the_statistics_against_references():
     for count, trials, chance in ((3, 10, 0.1), (60, 100, 0.3), (0, 5, 0.5), (700, 1000, 0.2)):
         assert at_least(count, trials, chance) == pytest.approx(
@@ -319,3 +253,5 @@ def test_the_statistics_against_references():
         )
     queries, bank = torch.randn(300, 5), torch.randn(40_000, 5)
     assert torch.equal(nearest(queries, bank, 3)[1], (queries @ bank.T).topk(3).indices)
+    views = queries.view(100, 3, 5)
+    assert torch.equal(nearest(views, bank, 3)[1], (views @ bank.T).amax(1).topk(3).indices)

@@ -147,10 +147,12 @@ def _fitted(
             soft = (soft[:, 1:, 1:] + soft[:, 1:, :-1] + soft[:, :-1, 1:] + soft[:, :-1, :-1]) / 4
         return (soft.flatten(1).norm(dim=1) + 1) / ((steepness * weights**2).sum(1).sqrt() + 1)
 
-    # The margins count too, as where two dresses differ only at the neck. But they may have been
-    # reflected or stamped, so a middle that fits very well is enough.
+    # The margins count too, as where two dresses differ only at the neck. But a codec spoils faint
+    # texture, and margins may be reflected or stamped, so a far closer fit may do without either.
     shared = ours[:, 1].flatten(1) * _at(theirs[:, 1], places, poses, "zeros")
-    least = torch.minimum(measured(say * middle.maximum(shared)), 3 * measured(say * middle))
+    whole = torch.maximum(middle, shared)
+    ways = measured(say * whole), 2 * measured(whole), 3 * measured(say * middle)
+    least = torch.stack(ways).amin(0)
     pulls = F.normalize((slopes * middle[:, None]).flatten(1)).view_as(slopes)
     return poses, least, pulls * F.normalize(left * middle)[:, None]
 
@@ -204,7 +206,7 @@ def _at(images: Tensor, places: Tensor, poses: Tensor, padding: str = "border") 
 def _shrunk(thumbnails: Tensor) -> Tensor:
     side = thumbnails.shape[1]
     away = _places(_ROUGH)[:_ROUGH, :1] - _places(side)[:side, 0]
-    weights = F.normalize((-(away / 0.075).square() / 2).exp(), p=1)
+    weights = F.normalize((-(away / 0.09).square() / 2).exp(), p=1)
     return (thumbnails.float() @ weights.T).mT.matmul(weights.T).mT.contiguous()
 
 

@@ -92,5 +92,5 @@ def _of_rows(ours: Tensor, theirs: Tensor, are_texts: bool) -> tuple[Tensor, Ten
     if are_texts or theirs.shape[1] >= 8:  # The neighbours may be copies too.
         yardsticks = theirs[:: max(1, len(theirs) // _YARDSTICKS)]
         far = torch.cdist(ours, yardsticks).quantile(0.25, dim=1)
-        copied |= least < (0.3 if are_texts else 0.001) * far
+        copied |= least < (0.35 if are_texts else 0.001) * far
     return candidates.gather(1, order[:, :1])[:, 0], least, copied

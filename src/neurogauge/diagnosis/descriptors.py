@@ -45,6 +45,15 @@ class Describer:
         return found
 
 
+def palettes(thumbnails: Tensor) -> Tensor:
+    """Unit vectors of which grey levels occur. A copy that only moves pixels about keeps them."""
+    found = torch.empty(len(thumbnails), 256, dtype=torch.half)
+    for part, x in zip(found.split(_CHUNK), thumbnails.split(_CHUNK), strict=True):
+        occurs = torch.zeros(len(x), 256).scatter_(1, x.flatten(1).long(), 1)
+        part.copy_(F.normalize(occurs - occurs.mean(1, keepdim=True)))
+    return found
+
+
 def _principal(rows: Tensor) -> tuple[Tensor, Tensor]:
     spreads, directions = torch.linalg.eigh((rows.T @ rows).double() / len(rows))
     return spreads.clamp(min=0).float(), directions.float()

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from neurogauge.diagnosis.alignment import TURNS, UNRELATED, mismatch, roughly_aligned
-from neurogauge.diagnosis.descriptors import Describer
+from neurogauge.diagnosis.descriptors import Describer, palettes
 from neurogauge.diagnosis.likeness import nearest
 from neurogauge.diagnosis.statistics import where
 from neurogauge.runtime.progress import progress_bar
@@ -37,7 +37,7 @@ def originals_of(ours: Tensor, theirs: Tensor, progress: bool) -> tuple[Tensor, 
 class _Search:
     def __init__(self, theirs: Tensor) -> None:
         self.theirs, self.describe = theirs, Describer(theirs)
-        self.bank = self.describe(theirs)[:, 0]
+        self.bank, self.palettes = self.describe(theirs)[:, 0], palettes(theirs)
 
     def judge(self, ours: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         views = self.describe(ours, len(TURNS))
@@ -50,14 +50,17 @@ class _Search:
                 table[near, rank] = mismatch(ours[near], theirs, poses[near, rank])
             if rank:
                 near = where(table.amin(1) < 0.25)  # The rest need no more to be cleared.
-        table, order = table.sort(dim=1, stable=True)
-        least = table[:, 0]
-        copied = least < torch.minimum(0.5 * table[:, 3], 0.045 + 0.17 * table[:, 3])
+        least, best = table.min(1)
+        rows, fourth = rows.gather(1, best[:, None])[:, 0], table.kthvalue(4).values
+        unsure, alike, amounts = self._of_the_same_palette(ours, near[least[near] > 0.03])
+        rows[unsure] = alike.where(amounts < least[unsure], rows[unsure])
+        least[unsure] = torch.minimum(amounts, least[unsure])
+        copied = least < torch.minimum(0.55 * fourth, 0.055 + 0.155 * fourth)
         # The other finalists may be copies too, so it is also set against images that rank lower.
         for share, ratio in ((1 / 64, 0.15), (1 / 2, 0.07)):
             if len(left := where(~copied & (least < ratio * UNRELATED))):
                 copied[left] = least[left] < ratio * self._usual(ours[left], views[left], share)
-        return rows.gather(1, order[:, :1])[:, 0], least, copied
+        return rows, least, copied
 
     def _finalists(self, ours: Tensor, views: Tensor) -> tuple[Tensor, Tensor]:
         """The rows that fit best, each once, and their poses."""
@@ -79,6 +82,24 @@ class _Search:
         firsts = is_repeat.byte().argsort(dim=1, stable=True)[:, : min(_FINALISTS, len(self.bank))]
         chosen = torch.arange(len(ours))[:, None], order.gather(1, firsts)
         return rows[chosen], poses[chosen]
+
+    def _of_the_same_palette(self, ours: Tensor, asked: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Those of the `asked` whose grey levels few images share; a row for each; its mismatch.
+
+        A thin stroke that was turned has thousands of look-alikes, and only this picks it out.
+        """
+        scores, rows = nearest(palettes(ours[asked]), self.palettes, 16)
+        stands_out = scores[:, 0] > scores[:, -1] + 0.2
+        asked, rows = asked[stands_out], rows[stands_out, 0]
+        if not len(asked):
+            return asked, rows, torch.zeros(0)
+        turns = torch.arange(len(TURNS)).expand(len(asked), -1)
+        poses, fits = roughly_aligned(
+            ours[asked], self.theirs[rows[:, None].expand_as(turns)], turns
+        )
+        likely = poses[torch.arange(len(asked))[:, None], fits.argsort(1)[:, :4]].unbind(1)
+        found = [mismatch(ours[asked], self.theirs[rows], pose) for pose in likely]
+        return asked, rows, torch.stack(found).amin(0)
 
     def _usual(self, ours: Tensor, views: Tensor, share: float) -> Tensor:
         """The mismatch with an image that about this share of theirs resemble ours more than."""
