@@ -133,3 +133,23 @@ def test_a_missing_cell_leaves_measurements_as_they_are(missing):
     assert are_measurements(_tidy([*amounts, missing]))
     name = missing if missing in "?-" else "(blank)"
     assert _tidy(["none", "Na", "heavy", missing]) == ["none", "Na", "heavy", name]
+
+
+def test_a_column_cannot_pass_on_a_value_that_was_hardly_read(cli):
+    def run(options):
+        return cli("diagnose", MODEL, f"--test test.csv {options}")
+
+    listed()
+    rows = Path("test.csv").read_text().splitlines()
+    Path("test.csv").write_text("\n".join(row for row in rows if ",C," not in row))
+    assert run("--fail-under accuracy:Camera=80%").status == 0
+    with Path("test.csv").open("a") as stream:
+        stream.write(f"\nimages/0.png,{int(Y[0])},D,0")
+    assert "Camera=D cannot be judged" in run("--fail-under accuracy:Camera=80%").out
+    Path("broken.png").write_bytes(b"no picture")
+    Path("test.csv").write_text(
+        Path("test.csv").read_text().replace("images/0.png,0,D", "broken.png,0,D")
+    )
+    done = run("--skip-unreadable --fail-under accuracy:Camera=80%")
+    assert done.status == 1
+    assert "has no input to judge it by" in " ".join(done.out.split())

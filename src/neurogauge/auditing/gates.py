@@ -60,6 +60,8 @@ class Gate:
 
     def _doubt(self, measure: Measure) -> str:
         """Why a figure that reaches the gate may do so by luck; or "" if it is sound."""
+        if not measure.samples and self.measure == UNLEAKED:
+            return "Not all of the data was searched: --limit cut it, or the check was skipped."
         if not measure.samples:
             return "The test data has no input to judge it by."
         if measure.interval is None or measure.value < self.least:

@@ -27,6 +27,8 @@ class Describer:
             x, turn = thumbnails[rows].float(), TURNS[torch.arange(len(rows)) % len(TURNS)]
             plain.append(_features(sampled(x, turn, side)))
             altered = sampled(x, turn @ _alterations(len(x), random), side, "zeros")
+            noise = 6 * torch.rand(len(x), 1, 1, generator=random) ** 3
+            altered += noise * torch.randn(altered.shape, generator=random)
             moves.append(_features(altered) - plain[-1])
         self._mean = torch.cat(plain).mean(0)
         spreads, directions = _principal(torch.cat(moves))

@@ -94,6 +94,7 @@ class Searched(TypedDict):
     test: int
     train: int
     is_whole: bool  # False if `--limit` left some out.
+    unseen: int  # The inputs that `accuracy_without_leaks` is of.
 
 
 class Similar(TypedDict):
@@ -155,7 +156,8 @@ class DiagnosisRecord(TypedDict):
 
 def searched_for_leaks(record: DiagnosisRecord) -> Searched:
     """A record that does not say searched the inputs that it examined."""
-    examined = Searched(test=record["inputs"], train=record["train_inputs"], is_whole=True)
+    test, train = record["inputs"], record["train_inputs"]
+    examined = Searched(test=test, train=train, is_whole=True, unseen=test - len(record["leaks"]))
     return record.get("searched", examined)
 
 
