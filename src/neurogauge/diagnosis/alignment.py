@@ -151,7 +151,8 @@ def _fitted(
     # texture, and margins may be reflected or stamped, so a far closer fit may do without either.
     shared = ours[:, 1].flatten(1) * _at(theirs[:, 1], places, poses, "zeros")
     whole = torch.maximum(middle, shared)
-    ways = measured(say * whole), 2 * measured(whole), 3 * measured(say * middle)
+    edges = measured(whole)
+    ways = measured(say * whole), edges + 25 * edges**2, 3 * measured(say * middle)
     least = torch.stack(ways).amin(0)
     pulls = F.normalize((slopes * middle[:, None]).flatten(1)).view_as(slopes)
     return poses, least, pulls * F.normalize(left * middle)[:, None]
