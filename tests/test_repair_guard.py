@@ -272,7 +272,7 @@ def test_copies_of_the_tests_and_of_the_guards_data_are_left_out_and_counted():
     done = repaired(train=train, test=TEST, cases=cases, method=recipe)
     assert sorted(recipe.seen) == list(range(90))
     assert done.left_out == {"repeats": 0, "copies_of_test": 52, "copies_of_val": 7}
-    assert (done.cases.samples, "Left out of training: 52 copies" in done.notes[0]) == (3, True)
+    assert (done.cases.samples, "left out of training: 52." in done.notes[0]) == (3, True)
 
 
 def test_mirrored_and_turned_copies_are_left_out_too(trained, mnist):

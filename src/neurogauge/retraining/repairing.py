@@ -36,7 +36,7 @@ from neurogauge.retraining.saving import (
     under_own_keys,
     write_weights,
 )
-from neurogauge.retraining.splits import RepairData, Split, kept_apart, open_splits
+from neurogauge.retraining.splits import RepairData, Split, classes_in, kept_apart, open_splits
 from neurogauge.retraining.trainer import Schedule, Trainer, state_of
 from neurogauge.retraining.unlearning import (
     Diagnosed,
@@ -47,7 +47,6 @@ from neurogauge.retraining.unlearning import (
 )
 from neurogauge.runtime.errors import InputError, ModelError, require_at_least, warn
 from neurogauge.runtime.files import StrPath
-from neurogauge.tasks.spatial import BoxTask
 
 STEPS, LEARNING_RATE, SAMPLES = 1500, 0.04, 10_000
 
@@ -306,21 +305,8 @@ def _unguarded(
     before, after = map(Correctness.pooled, zip(*marks, strict=True))
     classes = guard.by_class(before, after)
     spare = {n for n, paired in enumerate(classes.values()) if not paired and n not in before.said}
-    spare -= _classes_in(train) if spare else set()
+    spare -= classes_in(train) if spare else set()
     return unguarded(classes, {name for n, name in enumerate(classes) if n in spare}, drop)
-
-
-def _classes_in(split: Split) -> set[int]:
-    task, found = split.run.runner.task, set[int]()
-    for batch in split.run.batches("", np.sort(split.picks)):
-        assert batch.labels is not None
-        labels = batch.labels
-        if isinstance(task, BoxTask):
-            labels = torch.cat([one["labels"] for one in task.targets(labels)])
-        elif labels.is_floating_point():  # A column for each label.
-            labels = (labels > 0).nonzero()[:, 1]
-        found.update(labels.unique().tolist())
-    return found
 
 
 def _notes(data: RepairData, flattered: bool) -> tuple[str, ...]:
@@ -334,9 +320,9 @@ def _notes(data: RepairData, flattered: bool) -> tuple[str, ...]:
     ]
     for key, judges in (("copies_of_test", "--test"), ("copies_of_val", "the guard's data")):
         if count := data.left_out[key]:
-            notes.append(f"Left out of training: {count:,} copies of inputs of {judges}.")
+            notes.append(f"Copies of {judges} that were left out of training: {count:,}.")
     if count := data.left_out["repeats"]:
-        notes.append(f"Left out of the judging: {count:,} repeats within --val and --test.")
+        notes.append(f"Repeats within --val and --test that were not judged again: {count:,}.")
     if flattered:
         notes.append("The test images bear a shortcut too, which flatters the accuracy before.")
     if data.test is None:
