@@ -181,7 +181,8 @@ def repair(
     if data.test:
         marks.append(tested(replace(evaluator, prepare=prepare)) if flattered else (before, after))
         on_test = judge(compared(evaluator, *marks[-1]), drop)
-    unlearnt = lessons and lessons.evidence(judged, before=original, after=repaired, control=plain)
+    weights = {"before": original, "after": repaired, "control": plain}
+    unlearnt = lessons.evidence(judged, **weights) if lessons else None
     futile = gains_nothing([choice.checks, on_test], drop)
     result = Repair(
         setup=run.runner.setup,
