@@ -253,6 +253,10 @@ def test_data_that_is_none_is_named(tmp_path):
 def test_the_repair_trains_for_the_steps_that_were_asked_for(files, cli):
     assert cli(AUDIT, "--repair --fixed --repair-steps 3 -o short").status == 0
     assert ng.Audit.load("short")["repair"]["steps"] == 3
+    assert "The repair was not accepted" in Path("short/report.html").read_text()
+    assert [one.name for one in Path("short").glob("repaired*")] == [
+        "repaired.rejected.safetensors"
+    ]
     refused = cli(AUDIT, "--repair --repair-steps 0")
     assert refused.status == 2
     assert "--repair-steps" in refused.err
