@@ -44,7 +44,7 @@ def mixes_inputs(run: Callable[[list[int]], Tensor], count: int, dtype: torch.dt
         alone = torch.cat([run([row, row])[:1] for row in rows])
     if _gaps(together, alone).max() <= strict:
         return False
-    with _Training() as training:
+    with _Training() as training:  # type: ignore[no-untyped-call]
         unsteadiness = float(_gaps(run(rows), together).max())
     draws = not drawn.equal(torch.get_rng_state())
     if training.seen or unsteadiness > (strict if draws else loose):

@@ -32,8 +32,8 @@ from neurogauge.models.execution.needs import Needs
 from neurogauge.models.execution.scaling import normalisation_in, without_published_geometry
 from neurogauge.models.fingerprint import describe_code, hash_tensors
 from neurogauge.models.inputs import Inputs
-from neurogauge.models.loading.exported import Foreign
 from neurogauge.models.loading.onnx_files import Converted
+from neurogauge.models.loading.onnx_runtime import OnnxRuntime
 from neurogauge.models.model import Model
 from neurogauge.models.quantisation import quantised_type
 from neurogauge.models.tracing import operations as ops
@@ -166,8 +166,8 @@ class ObservedModel:
             isinstance(module, _EMBEDDINGS) or type(module).__name__ == "Embedding"  # Quantised.
             for module in net.modules()
         )
-        self._integers = getattr(net, "integers", None) if isinstance(net, Foreign) else None
-        self._stored_white = self._integers and self._integers.white_of(first[0][0])
+        self._integers = net.integers if isinstance(net, Converted | OnnxRuntime) else None
+        self._stored_white = self._integers.white_of(first[0][0]) if self._integers else None
         published = without_published_geometry(model, self._source, first[0][0])
         found = find_format(published, first, self._source, self._attempt)
         self.preparation, self.pair, self.pair_side = found

@@ -72,7 +72,7 @@ def read_program(path: Path) -> torch.export.ExportedProgram:
 def _tensors(root: zipfile.Path, kind: str, path: Path) -> dict[str, Any]:
     folder = root / "data" / kind
     if (folder / "model.pt").exists():  # As torch 2.8 wrote them.
-        return _unpickled(folder / "model.pt", path)
+        return dict(_unpickled(folder / "model.pt", path))
     serde = import_module("torch._export.serde.serialize")
     found: dict[str, Any] = {}
     flats: dict[str, Tensor] = {}  # Tied weights are views of one file.

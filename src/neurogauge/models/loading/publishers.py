@@ -39,7 +39,7 @@ class Publisher:
 class PublishedSteps:
     """A transform: the publisher's preprocessing with its normalisation undone, for mutations."""
 
-    publisher: Publisher
+    publisher: Callable[[Image], Tensor]
     mean: tuple[float, ...]
     std: tuple[float, ...]
 

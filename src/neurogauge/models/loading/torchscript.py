@@ -32,7 +32,7 @@ def load_torchscript(path: Path) -> nn.Module:
             raise may_run_code(path, "holds compiled TorchScript")
     try:
         archive = torch._C.PyTorchFileReader(str(path))  # Another reader might see other members.
-        for name in archive.get_all_records():  # type: ignore[attr-defined]
+        for name in archive.get_all_records():
             if name.lower().endswith(".py"):
                 _check(archive.get_record(name).decode(), path)
         with warnings.catch_warnings(action="ignore"):  # That TorchScript is deprecated.
