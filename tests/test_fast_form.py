@@ -87,10 +87,12 @@ def test_it_gives_the_models_values(forward, layers):
     assert_close(ours, own)
 
 
+@pytest.mark.filterwarnings("ignore:The model's answer to an input depends")
 @pytest.mark.parametrize("forward", [branching, by_batch])
 def test_a_model_whose_path_varies_is_run_as_it_is(forward):
     net, x = network(forward), torch.cat([X[:2] / 2, X])
-    assert_close(seen(net, x)[1], net(x).detach())
+    parts = x.split(1) if forward is branching else [x]
+    assert_close(seen(net, x)[1], torch.cat([net(part) for part in parts]).detach())
 
 
 def test_hooks_are_still_called():
