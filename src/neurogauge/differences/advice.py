@@ -35,7 +35,7 @@ def advise(compared: LayerComparison, culprit: str) -> Advice | None:
     keep, left = min((one for one in trials if one[1].noise <= enough), key=lambda one: len(one[0]))
     share = 1 - left.noise / whole.noise if whole.noise else 0
     # An image of many objects may still count as changed when nearly all of them are back.
-    if share < (0.5 if left.changed <= 0.75 * whole.changed else 0.9):
+    if share < (0.5 if left.changed < max(1, whole.changed) else 0.9):
         return None
     return Advice(keep=keep, tried_by=method, share=share, changed=whole.changed, left=left.changed)
 
