@@ -308,7 +308,7 @@ def test_labels_that_we_do_not_read_stop_the_run(name, kind, tmp_path):
         (yolo(ROW) | {"images/b.png": None, "labels/B.txt": ROW}, "", "B.txt"),
         (yolo(ROW) | {"images/b.png": None, "images/b.xml": voc(*BOX)}, "", "b.xml"),
         (yolo(ROW) | {"images/b.png": None, "images/b.txt": ROW}, "", "b.txt"),
-        (yolo(ROW) | {"images/b.heic": "x", "labels/b.txt": ROW}, "", "b.heic"),
+        (yolo(ROW) | {"images/b.dng": "x", "labels/b.txt": ROW}, "", "b.dng"),
         ({"a.png": None, "b.png": None, "c.png": None, "a.xml": voc(*BOX)}, "", "2 of 3 images"),
     ],
 )
