@@ -129,10 +129,49 @@ def test_a_gate_on_every_class_needs_each_that_was_trained(audit):
     assert failed(covered(quadrant_net(), test, "recall=90%", train=fewer)) == []
 
 
+def test_accuracy_must_hold_without_the_leaked_inputs(audit):
+    """The model has the 60 that leaked right, and 20 of the other 40."""
+    net, train, (x, y) = quadrant_net(), quadrants(60), quadrants(40, 1)
+    test = torch.cat([train[0], x]), torch.cat([train[1], y[:20], (y[20:] + 1) % 4])
+
+    def verdicts(test, gate):
+        return audit(net, test, gate, train, [DiagnosisStep]).verdicts
+
+    stated, _, unseen = verdicts(test, "accuracy=75%")
+    assert (stated.value, stated.passed, unseen.value, unseen.passed) == (0.8, True, 0.5, False)
+    assert failed(verdicts(test, "accuracy=50%")) == []
+    assert failed(verdicts(tuple(part[:40] for part in train), "accuracy=50%")) == ["unseen"]
+
+
+def test_a_segmenter_whose_one_object_only_moves_has_several_answers(audit):
+    x = torch.zeros(12, 3, 24, 24)
+    for n in range(12):
+        x[n, 0, n + 1 : n + 9, 4:12] = 0.9
+    data = torch.utils.data.TensorDataset(x, (x[:, 0] > 0).long())
+    assert audit(ng.Model(Segmenter(), task="segmentation"), data, "miou=90%").passed
+
+
+def test_a_replay_fails_a_model_that_has_lost_one_label(tmp_path):
+    def model(net):
+        return ng.Model(net, task="multilabel")
+
+    options = {"mutations": "shift", "severity": 2, "passes": 8, "shrink": False}
+    corpus = ng.fuzz(model(brightness_net()), lit_quadrants(40), **options)
+    baseline = ng.replay(model(brightness_net()), corpus)
+    assert ng.replay(model(brightness_net()), corpus, baseline=baseline).passed
+    (blind := brightness_net())[-1].bias.data[2] -= 99
+    found = ng.replay(model(blind), corpus, baseline=baseline, max_lost="60%")
+    assert (found.lost_classes, found.lost_seeds < 0.6 * len(found.seeds)) == ([2], True)
+    with pytest.raises(ng.InputError, match="a share such as 5%"):
+        ng.replay(model(blind), corpus, max_lost="1")
+
+
 def test_a_part_of_the_data_does_not_pass_for_the_whole(audit):
     net, test, gate = quadrant_net(), quadrants(200, 1), "accuracy=95%"
     assert [audit(net, test, gate, limit=n).passed for n in (20, 100, 999)] == [False, True, True]
     assert [failed(covered(net, test, gate, limit=n)) for n in (20, 100)] == [["accuracy"], []]
+    assert failed(covered(net, test, "recall=10%", limit=3)) == ["recall:3"]
+    assert failed(covered(net, [test, test], gate)) == ["accuracy"]
     shards = [ng.cover(net, test, criteria="nc", shard=f"{n}/3") for n in (1, 2, 3)]
     assert failed(judge_coverage(parse_gates(gate), ng.combine(shards))) == []
     (verdict,) = judge_coverage(parse_gates(gate), ng.combine(shards[:2]))

@@ -5,7 +5,7 @@ import math
 import time
 import timeit
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypedDict
@@ -61,6 +61,7 @@ class AuditContext:
     by: By = None
     wants_unlearning: bool = False
     repair_steps: int = 0
+    finished: dict[str, dict[str, Any]] = field(default_factory=dict)  # Earlier steps' results.
     deadline: float = math.inf  # By `time.monotonic`: when the present step should stop if it can.
 
     @property

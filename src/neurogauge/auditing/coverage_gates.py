@@ -29,11 +29,23 @@ def judge_coverage(gates: Sequence[Gate], coverage: Coverage) -> list[Verdict]:
         for one in judge(gates, found)
     ]
     tallies = [tally, *([coverage.basis.tally] if coverage.basis else [])]
+    if len(set(tally.parts)) < len(tally.parts) and any(gate.judges_answers for gate in gates):
+        doubt = "The same data seems to be there twice. Give each suite once."
+        return [replace(verdict, doubt=doubt) for verdict in verdicts]
     for one in tallies:
         if missing := one.missing_shards:
             doubt = f"Shard {listing(missing)} of {one.name} is missing. Combine every shard first."
             return [replace(verdict, doubt=doubt) for verdict in verdicts]
     return verdicts
+
+
+def _expected_classes(coverage: Coverage) -> list[int]:
+    """Those that a gate on every class needs. A sample may miss any, unless all are known."""
+    tally, trained = coverage.tally, coverage.basis and coverage.basis.tally
+    if trained and not trained.is_sample and len(known := labelled_classes(trained)):
+        return list(known)
+    by_class = recalls(tally)
+    return list(range(len(by_class.whole))) if by_class and tally.is_sample else []
 
 
 def _measures(coverage: Coverage) -> dict[str, Measure]:
@@ -50,13 +62,11 @@ def _measures(coverage: Coverage) -> dict[str, Measure]:
     if tally.labelled:
         shares["accuracy"] = shares["accuracy"][0], tally.labelled
     if by_class := recalls(tally):
-        trained = labelled_classes(coverage.basis.tally) if coverage.basis else ()
-        for number in sorted({*labelled_classes(tally), *trained}):
+        for number in sorted({*labelled_classes(tally), *_expected_classes(coverage)}):
             part, whole = by_class.part[number], by_class.whole[number]
             shares[f"recall:{number}"] = part / max(1, whole), min(int(whole), tally.labelled)
-    is_sample = any(part.is_sample for part in tally.parts)
     for name, (value, samples) in shares.items():
-        found[name] = Measure.of_inputs(float(value), samples)._replace(is_sample=is_sample)
+        found[name] = Measure.of_inputs(float(value), samples)._replace(is_sample=tally.is_sample)
     tallies = [suite.tally for suite in coverage.suites]
     tallies += [coverage.basis.tally] if coverage.basis else []
     # One suite may be meant to fail, as adversarial inputs are. A model that guesses fails all.

@@ -264,6 +264,7 @@ def _perform(
             size = record.size or min(most, size_for(step, context, time) if time else most)
             record = result.steps[step.name] = replace(record, size=size, steady=size == most)
             result.save()
+            context.finished = result.results
             context.deadline = started + time.at_most if time else math.inf
             found, details = step.run(context, size)
             result.save_details(step.name, details)

@@ -50,7 +50,7 @@ def _measures(audit: Audit) -> dict[str, Measure]:
 
 
 def _verdict(row: Change, points: float, is_thin: bool) -> Verdict:
-    least, doubt = round(row.old.value - points / 100, 12), ""
+    least, doubt = max(0, round(row.old.value - points / 100, 12)), ""
     if is_thin and row.new.value >= least:
         doubt = f"It is of only {plural(row.new.samples, 'input')}. Audit at least {FEWEST}."
     return Verdict(row.measure, least, round(row.new.value, 12), True, doubt)

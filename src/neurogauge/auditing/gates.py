@@ -26,6 +26,12 @@ FEWEST = 10  # With fewer inputs, a share passes only if its whole interval does
 # audit fuzzes by default, never reaches so far.
 _SLACK = 0.05
 
+_NO_INPUTS = {
+    "precision": "The model never gives that answer.",
+    "survival": "The model gets none of the fuzzed inputs right.",
+    UNSEEN: "Every test input is a copy of a training input.",
+}
+
 _GATE = re.compile(r"\s*(.+?)\s*=\s*(\d+\.?\d*|\.\d+)\s*(%?)\s*")
 _BETWEEN = re.compile(r"(?<=[\d%]),(?=[^=]*=)")  # A class's name may hold a comma too.
 
@@ -63,7 +69,9 @@ class Gate:
         if not measure.samples and self.measure == UNLEAKED:
             return "Not all of the data was searched: --limit cut it, or the check was skipped."
         if not measure.samples:
-            return "The test data has no input to judge it by."
+            return _NO_INPUTS.get(
+                self.measure.partition(":")[0], "The test data has no input to judge it by."
+            )
         if measure.interval is None or measure.value < self.least:
             return ""
         low, is_few = measure.interval[0], measure.samples < FEWEST
@@ -128,6 +136,7 @@ def require_measured(gates: Iterable[Gate], measured: Sequence[str]) -> None:
             ):
                 raise unknown("slice", gate.measure, slices)
             raise InputError(
-                f"--fail-under names {gate.measure}, which is not measured. Add it to --criteria, "
-                f"or choose from: {listing(measured, 30)}."
+                f"--fail-under names {gate.measure}, which is not measured. "
+                + ("Choose" if ":" in gate.measure else "Add it to --criteria, or choose")
+                + f" from: {listing(measured, 30)}."
             )

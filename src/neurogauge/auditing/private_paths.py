@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from neurogauge.data.images import SUFFIXES
-from neurogauge.results.changes import Changes
+from neurogauge.results.changes import Change, Changes
+from neurogauge.results.gates import Verdict
 from neurogauge.results.summary import AuditSummary
 
 Shown = TypeVar("Shown")
@@ -57,10 +58,10 @@ class PathHider:
             hidden = self._known.sub(lambda found: self._short[found[0]], shown)
             hidden = _ABOVE_IMAGE.sub(_ELSEWHERE, hidden)
         elif isinstance(shown, Mapping):
-            hidden = {key: self(value) for key, value in shown.items()}
+            hidden = {self(key): self(value) for key, value in shown.items()}
         elif isinstance(shown, list | tuple):
             hidden = getattr(shown, "_make", type(shown))(map(self, shown))
-        elif isinstance(shown, AuditSummary | Changes):
+        elif isinstance(shown, AuditSummary | Changes | Change | Verdict):
             hidden = dataclasses.replace(shown, **self(vars(shown)))
         return hidden  # type: ignore[no-any-return]
 

@@ -79,18 +79,20 @@ def replay(
         if run.runner.spatial:
             answers, wrong = _judge_faults(run, source.cases)
         else:
-            answers, wrong, _ = _judge(run, [case.original for case in source.cases])
+            answers, wrong, _, _ = _judge(run, [case.original for case in source.cases])
         for case, now, failing in zip(source.cases, answers, wrong, strict=True):
             words = run.runner.task.spell_fault(case.label, now, manifest.classes)
             results.append(Replayed(case, now, failing, failing and case.id not in known, words))
         metrics = run.take_tally().metrics
     if manifest.version > 1:
         run = _open(model, source.originals(originals), reading)
-        answers, wrong, outputs = _judge(run, originals)
+        answers, wrong, outputs, classes = _judge(run, originals)
         if not run.runner.task.uses_labels:
             wrong = _indistinct(run.runner.task, torch.cat(outputs))
-        for one, now, failing in zip(originals, answers, wrong, strict=True):
-            seeds.append(ReplayedSeed(one.seed, one.id, one.label, now, failing, one.id in known))
+        for one, now, failing, own in zip(originals, answers, wrong, classes, strict=True):
+            seeds.append(
+                ReplayedSeed(one.seed, one.id, one.label, now, failing, one.id in known, own)
+            )
     return Replay(
         setup=run.runner.setup,
         folder=folder,
@@ -148,16 +150,19 @@ def _open(model: Model, source: Source, reading: ReadOptions) -> EvaluationLoop:
 
 def _judge(
     run: EvaluationLoop, originals: list[Original]
-) -> tuple[list[Answer], list[bool], list[Tensor]]:
-    """The model's answer to each input, whether that is wrong, and any unlabelled outputs.
+) -> tuple[list[Answer], list[bool], list[Tensor], list[dict[int, bool]]]:
+    """The model's answer to each input, whether that is wrong, any unlabelled outputs, and the
+    classes of each input with whether the model finds them.
 
     `originals` holds each input's own.
     """
     task, answers, wrong, kept = run.runner.task, list[Answer](), list[bool](), []
+    classes: list[dict[int, bool]] = []
     for batch in run.batches("Replaying"):
         run.record(batch, outputs := run.runner.forward(batch.x, side=batch.side))
         assert batch.labels is not None
         answers += map(as_answer, task.answers(outputs, batch.labels).tolist())
+        classes += _classes_found(run, outputs, batch.labels)
         excused = torch.zeros_like(task.scores(outputs, batch.labels), dtype=torch.bool)
         for row, position in enumerate(batch.index.tolist()):
             excused[row, [n for n in originals[position].excused if n < excused.shape[1]]] = True
@@ -168,7 +173,21 @@ def _judge(
             wrong += (~task.right(outputs, batch.labels, excused)).tolist()
         if not task.uses_labels:
             kept.append(outputs)
-    return answers, wrong, kept
+    return answers, wrong, kept, classes
+
+
+def _classes_found(run: EvaluationLoop, outputs: Tensor, labels: Tensor) -> list[dict[int, bool]]:
+    if spatial := run.runner.spatial:
+        right, labelled, _ = spatial.counts(outputs, labels)[..., : spatial.count].unbind(1)
+        found, held = 2 * right >= labelled, labelled > 0
+    elif (tables := run.runner.task.by_output(outputs, labels)) is not None:
+        found, held = tables
+    else:
+        return [{} for _ in outputs]
+    return [
+        {number: row[number] for number, is_held in enumerate(own) if is_held}
+        for row, own in zip(found.tolist(), held.tolist(), strict=True)
+    ]
 
 
 def _judge_faults(run: EvaluationLoop, cases: list[Case]) -> tuple[list[Answer], list[bool]]:

@@ -104,7 +104,8 @@ def points(change: float) -> str:
 
 def verdict_in_words(verdict: Verdict) -> str:
     if verdict.doubt:
-        return f"{verdict.measure} cannot be judged. {verdict.doubt}"
+        name = "Accuracy without leaks" if verdict.measure == "unseen" else verdict.measure
+        return f"{name} cannot be judged. {verdict.doubt}"
     if verdict.measure == "answers":
         return f"The model gives {'more than one' if verdict.passed else 'only one'} answer."
     if verdict.measure == "skill":

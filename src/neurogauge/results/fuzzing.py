@@ -162,6 +162,7 @@ class ReplayedSeed:
     predicted: Answer
     failing: bool
     excused: bool  # It fails in the baseline.
+    found: dict[int, bool]  # For each class that it has, whether the model finds that.
 
     @property
     def lost(self) -> bool:
@@ -169,6 +170,7 @@ class ReplayedSeed:
 
     def to_dict(self) -> dict[str, Any]:
         fields = {k: list(v) if isinstance(v, tuple) else v for k, v in vars(self).items()}
+        del fields["found"]
         return {**fields, "lost": self.lost}
 
 
@@ -221,8 +223,8 @@ class Replay(Shown):
     def lost_classes(self) -> list[int]:
         """The classes with every original lost, and too many to be chance at `max_lost`."""
         judged = [seed for seed in self.seeds if not seed.excused]
-        held = Counter(seed.label for seed in judged if isinstance(seed.label, int))
-        kept = {seed.label for seed in judged if not seed.lost}
+        held = Counter(number for seed in judged for number in seed.found)
+        kept = {n for seed in judged for n, found in seed.found.items() if found or not seed.lost}
         return sorted(
             label
             for label, count in held.items()

@@ -47,6 +47,6 @@ def parse_share(given: float | str, option: str) -> float:
         value = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
     except ValueError:
         value = math.nan
-    if not 0 <= value <= 1:
+    if not 0 <= value <= 1 or given == "1":  # Who types that means 1%, and would get 100%.
         raise InputError(f"{option} takes a share such as 5% or 0.05, not '{given}'.")
     return value

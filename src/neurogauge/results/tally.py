@@ -64,6 +64,10 @@ class Tally:
         return replace(cls.total(tallies), parts=tallies[0].parts)
 
     @property
+    def is_sample(self) -> bool:
+        return any(part.is_sample for part in self.parts)
+
+    @property
     def missing_shards(self) -> list[Shard]:
         missing = set()
         for shards in self._shards():

@@ -27,6 +27,7 @@ from neurogauge.results.summary import (
     FAULT,
     RECOGNISED,
     SKILL,
+    UNSEEN,
     Finding,
     Measure,
     Section,
@@ -60,6 +61,7 @@ class AccuracyResult(Counts):
     largest_error: float | None
     # An audit of an earlier release may lack these.
     is_sample: NotRequired[bool]
+    unseen: NotRequired[list[float] | None]  # If any leaked: the rest that are right, and all.
     skill: NotRequired[float | None]
     only_trained: NotRequired[list[str]]  # Classes of the training data that went untested.
     intervals: NotRequired[dict[str, list[float]]]  # Of the metrics, if they are of a sample.
@@ -72,7 +74,7 @@ class AccuracyResult(Counts):
 
 class AccuracyStep(Step[AccuracyResult]):
     name = "accuracy"
-    data = ("test",)
+    data = ("train", "test")
     share = 25  # Every gate rests on it, and its pass serves the later steps.
     least = 64
     counts_unreadable = "test"
@@ -111,6 +113,7 @@ class AccuracyStep(Step[AccuracyResult]):
         parts = PartTotals(run) if runner.spatial else None
         has_metrics = _own_shares(task.metrics(pair := runner.on_pair(), task.predictions(pair)))
         jackknife = Jackknife(task) if run.stream.is_limited and has_metrics else None
+        leaked, unseen = _leaked(context), list[float]()
         for batch in run.batches("Accuracy"):
             run.record(batch, outputs := clean_outputs(run, batch))
             answers.add(outputs)
@@ -120,6 +123,11 @@ class AccuracyStep(Step[AccuracyResult]):
                 )
             if batch.labels is None:
                 continue
+            if leaked:
+                credits = zip(
+                    batch.index.tolist(), task.credit(outputs, batch.labels).tolist(), strict=True
+                )
+                unseen += [credit for position, credit in credits if position not in leaked]
             if parts:
                 parts.add(outputs, batch.labels)
                 counts = parts.units
@@ -158,6 +166,7 @@ class AccuracyStep(Step[AccuracyResult]):
             "meaning": task.meaning,
             "caution": caution,
             "is_sample": run.stream.is_limited,
+            "unseen": [sum(unseen), len(unseen)] if leaked and tally.labelled else None,
             "skill": judged,
             "only_trained": [
                 name for n, name in enumerate(names) if n in trained and n not in tested
@@ -182,6 +191,8 @@ class AccuracyStep(Step[AccuracyResult]):
                 found[name] = Measure.of_inputs(value, result["inputs"])
         for name, (low, high) in result.get("intervals", {}).items():
             found[name] = found[name]._replace(interval=(low, high))
+        if unseen := result.get("unseen"):
+            found[UNSEEN] = Measure.of_inputs(unseen[0] / max(1, unseen[1]), int(unseen[1]))
         if (judged := result.get("skill")) is not None:
             found[SKILL] = Measure(judged, is_share=True, samples=result["inputs"])
         found["answers"] = Measure(result["answers"], is_share=False, samples=result["inputs"])
@@ -312,9 +323,17 @@ def _own_shares(statistics: Statistics) -> list[str]:
     return [n for n, one in statistics.items() if one.is_share and not n.endswith("_recall")]
 
 
+def _leaked(context: AuditContext) -> set[int]:
+    """An audit needs `train`. Who has only one data set gives it twice, and that is no leak."""
+    leaks = context.finished.get("diagnosis", {}).get("leaks")
+    if not leaks or context.runs["test"].same_data(context.runs["train"]):
+        return set()
+    return {leak["index"] for leak in leaks}
+
+
 def _on_training(context: AuditContext, classes: int, answers: Answers | None) -> Tally:
     """Of a sample that is large enough to hold each class."""
-    run = context.fresh("train", min(max(256, 2 * classes), context.size("train")))
+    run = context.fresh("train", max(256, 2 * classes))
     for batch in run.batches(""):
         run.record(batch, outputs := clean_outputs(run, batch))
         if answers is not None:

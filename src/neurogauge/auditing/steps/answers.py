@@ -1,5 +1,6 @@
 """How many different answers a model gives. One that gives a single answer survives any search."""
 
+import torch
 from torch import Tensor
 
 from neurogauge.models.execution.observed_model import ObservedModel
@@ -19,8 +20,10 @@ class Answers:
             self._seen.update(predicted.tolist())
             return
         if self.runner.spatial:  # A mask of one class is one answer at any size.
-            means = predicted[:, 1:].flatten(1).float().mean(1)
-            self._seen.update(means.tolist() if len(self._seen) < 2 else ())
+            flat = predicted[:, 1:].flatten(1).cpu().double()
+            places = torch.arange(1, 1 + flat.shape[1]).double()  # So that a move shows too.
+            marks = torch.stack([flat.mean(1), flat @ places / places.sum()], 1).round(decimals=9)
+            self._seen.update(map(tuple, marks.tolist()) if len(self._seen) < 2 else ())
             return
         self._first = predicted[:1] if self._first is None else self._first
         # Outputs that would be right for the same label are one answer.

@@ -1,5 +1,6 @@
 """The most fragile feature maps, each pictured on the input that moves it most."""
 
+import warnings
 from collections.abc import Iterator
 from typing import Any, NotRequired, TypedDict, cast
 
@@ -9,7 +10,7 @@ from neurogauge.auditing.steps.mutated import mutation_tile
 from neurogauge.auditing.suggestions import Suggestions
 from neurogauge.maps.distance import map_layers
 from neurogauge.maps.exhibits import show_map, strongest_patches
-from neurogauge.maps.ranking import rank_maps
+from neurogauge.maps.ranking import NOTHING_TO_HEAL, rank_maps
 from neurogauge.report.words import share
 from neurogauge.results.summary import (
     CAUTION,
@@ -80,6 +81,8 @@ class MapsStep(Step[MapsResult]):
 
     def run(self, context: AuditContext, size: int) -> tuple[MapsResult, Details]:
         mutator, run = context.mutator, context.runs["test"]
+        # The page says so. The filter lasts as long as the step, whose warnings are caught.
+        warnings.filterwarnings("ignore", NOTHING_TO_HEAL)
         ranking = rank_maps(
             context.model,
             run.source,
