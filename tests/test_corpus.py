@@ -41,7 +41,7 @@ def lenet(real, number):
     return f"--model zoo:lenet{number} --weights", real / f"models/lenet{number}-mnist.safetensors"
 
 
-@pytest.mark.parametrize("after", [11, 22, 70])
+@pytest.mark.parametrize("after", [16, 27, 75])
 def test_ctrl_c_leaves_a_whole_corpus_that_goes_on(subject, whole, after, tmp_path):
     net, x, y = subject
     calls = iter(range(after))
