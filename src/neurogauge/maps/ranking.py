@@ -27,6 +27,7 @@ from neurogauge.results.maps import FeatureMap, Healing, MapRanking
 from neurogauge.runtime.errors import InputError, require_at_least, warn
 
 Ranked = dict[Map, FeatureMap]  # Most vulnerable first.
+NOTHING_TO_HEAL = "No mutation made a held-out input wrong, so there was nothing to heal."
 
 
 @torch.inference_mode(False)  # Which also turns gradients on, whatever the caller's mode.
@@ -184,7 +185,7 @@ def _heal(
     together, control, by_loudest, alone = healer.result()
     count = sum(survey.run.team.gather(count))
     if not together.samples:
-        warn("No mutation made a held-out input wrong, so there was nothing to heal.")
+        warn(NOTHING_TO_HEAL)
     evidence = {
         entry: replace(ranked[entry], restored=share, cause=cause)
         for entry, share, cause in zip(top, alone, causes.result(survey.run), strict=True)
