@@ -1,6 +1,7 @@
 """How many altered copies the search for leaks finds, and how many clean tests it lists.
 
-    python benchmarks/leaks.py [SET ...] [--copies 100] [--clean 3000] [--pictures FOLDER]
+    python benchmarks/leaks.py [SET ...] [--copies 50] [--clean 1000] [--pictures FOLDER]
+    python benchmarks/leaks.py --cifair
 
 Pillow alters the images, at their full size. Half of the altered copies are put among the tests,
 and the other half among the training images, whose originals then become tests. No model is run.
@@ -22,7 +23,7 @@ from torch.utils.data import Subset
 import neurogauge as ng
 from neurogauge.data.readers.idx import open_idx
 from neurogauge.data.stream import ReadOptions
-from neurogauge.diagnosis.copies import find_copies
+from neurogauge.diagnosis.copies import find_copies, match, sketched
 from neurogauge.engine.loop import EvaluationLoop
 
 FLIP, QUARTER = Image.Transpose.FLIP_LEFT_RIGHT, Image.Transpose.ROTATE_90
@@ -145,10 +146,30 @@ def planted(train, copies, random):
     return train, leaked, kinds[: len(leaked)]
 
 
+def opened_runs(*sets, **options):
+    model = ng.Model(lambda x: x.flatten(1)[:, :10], **options)
+    return [EvaluationLoop(model, data, ReadOptions()) for data in sets]
+
+
 def search(test, train, options):
-    model = ng.Model(lambda x: x.flatten(1)[:, :2], **options)
     sets = (Subset(images, range(len(images))) for images in (test, train))
-    return find_copies(*(EvaluationLoop(model, data, ReadOptions()) for data in sets))
+    return find_copies(*opened_runs(*sets, **options))
+
+
+def real_leaks():
+    """All of CIFAR-10, beside the pairs that people judged to be the same shot."""
+    runs = opened_runs(cifar("test"), cifar("train"))
+    test, train = map(sketched, runs)
+    started = time.process_time()
+    found = match(test, train)
+    seconds = time.process_time() - started
+    with (DATA / "cifair/train-test.csv").open() as stream:
+        same = {row["test_path"] for row in csv.DictReader(stream) if row["judgment"] == "1"}
+    paths = (Path(runs[0].source.path(n)).parts[-3:] for n in test["index"].tolist())
+    known = np.array(["/".join(path) in same for path in paths])
+    similar = found.difference.argsort()[:500]
+    print(f"{found.copied.sum()} listed in {seconds:.0f} CPU seconds. Of ciFAIR's {known.sum()},")
+    print(f"{found.copied[known].sum()} are listed, and {known[similar].sum()} among 500 similar.")
 
 
 def draw(pairs, file):
@@ -180,9 +201,12 @@ def measure(name, arguments):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sets", nargs="*", default=list(SETS))
-    parser.add_argument("--copies", type=int, default=100, help="of each kind, at most")
-    parser.add_argument("--clean", type=int, default=3000, help="tests, at most")
+    parser.add_argument("--copies", type=int, default=50, help="of each kind, at most")
+    parser.add_argument("--clean", type=int, default=1000, help="tests, at most")
     parser.add_argument("--pictures", type=Path, help="draw the clean tests that are listed")
+    parser.add_argument("--cifair", action="store_true", help="CIFAR-10's own leaks instead")
     given = parser.parse_args()
+    if given.cifair:
+        raise SystemExit(real_leaks())
     headings = "Set", "Training", *ALTERATIONS, REPEATED, BOTH, "All", "Clean listed", "CPU seconds"
     print_table(headings, (measure(name, given) for name in given.sets))

@@ -47,6 +47,6 @@ def test_the_demo_runs_from_a_wheel_in_another_folder(tmp_path):
     assert "plants three faults" in shown[1]
     assert diagnosis["shortcuts"][0]["name"] == "shirt"
     assert diagnosis["slices"][0]["name"] == "camera=C"
-    assert {one["index"] for one in diagnosis["leaks"]} & set(range(1000, 1060))
+    assert {one["index"] for one in diagnosis["leaks"]} == set(range(1000, 1060))
     assert found["steps"]["fuzz"]["result"]["failures"] > 0
     assert "data:image/png" in (tmp_path / "out/report.html").read_text()

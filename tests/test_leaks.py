@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from planted import Quadrants, images
+from planted import Quadrants, images, stamped
 from scenes import NAMES, Detector, Segmenter, write_scenes
 from torch import nn
 from torchvision.transforms import v2
@@ -212,3 +212,11 @@ def test_a_gate_on_accuracy_must_hold_without_the_leaks():
     found = ng.diagnose(Quadrants(), train=train, test=(x, y), fail_under="accuracy=65%")
     (failed,) = (one for one in found.audit.verdicts if not one.passed)
     assert (failed.measure, failed.value) == ("unseen", pytest.approx(float(right[60:].mean())))
+
+
+def test_a_black_box_with_a_shortcut_is_searched_too():
+    (x, y), test = images(400, 0), images(200, 1)
+    net = Quadrants("stamp")
+    train = torch.cat([stamped(x, y == 2), test[0][:2]]), torch.cat([y, test[1][:2]])
+    found = ng.diagnose(lambda batch: net(batch), train=train, test=test)
+    assert ([one["class"] for one in found.shortcuts], pairs(found)) == ([2], {0: 400, 1: 401})

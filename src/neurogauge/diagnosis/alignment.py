@@ -145,7 +145,9 @@ def _fitted(
         soft = (left * weights).view(-1, side, side)
         for _ in range(2):  # A codec's noise is finer than any real difference.
             soft = (soft[:, 1:, 1:] + soft[:, 1:, :-1] + soft[:, :-1, 1:] + soft[:, :-1, :-1]) / 4
-        return (soft.flatten(1).norm(dim=1) + 1) / ((steepness * weights**2).sum(1).sqrt() + 1)
+        return (soft.square().sum((1, 2)).sqrt() + 1) / (
+            (steepness * weights.square()).sum(1).sqrt() + 1
+        )
 
     # The margins count too, as where two dresses differ only at the neck. But a codec spoils faint
     # texture, and margins may be reflected or stamped, so a far closer fit may do without either.
@@ -196,7 +198,7 @@ def _places(side: int) -> Tensor:
 
 def _middle(places: Tensor, radius: float, fade: float) -> Tensor:
     """Weights in a square with round corners, since a turn may move the corners outside."""
-    return ((radius - places[:, :2].norm(3, dim=1)) / fade).clamp(0, 1)
+    return ((radius - places[:, :2].abs().pow(3).sum(1).pow(1 / 3)) / fade).clamp(0, 1)
 
 
 def _at(images: Tensor, places: Tensor, poses: Tensor, padding: str = "border") -> Tensor:

@@ -55,7 +55,7 @@ class _Search:
         unsure, alike, amounts = self._of_the_same_palette(ours, near[least[near] > 0.03])
         rows[unsure] = alike.where(amounts < least[unsure], rows[unsure])
         least[unsure] = torch.minimum(amounts, least[unsure])
-        copied = least < torch.minimum(0.55 * fourth, 0.055 + 0.155 * fourth)
+        copied = least < torch.minimum(0.55 * fourth, 0.05 + 0.16 * fourth)
         # The other finalists may be copies too, so it is also set against images that rank lower.
         for share, ratio in ((1 / 64, 0.15), (1 / 2, 0.07)):
             if len(left := where(~copied & (least < ratio * UNRELATED))):

@@ -141,7 +141,7 @@ class Scanner:
             for batch in run.batches(activity, picks) if len(picks) else ():
                 outputs, notes = self.look(run, batch)
                 run.record(batch, outputs)
-                yield notes | sketches(run.runner, batch.x) | _verdicts(run.runner, batch, outputs)
+                yield notes | _verdicts(run.runner, batch, outputs)
 
         return gathered(run, noted(), len(picks) + (len(begun["index"]) if begun else 0))
 
@@ -161,6 +161,7 @@ class Scanner:
             every = -(-notes["values"].shape[1] // _MOST_NEURONS)
             notes["values"] = notes["values"][:, ::every].float()
             run.require_finite(notes["values"], batch, [("a hidden layer", slice(None))])
+        notes |= sketches(runner, x)
         return outputs, notes | {_TRAIT + name: column for name, column in traits.items()}
 
     def _through_layers(self, run: EvaluationLoop, batch: Batch) -> tuple[Tensor, Notes]:
