@@ -16,9 +16,13 @@ LEAST_SIDE = 16  # A smaller image has too few pixels to tell a copy from a look
 _BUCKETS = 256
 
 
+def has_thumbnails(runner: ObservedModel) -> bool:
+    return runner.any_size or (runner.images and min(runner.pair.shape[2:]) >= LEAST_SIDE)
+
+
 def sketches(runner: ObservedModel, x: Tensor) -> dict[str, Tensor]:
     """What copies of the inputs `x` are found by: a `digest`, and a `thumbnail` or a `row`."""
-    if runner.any_size or (runner.images and min(runner.pair.shape[2:]) >= LEAST_SIDE):
+    if has_thumbnails(runner):
         side = SIDE if runner.any_size else min(SIDE, max(x.shape[2:]))
         return {"thumbnail": thumbnails(x, side).cpu(), "digest": digests(x)}
     rows = token_pairs(x) if runner.tokens else as_rows(x, runner.pair[0].numel()).cpu()

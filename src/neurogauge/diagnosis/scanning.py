@@ -7,10 +7,11 @@ from typing import TypeVar
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from neurogauge.data.source import Indices
 from neurogauge.data.stream import Batch
-from neurogauge.diagnosis.likeness import sketches
+from neurogauge.diagnosis.likeness import Whitening, has_thumbnails, sketches
 from neurogauge.diagnosis.traits import image_traits, text_traits
 from neurogauge.engine.close_calls import answered, confirmed
 from neurogauge.engine.loop import EvaluationLoop
@@ -29,6 +30,7 @@ SAMPLE = 10_000  # Training inputs whose neurons are kept. The rest are searched
 _RIVALS = 32  # Logits that are kept of each input.
 _MOST_NEURONS, _MOST_CHANNELS = 1024, 384
 _TRAIT = "trait "
+_OF_LAYERS = "values", "peaks", "middle"
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,7 @@ class Scan:
     confidence: Its probability for its own answer.
     values: Neuron values, in the order of the layers.
     peaks: The highest value of each of the scanner's `maps`.
+    middle: The layout of the middle layers' maps, which gaps are found by.
     digest, thumbnail, row: What leaks are found by.
     """
 
@@ -121,12 +124,19 @@ class Scanner:
             for layer in self.peaked
             for channel in range(min(layer.shape[0], _MOST_CHANNELS))
         ]
+        # Early layers see only texture, and late ones only the class.
+        middle = list(dict.fromkeys(fine[len(fine) * n // 3] for n in (1, 2) if fine))
+        self.middle = middle if has_thumbnails(runner) else []
+        self._whitening: Whitening | None = None
 
     def training(self, run: EvaluationLoop) -> tuple[Scan, Scan]:
         """A sample in full; and all of the inputs, the sample first, without their neurons."""
         order = run.stream.shuffled("diagnosis")
         sample = self._pass(run, np.sort(order[:SAMPLE]), "Scanning the training data").columns
-        brief = {name: one for name, one in sample.items() if name not in ("values", "peaks")}
+        if "middle" in sample:
+            self._whitening = Whitening.fitted(sample["middle"], 256, 0.001)
+            sample["middle"] = self._whitening(sample["middle"])
+        brief = {name: one for name, one in sample.items() if name not in _OF_LAYERS}
         rest = np.sort(order[SAMPLE:])
         return Scan(sample), self._pass(run, rest, "Scanning the rest of it", begun=brief)
 
@@ -141,6 +151,8 @@ class Scanner:
             for batch in run.batches(activity, picks) if len(picks) else ():
                 outputs, notes = self.look(run, batch)
                 run.record(batch, outputs)
+                if self._whitening and not begun:
+                    notes["middle"] = self._whitening(notes["middle"].cpu())
                 yield notes | _verdicts(run.runner, batch, outputs)
 
         return gathered(run, noted(), len(picks) + (len(begun["index"]) if begun else 0))
@@ -168,7 +180,7 @@ class Scanner:
         """In an audit, this is the pass that the later steps use again."""
         runner, shelf = run.runner, run.kept_passes(batch)
         recorder = NeuronRecorder(runner, len(batch), (), features=False) if shelf else None
-        parts: dict[str, list[Tensor]] = {"values": [], "peaks": []}
+        parts: dict[str, list[Tensor]] = {name: [] for name in _OF_LAYERS}
 
         def note(layer: Layer, grid: Tensor) -> None:
             if recorder and layer.name in recorder.layout.slices:
@@ -178,8 +190,11 @@ class Scanner:
             if layer in self.peaked:
                 maps = as_grids(grid[:, :_MOST_CHANNELS], self.shapes[layer])
                 parts["peaks"].append(maps.amax(2).amax(2).bfloat16())
+            if layer in self.middle:
+                maps = as_grids(grid[:, :: -(-grid.shape[1] // 32)], self.shapes[layer])
+                parts["middle"].append(F.adaptive_avg_pool2d(maps.float(), 4).flatten(1))
 
-        watched = [*self.layers, *self.peaked, *(recorder.layers if recorder else ())]
+        watched = [*self.layers, *self.peaked, *self.middle, *(recorder.layers if recorder else ())]
         outputs = runner.fast.forward(batch.x, list(dict.fromkeys(watched)), note, side=batch.side)
         outputs = confirmed(runner, batch, outputs)
         if shelf and recorder:

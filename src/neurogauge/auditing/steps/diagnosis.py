@@ -19,7 +19,7 @@ from neurogauge.runtime.errors import UnobservableError
 
 _GRAFTS = 4  # For each unit of the step's size.
 _SEARCH = (
-    1e-3,
+    2e-3,
     1e-4,
 )  # About the seconds to seek the copy of a test input, and to file a training one.
 
