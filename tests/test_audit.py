@@ -83,7 +83,7 @@ def test_a_step_is_reused_only_if_all_that_it_depends_on_matches(files, cli):
 
 def test_a_dataset_of_the_users_own_is_known_by_its_content(tmp_path):
     net, (x, y) = quadrant_net(), quadrants(40)
-    options = {"train": x, "out": tmp_path, "fuzz_inputs": 4, "mutations": "shift", "fill": 0}
+    options = {"train": x, "out": tmp_path, "fuzz_inputs": 4, "mutations": "shift"}
     for change, expected in ((0, False), (0, True), (1, False)):
         x[-1, 0, 0, 0] = change
         done = ng.audit(net, test=torch.utils.data.TensorDataset(x, y), **options)

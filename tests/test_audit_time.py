@@ -17,7 +17,6 @@ TRAIN, TEST = quadrants(64), quadrants(200, 1)
 OPTIONS = {"fuzz_inputs": 4, "train": TRAIN}
 
 
-@pytest.mark.filterwarnings("ignore:.*nothing to heal")
 def test_the_steps_share_one_clean_pass(tmp_path):
     net, seen = quadrant_net(), []
     net.register_forward_pre_hook(lambda _, given: seen.extend(given[0].detach().clone()))
@@ -29,7 +28,6 @@ def test_the_steps_share_one_clean_pass(tmp_path):
     assert sorted(passes)[len(passes) // 2] == 3
 
 
-@pytest.mark.filterwarnings("ignore:.*nothing to heal")
 def test_accuracy_under_mutation_is_of_all_the_data_when_the_maps_have_a_part(
     tmp_path, monkeypatch
 ):

@@ -30,7 +30,7 @@ def test_from_python_it_suggests_python_that_runs(tmp_path):
     assert all(eval(one, names).to_dict() for one in quick)
 
 
-@pytest.mark.filterwarnings("ignore:Accuracy on", "ignore:No mutation")
+@pytest.mark.filterwarnings("ignore:Accuracy on")
 def test_a_short_time_gives_no_verdict_that_its_sample_cannot_bear(tmp_path, monkeypatch):
     monkeypatch.setattr("neurogauge.auditing.driver.size_for", lambda step, *_: step.least)
     monkeypatch.setattr("neurogauge.auditing.driver.whole_steps", lambda *_: set())

@@ -13,7 +13,7 @@ from torch import nn
 import neurogauge as ng
 from neurogauge.results import checkpoint
 
-pytestmark = pytest.mark.filterwarnings("ignore:Accuracy on", "ignore:No mutation made")
+pytestmark = pytest.mark.filterwarnings("ignore:Accuracy on")
 QUICK = {"fixed": True, "fuzz_inputs": 4, "mutations": "shift"}
 
 

@@ -68,7 +68,8 @@ def fuzz(
     """Search for small changes that make right predictions wrong, and save them as a corpus.
 
     The originals are the inputs that the model gets right. `mutations`, `severity` (0.2 by default)
-    and `fill` make the `natural` space, and `eps` makes `linf`.
+    and `fill` make the `natural` space, and `eps` makes `linf`. The default `fill` is `border`, or
+    that of the corpus which the search goes on with.
 
     Args:
         model: A `Model`, or a bare network or other callable.
@@ -83,8 +84,7 @@ def fuzz(
         shrink: Make each failure's change as small as the search can.
         mutations: The families: names, groups, ranges such as `rotate=2:10`, or `Mutation`s.
         severity: Scales every mutation: 0 is no change, and 1 its full range.
-        fill: For uncovered pixels: a grey level from 0 to 1, `border` or `reflect`. By default
-            `border`, or the fill of the corpus that is gone on with.
+        fill: For uncovered pixels: a grey level from 0 to 1, `border` or `reflect`.
         eps: How far a pixel in [0, 1] may move, as a number or a fraction: by default `8/255`.
         criteria: What guides the `coverage` strategy: by default `kmnc` with a profile, else `nc`.
         profile: The training data's profile, or its file, for those criteria.
