@@ -18,10 +18,7 @@ from neurogauge.results.summary import UNLEAKED, UNSEEN, Finding, Measure, Quiet
 from neurogauge.runtime.errors import UnobservableError
 
 _GRAFTS = 4  # For each unit of the step's size.
-_SEARCH = (
-    2e-3,
-    1e-4,
-)  # About the seconds to seek the copy of a test input, and to file a training one.
+_SEEK, _FILE = 2e-3, 1e-4  # About the seconds to seek a test image, and to file a training one.
 
 
 class DiagnosisStep(Step[DiagnosisRecord]):
@@ -52,7 +49,7 @@ class DiagnosisStep(Step[DiagnosisRecord]):
 
         train, test, _ = self._sizes(context)
         if train and context.runs["test"].runner.images:
-            search = (train + test) * context.costs.read + test * _SEARCH[0] + train * _SEARCH[1]
+            search = (train + test) * context.costs.read + test * _SEEK + train * _FILE
             seconds = max(seconds - search, seconds / 2)
         size = self.most(context)
         while size and needed(size) > seconds:
