@@ -145,9 +145,8 @@ def _fitted(
         soft = (left * weights).view(-1, side, side)
         for _ in range(2):  # A codec's noise is finer than any real difference.
             soft = (soft[:, 1:, 1:] + soft[:, 1:, :-1] + soft[:, :-1, 1:] + soft[:, :-1, :-1]) / 4
-        return (soft.square().sum((1, 2)).sqrt() + 1) / (
-            (steepness * weights.square()).sum(1).sqrt() + 1
-        )
+        usual = (steepness * weights.square()).sum(1).sqrt()
+        return torch.div(soft.square().sum((1, 2)).sqrt() + 1, usual + 1)
 
     # The margins count too, as where two dresses differ only at the neck. But a codec spoils faint
     # texture, and margins may be reflected or stamped, so a far closer fit may do without either.
