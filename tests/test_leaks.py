@@ -204,16 +204,6 @@ def test_texts_leak_with_a_word_changed_however_often(tmp_path):
     assert found.errors is None
 
 
-def test_a_gate_on_accuracy_must_hold_without_the_leaks():
-    train, (x, y) = images(100, 0), images(100, 1, flips=0.5)
-    x[:60], y[:60] = train[0][:60], train[1][:60]
-    right = (Quadrants()(x).argmax(1) == y).float()
-    assert right[60:].mean() < 0.65 < right.mean()
-    found = ng.diagnose(Quadrants(), train=train, test=(x, y), fail_under="accuracy=65%")
-    (failed,) = (one for one in found.audit.verdicts if not one.passed)
-    assert (failed.measure, failed.value) == ("unseen", pytest.approx(float(right[60:].mean())))
-
-
 def test_a_black_box_with_a_shortcut_is_searched_too():
     (x, y), test = images(400, 0), images(200, 1)
     net = Quadrants("stamp")

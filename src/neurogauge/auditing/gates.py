@@ -29,6 +29,7 @@ _SLACK = 0.05
 _NO_INPUTS = {
     "precision": "The model never gives that answer.",
     "survival": "The model gets none of the fuzzed inputs right.",
+    UNLEAKED: "Not all of the data was searched: --limit cut it, or the check was skipped.",
     UNSEEN: "Every test input is a copy of a training input.",
 }
 
@@ -66,8 +67,6 @@ class Gate:
 
     def _doubt(self, measure: Measure) -> str:
         """Why a figure that reaches the gate may do so by luck; or "" if it is sound."""
-        if not measure.samples and self.measure == UNLEAKED:
-            return "Not all of the data was searched: --limit cut it, or the check was skipped."
         if not measure.samples:
             return _NO_INPUTS.get(
                 self.measure.partition(":")[0], "The test data has no input to judge it by."

@@ -133,9 +133,7 @@ class Examination:
         gain = self._error_rate(~self.leaked) - self._error_rate(self.leaked)
         streams = [self._whole[name].stream for name in ("train", "test")]
         is_whole = all(len(one.positions()) == len(one.strata()) for one in streams)
-        self.record["searched"] = Searched(
-            test=len(test), train=len(train), is_whole=is_whole, unseen=int((~self.leaked).sum())
-        )
+        self.record["searched"] = Searched(test=len(test), train=len(train), is_whole=is_whole)
         note = (
             f"{_of(test, self.run, 'test')} were compared with {_of(train, self.runs['train'])}, "
             f"for copies that are {leaks.sought(test, texts)}."

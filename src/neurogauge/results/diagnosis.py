@@ -94,7 +94,6 @@ class Searched(TypedDict):
     test: int
     train: int
     is_whole: bool  # False if `--limit` left some out.
-    unseen: int  # The inputs that `accuracy_without_leaks` is of.
 
 
 class Similar(TypedDict):
@@ -157,7 +156,7 @@ class DiagnosisRecord(TypedDict):
 def searched_for_leaks(record: DiagnosisRecord) -> Searched:
     """A record that does not say searched the inputs that it examined."""
     test, train = record["inputs"], record["train_inputs"]
-    examined = Searched(test=test, train=train, is_whole=True, unseen=test - len(record["leaks"]))
+    examined = Searched(test=test, train=train, is_whole=True)
     return record.get("searched", examined)
 
 

@@ -14,7 +14,7 @@ from neurogauge.diagnosis.exhibits import details_of
 from neurogauge.diagnosis.shortcuts import MOST_PASSES
 from neurogauge.results.checkpoint import digest
 from neurogauge.results.diagnosis import CHECKS, FOUND, SKIPPED, DiagnosisRecord, searched_for_leaks
-from neurogauge.results.summary import UNLEAKED, UNSEEN, Finding, Measure, QuietCheck, Section
+from neurogauge.results.summary import UNLEAKED, Finding, Measure, QuietCheck, Section
 from neurogauge.runtime.errors import UnobservableError
 
 _GRAFTS = 4  # For each unit of the step's size.
@@ -82,8 +82,6 @@ class DiagnosisStep(Step[DiagnosisRecord]):
         if result["checks"]["leaks"]["status"] != SKIPPED and searched["is_whole"]:
             clean = (searched["test"] - len(result["leaks"])) / searched["test"]
             found[UNLEAKED] = Measure(clean, is_share=True, samples=searched["test"])
-        if result["leaks"] and (unseen := result["accuracy_without_leaks"]) is not None:
-            found[UNSEEN] = Measure.of_inputs(unseen, searched["unseen"])
         return found
 
     def findings(self, result: DiagnosisRecord, suggest: Suggestions) -> Iterator[Finding]:
