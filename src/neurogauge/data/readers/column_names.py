@@ -41,6 +41,9 @@ USUAL_ARRAY_LABELS = ("y", "label", "labels", "target", "targets")
 ARRAY_LABELS = (*USUAL_ARRAY_LABELS, *LABELS)
 MASKS = ("mask", "masks", "segmentation", "annotation", *USUAL_ARRAY_LABELS)
 
+SPLITS = ("split", "subset", "set", "dataset", "datasplit", "partition", "usage", "phase", "fold")
+SPLIT_FLAGS = ("isvalid", "isval", "istest", "istrain", "istraining", "istrainingimage")
+
 ROW_NUMBERS = ("index", "level0", "idx", "id")  # Which a feature might be called, too.
 _ADDED_BY_PANDAS = re.compile(r"unnamed\d+|indexlevel\d+")
 

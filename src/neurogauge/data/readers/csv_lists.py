@@ -26,6 +26,7 @@ from neurogauge.data.readers.csv_rows import (
 from neurogauge.data.readers.file_names import is_image
 from neurogauge.data.readers.folders import ImageFiles
 from neurogauge.data.readers.image_search import ImagesNear
+from neurogauge.data.readers.mixed_splits import require_one_split
 from neurogauge.data.readers.texts import open_text_csv, sample_records, text_columns
 from neurogauge.data.readers.vectors import open_vectors
 from neurogauge.data.source import Source
@@ -119,6 +120,8 @@ def _open_list(path: Path, rows: list[Row]) -> ImageFiles:
         )
         if headed_well and is_image(rows[first].cell(own)):
             return _below_header(path, rows[first - 1 :], IDS)
+    if first:
+        require_one_split(rows[first - 1], rows[first:], path)
     rows = rows[first:]
     own, label = _guessed_columns(path, rows[0])
     for row in rows:

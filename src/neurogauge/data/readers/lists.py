@@ -17,6 +17,7 @@ from neurogauge.data.readers.column_names import (
     plain_name,
 )
 from neurogauge.data.readers.csv_rows import Row, label_column, read_labels, unread_columns
+from neurogauge.data.readers.mixed_splits import require_one_split
 from neurogauge.data.side_inputs import Parameters, SideInputs, side_rows
 from neurogauge.data.source import Chunk, Indices, Item, Source
 from neurogauge.runtime.errors import InputError
@@ -38,6 +39,7 @@ class Listed(Source):
         self, header: Row, rows: Sequence[Row], own: Sequence[int], path: Path
     ) -> None:
         """`own` are the columns of the inputs."""
+        require_one_split(header, rows, path)
         read_labels(self, rows, label_column(header, own, path), path)
         self.label_doubt = unread_columns(header, own, path)
         self._header, self._rows, self._own = header, rows, own

@@ -3,11 +3,12 @@
 import re
 from pathlib import Path
 
-from neurogauge.data.readers.csv_rows import read_sheet
+from neurogauge.data.readers.csv_rows import Row, read_sheet
 from neurogauge.data.readers.file_names import is_image
 from neurogauge.data.readers.layouts import above
 from neurogauge.data.readers.legends import find_legend
 from neurogauge.data.readers.mask_folders import MaskFiles, is_mask, one_each
+from neurogauge.data.readers.mixed_splits import require_one_split
 from neurogauge.runtime.errors import InputError
 from neurogauge.runtime.files import read_text
 
@@ -30,6 +31,7 @@ def pairs_in(path: Path) -> list[list[str]]:
         raise InputError(f"{path} has {len(wide)} files on the line of {wide[0]}. Give only two.")
     start, row = next((n, row) for n, row in enumerate(rows) if any(map(is_mask, row)))
     above_it = rows[start - 1] if start else []
+    require_one_split(Row(0, above_it), [Row(0, cells) for cells in rows[start:]], path)
     headings = [name for name, cell in zip(above_it, row, strict=False) if is_mask(cell)]
     if [bool(_HEADING.search(name)) for name in headings] == [True, False]:
         return [files[::-1] for files in pairs]

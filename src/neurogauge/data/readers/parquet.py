@@ -25,6 +25,7 @@ from neurogauge.data.readers.column_names import (
 from neurogauge.data.readers.csv_rows import SAMPLE, Row, label_column, unread_columns
 from neurogauge.data.readers.feature_table import Table
 from neurogauge.data.readers.lists import Listed
+from neurogauge.data.readers.mixed_splits import require_unmixed, tells_split
 from neurogauge.data.readers.texts import as_text, text_columns
 from neurogauge.data.source import Chunk, Encoded, Indices, Item, Source
 from neurogauge.runtime.errors import InputError, listing, reason, warn
@@ -35,6 +36,7 @@ _INPUTS = (*IMAGES, *TEXTS, *PATHS)
 
 
 def open_parquet(name: str, files: Sequence[Path]) -> Source:
+    _require_one_split(name, files)
     with _opened(files[0]) as file:
         own = find_key(_input_names(file.schema_arrow), _INPUTS)
         texts = []
@@ -122,6 +124,17 @@ class Parquet(Listed):
         if isinstance(cell, str):
             return path.parent / cell
         return Encoded(self.describe(index), cell if isinstance(cell, bytes) else b"")
+
+
+def _require_one_split(name: str, files: Sequence[Path]) -> None:
+    found: dict[str, set[str]] = {}
+    for path in files:
+        with _opened(path) as file:
+            columns = list(filter(tells_split, file.schema_arrow.names))
+            for column, cells in file.read(columns, use_threads=False).to_pydict().items():
+                found.setdefault(column, set()).update(map(label_text, cells))
+    for column, values in found.items():
+        require_unmixed(column, values, name)
 
 
 def _open_table(name: str, files: Sequence[Path]) -> Table:

@@ -6,6 +6,7 @@ from neurogauge.data.labels import parse_number
 from neurogauge.data.readers.column_names import LABELS, ROW_NUMBERS, is_unnamed, plain_name
 from neurogauge.data.readers.csv_rows import Row, Sheet, read_labels
 from neurogauge.data.readers.feature_table import Table
+from neurogauge.data.readers.mixed_splits import require_one_split
 from neurogauge.runtime.errors import InputError, warn
 
 
@@ -30,6 +31,7 @@ def open_vectors(sheet: Sheet) -> Table:
     elif first and any(row.find(LABELS) is not None for row in rows[:first]):
         raise InputError(f"Line {rows[first].line} of {path} has more columns than its header.")
     rows = [row for row in rows[first:] if header is None or row.cells != header.cells]
+    require_one_split(header or Row(0, []), rows, path)
     while header is not None and columns and _numbers_rows(header, rows, columns[0]):
         del columns[0]
     features = np.empty((len(rows), len(columns)), np.float32)
