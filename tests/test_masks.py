@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 import pytest
 import torch
-from PIL import Image
+from PIL import ExifTags, Image, ImageOps
 
 import neurogauge as ng
 from neurogauge.data.content import hash_chunk
@@ -115,6 +115,16 @@ WHOLE = "car", "polygon", [[0, 0], [15, 0], [15, 15], [0, 15]]
 ROWS = "0 0 0 .3 0 .3 1 0 1\n1 0 0 .65 0 .65 1 0 1\n"  # The larger comes later.
 NAMED, LAST = {"names": NAMES}, {"names": ["road", "car", "background"]}
 TWO = {"classes": 2}
+FIVE, RGB = {"classes": 5}, Image.fromarray(bands(0, 1, 4)).convert("RGB")
+APART = {"a.json": labelme(ROAD)["a.json"] | {"imagePath": "day 1\\b.png"}, "day 1/b.png": PHOTO}
+SPLIT = VOC | {"ImageSets/Segmentation/train.txt": "b", "SegmentationClass/b.png": TRUTH}
+ONE_SPLIT = VOC | {f"ImageSets/Segmentation/{n}.txt": t for n, t in (("all", "a"), ("test", ""))}
+MIXED = "image,split,mask\nval/a.png,train,valannot/a.png\ntrain/a.png,test,valannot/a.png"
+
+
+def saved_as(suffix, mask):
+    return {"images/a.png": PHOTO, f"masks/a.{suffix}": mask}
+
 
 READ = {  # The files, what is named, the model's options, and the class of each band.
     "grey": (pairs(TRUTH), "", {}, (0, 1, 2)),
@@ -122,6 +132,17 @@ READ = {  # The files, what is named, the model's options, and the class of each
     "grey as RGBA": (pairs(Image.fromarray(TRUTH).convert("RGBA")), "", {}, (0, 1, 2)),
     "palette": (pairs(with_palette(TRUTH, COLOURS)), "", {}, (0, 1, 2)),
     "array": ({"images/a.png": PHOTO, "masks/a.npy": TRUTH.astype(int)}, "", {}, (0, 1, 2)),
+    "signed TIFF": (saved_as("tif", bands(0, -1, 2, dtype="i4")), "", {}, (0, -1, 2)),
+    "GIF": (saved_as("gif", bands(0, 2, 4)), "", FIVE, (0, 2, 4)),
+    "GIF with void": (saved_as("gif", bands(0, 1, 255)), "", {"ignore": 255}, (0, 1, -1)),
+    "white GIF": (saved_as("gif", 255 * BINARY), "", TWO, (1, 0, 0)),
+    "quantised greys": (pairs(RGB.quantize(3)), "", FIVE, (0, 1, 4)),
+    "greys to see by": (
+        pairs(with_palette(TRUTH, np.repeat([0, 127, 255], 3))), "", {}, (0, 1, 2)),
+    "a black palette": (
+        pairs(with_palette(bands(0, 2, 1), np.zeros(9, int))), "", {}, (0, 2, 1)),
+    "the greys of a palette in colour": (
+        pairs(with_palette(bands(0, 2, 0), [[0, 0, 0], [9, 0, 0], [1, 1, 1]])), "", {}, (0, 2, 0)),
     "1 bit": (pairs(BINARY.astype(bool)), "", TWO, (1, 0, 0)),
     "white": (pairs(255 * BINARY), "", TWO, (1, 0, 0)),
     "white of 16 bits": (pairs(65535 * BINARY.astype("u2")), "", TWO, (1, 0, 0)),
@@ -150,6 +171,11 @@ READ = {  # The files, what is named, the model's options, and the class of each
     "a PNG beside its JPEG": ({"a.jpg": PHOTO, "a.png": TRUTH}, "", {}, (0, 1, 2)),
     "VOC": (VOC, "ImageSets/Segmentation/val.txt", {}, (0, 1, -1)),
     "VOC by its masks": (VOC, "SegmentationClass", {}, (0, 1, -1)),
+    "VOC of one split": (ONE_SPLIT, "SegmentationClass", {}, (0, 1, -1)),
+    "an older LabelMe's VOC": (
+        VOC | {"SegmentationClass/a.npy": bands(0, 1, -1, dtype="i4")},
+        "SegmentationClass", {}, (0, 1, -1)),
+    "LabelMe apart from its images": (APART, "", TWO, (1, 0, 0)),
     "ADE20K": (ADE | {"objectInfo150.txt": ""}, "images/validation", {}, (0, 1, -1)),
     "Ultralytics' masks": (ADE | {"ade.yaml": MAPPING}, "images/validation", {}, (0, 1, -1)),
     "Cityscapes": (CITY, "", {"classes": 19}, (0, 13, -1)),
@@ -198,6 +224,15 @@ REFUSED = {
         pairs(with_palette(TRUTH, COLOURS), with_palette(2 - TRUTH, COLOURS[::-1])),
         "", {}, "another index"),
     "white first": (pairs(with_palette(1 - BINARY, BLACK_WHITE[::-1])), "", TWO, "white first"),
+    "a GIF in colours": (saved_as("gif", with_palette(TRUTH, COLOURS)), "", {}, "renumber"),
+    "two kinds of grey": (
+        pairs(with_palette(BINARY, BLACK_WHITE), RGB.quantize(3)), "", FIVE, "other grey levels"),
+    "VOC's splits": (SPLIT, "", {}, "several data sets.*train.txt.*val.txt"),
+    "VOC's splits by the masks": (SPLIT, "SegmentationClass", {}, "several data sets"),
+    "a sheet of two splits": (SEGNET | {"a.csv": MIXED}, "a.csv", {}, "'split' holds test, train"),
+    "LabelMe without its image": (
+        {"a.json": APART["a.json"], "c/c.png": PHOTO}, "", TWO, "none at its imagePath"),
+    "planes": (saved_as("npy", PHOTO), "", {}, r"^The mask \S+ has shape.*argmax\.$"),
     "smaller": (pairs(TRUTH[::2, ::2]), "", {}, "is 12 wide and 8 high.*nearest neighbour"),
     "turned": (pairs(TRUTH.T), "", {}, "EXIF"),
     "one missing": (pairs(TRUTH) | {"images/b.png": PHOTO}, "", {}, "no mask for .*b.png"),
@@ -232,6 +267,39 @@ def test_each_form_gives_its_classes(tmp_path, files, data, options, classes):
 def test_each_doubtful_form_is_refused(tmp_path, files, data, options, message):
     with pytest.raises(ng.InputError, match=message):
         read(segmenter(**options), write(tmp_path, files) / data)
+
+
+BLOCKS = np.random.default_rng(0).integers(0, 3, (6, 6)).astype("u1")
+
+
+@pytest.mark.parametrize("orientation", range(2, 9))
+def test_a_mask_must_lie_as_its_image_is_shown(tmp_path, orientation):
+    stored = BLOCKS.repeat(8, 0).repeat(8, 1)[3:43, 5:45]
+    (tag := Image.Exif())[ExifTags.Base.Orientation] = orientation
+    Image.fromarray(255 * np.eye(3, dtype="u1")[stored]).save(tmp_path / "a.png", exif=tag)
+    with Image.open(tmp_path / "a.png") as image:
+        shown = np.array(ImageOps.exif_transpose(image)).argmax(2).astype("u1")
+    assert (read(segmenter(), write(tmp_path, {"a_mask.png": shown})) == shown).all()
+    with pytest.raises(ng.InputError, match="turned by its EXIF orientation, and its mask"):
+        read(segmenter(), write(tmp_path, {"a_mask.png": stored}))
+    Image.fromarray(stored).save(tmp_path / "a_mask.png", exif=tag)
+    assert (read(segmenter(), tmp_path) == shown).all()
+
+
+def test_interpolated_masks_are_told_from_thin_classes():
+    def resized(values, way):
+        return np.array(Image.fromarray(values).resize((32, 32), way))
+
+    def read_back(mask):
+        return read(segmenter(5), (np.zeros((2, 32, 32, 3), "u1"), np.stack([mask] * 2)))[0]
+
+    with pytest.raises(ng.InputError, match="thin rims"):
+        read_back(resized(2 * BLOCKS, Image.Resampling.BILINEAR))
+    outlined = resized(2 * (BLOCKS > 0).astype("u1"), Image.Resampling.BILINEAR)
+    layers = np.tile(np.arange(32).clip(14, 18) - 14, (32, 1))
+    noise = np.random.default_rng(0).integers(0, 5, (32, 32))
+    for sound in (resized(2 * BLOCKS, Image.Resampling.NEAREST), outlined, layers, noise):
+        assert (read_back(sound) == sound).all()
 
 
 def test_photographs_are_not_taken_for_masks(tmp_path):

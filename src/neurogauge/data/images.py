@@ -31,14 +31,15 @@ class UnreadableImageError(InputError):
         super().__init__(f"{path} {why}. Fix or remove it, or pass --skip-unreadable.")
 
 
-def open_image(file: Path | Encoded) -> Image.Image:
+def open_image(file: Path | Encoded, scaled: bool = True) -> Image.Image:
+    """A mask is not `scaled`, so any integers serve."""
     path = file.name if isinstance(file, Encoded) else file
     too_large = f"is past the limit of {MAX_PIXELS:,} pixels, and must be made smaller"
     try:
         with Image.open(io.BytesIO(file.content) if isinstance(file, Encoded) else file) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise UnreadableImageError(path, too_large)
-            if why := unsupported_layout(image):
+            if why := unsupported_layout(image, scaled):
                 raise UnreadableImageError(path, why)
             image.load()
             ImageOps.exif_transpose(image, in_place=True)

@@ -44,10 +44,11 @@ def read_mask_file(path: Path, colours: Colours, palette: list[Colour]) -> Tenso
     name = f"The mask {path}"
     if path.suffix.lower() == ".npy":
         try:
-            return mask_numbers(torch.from_numpy(np.load(path).astype(np.float64)), name)
+            values = np.load(path).astype(np.float64)
         except (EOFError, OSError, TypeError, ValueError) as error:
             raise InputError(f"{name} is no array of numbers ({reason(error)}).") from error
-    image = open_image(path)
+        return mask_numbers(torch.from_numpy(values), name)
+    image = open_image(path, scaled=False)
     if image.mode == "P":
         return _from_palette(image, name, colours, palette)
     return _from_image(image, name, colours)
@@ -78,7 +79,7 @@ def palette_of(image: Image) -> list[Colour]:
 
 
 def _from_palette(image: Image, name: str, colours: Colours, usual: list[Colour]) -> Tensor:
-    """By its colours, if those are all listed, and else by its indices."""
+    """By its colours if those are all listed, by its grey levels if they are ids, or by index."""
     indices, own = torch.from_numpy(np.array(image, np.int64)), palette_of(image)
     counts = image.histogram()
     used = {index: colour for index, colour in enumerate(own) if counts[index]}
@@ -86,14 +87,43 @@ def _from_palette(image: Image, name: str, colours: Colours, usual: list[Colour]
     if all(value != SHARED or index == 255 for index, value in listed.items()):
         table = torch.tensor([listed.get(index, SHARED) for index in range(256)])
         return table.where(table != SHARED, torch.arange(256))[indices]
-    moved = any(c in usual and usual[index : index + 1] != [c] for index, c in used.items())
-    if moved or own == [(255, 255, 255), (0, 0, 0)]:
-        why = "gives a colour another index than other masks do" if moved else "puts white first"
+    is_gif, levels = image.format == "GIF", _levels(own)
+    if levels and all(own.index(colour) == index for index, colour in used.items()):
+        is_white_first = levels == [255] and len(used) + (len(own) == 2) > 1
+        if is_gif or not (is_white_first or _is_ramp(levels) or _is_ramp(_levels(usual))):
+            return torch.from_numpy(np.array(image.convert("L"), np.int64))
+        if is_white_first:
+            raise _reordered(name, "puts white first")
+        if _is_ramp(_levels(usual)) and not set(used.values()) <= set(usual):
+            raise _reordered(name, "has other grey levels than other masks have")
+    elif is_gif:
         raise InputError(
-            f"{name} has a palette that {why}, as after a PNG optimiser, so its indices may not be "
-            "classes. Save the masks in grey levels, or name their colours in a labelmap.txt."
+            f"{name} is a GIF, whose writers renumber the palette, so its indices may not be "
+            "classes. Name its colours in a labelmap.txt, or export the masks again as PNG."
         )
+    if any(c in usual and usual[index : index + 1] != [c] for index, c in used.items()):
+        raise _reordered(name, "gives a colour another index than other masks do")
     return indices
+
+
+def _levels(palette: list[Colour]) -> list[int]:
+    """Its greys, less the black that pads it. A palette with any colour, as VOC's, has none."""
+    if any(len(set(colour)) > 1 for colour in palette):
+        return []
+    levels = [colour[0] for colour in palette]
+    return levels[:1] + list(bytes(levels[1:]).rstrip(b"\0"))
+
+
+def _is_ramp(levels: list[int]) -> bool:
+    """Whether greys go evenly from black to white, as those do that only make indices visible."""
+    return len(levels) > 1 and np.allclose(levels, np.linspace(0, 255, len(levels)), atol=1)
+
+
+def _reordered(name: str, why: str) -> InputError:
+    return InputError(
+        f"{name} has a palette that {why}, as after a PNG optimiser, so its indices may not be "
+        "classes. Save the masks in grey levels, or name their colours in a labelmap.txt."
+    )
 
 
 def _from_image(image: Image, name: str, colours: Colours) -> Tensor:

@@ -22,22 +22,23 @@ def black_and_white(image: Image) -> tuple[int, int]:
     return (top, 0) if image.tag_v2.get(PHOTOMETRIC_INTERPRETATION) == 0 else (0, top)
 
 
-def unsupported_layout(image: Image) -> str | None:
-    """Why this image cannot be read rightly, if it is such a TIFF."""
+def unsupported_layout(image: Image, scaled: bool = True) -> str | None:
+    """Why this image cannot be read rightly, if it is such a TIFF. A mask is not `scaled`."""
     if not isinstance(image, TiffImageFile):
         return None
     tags = image.tag_v2
     bits, kind = tags.get(BITSPERSAMPLE, (1,))[0], tags.get(SAMPLEFORMAT, (1,))[0]
     compressed = tags.get(COMPRESSION, 1) != 1
     cure = "save it with unsigned 8 or 16 bits"
-    if kind == _SIGNED or (bits == 32 and kind != _FLOAT):
+    if scaled and (kind == _SIGNED or (bits == 32 and kind != _FLOAT)):
         signed = "signed " if kind == _SIGNED else ""
         return f"is a TIFF of {signed}{bits}-bit integers, whose scale is unknown ({cure})"
-    swapped_floats = kind == _FLOAT and tags.prefix == MM
-    if swapped_floats and compressed:
-        return "is a compressed big-endian TIFF of floats (save it little-endian)"
+    swapped = kind in (_SIGNED, _FLOAT) and bits > 8 and tags.prefix == MM
+    if swapped and compressed:
+        numbers = "floats" if kind == _FLOAT else "signed integers"
+        return f"is a compressed big-endian TIFF of {numbers} (save it little-endian)"
     if tags.get(PLANAR_CONFIGURATION) == 2 and not compressed:
         inverted = tags.get(PHOTOMETRIC_INTERPRETATION) == 0
-        if bits not in (1, 8, 32) or inverted or swapped_floats:
+        if bits not in (1, 8, 32) or inverted or swapped:
             return f"is a {bits}-bit TIFF stored plane by plane (save it interleaved, or as PNG)"
     return None

@@ -8,6 +8,7 @@ import numpy as np
 
 from neurogauge.data.annotations import UNLABELLED, Boxes, Ready
 from neurogauge.data.images import UnreadableImageError
+from neurogauge.data.mask_edges import Rims
 from neurogauge.data.masks import stored_values
 from neurogauge.data.readers.column_names import plain_name
 from neurogauge.data.source import Indices, Labels, Source
@@ -225,12 +226,21 @@ class Masks(Labelling):
         wanted = math.inf if everything and (size or math.inf) > _SURVEYED else _SURVEYED
         if values.surveyed < wanted:
             spread = np.unique(np.linspace(0, (size or _SURVEYED) - 1, _SURVEYED).astype(np.int64))
+            rims = Rims()
             with closing(self.source.read(None if everything else spread, 8)) as chunks:
                 for mask in (mask for chunk in chunks for mask in chunk.annotations):
                     assert not isinstance(mask, Boxes)
                     with suppress(UnreadableImageError):  # It is reported when its turn comes.
                         held = mask.labels if isinstance(mask, Ready) else stored_values(mask)
                         values.seen.update(held.unique_consecutive().unique().tolist())
+                        if not everything and not isinstance(mask, Ready):
+                            rims.add(held)
+            if rims.are_smoothed():
+                raise InputError(
+                    f"The masks of {self.source.name} have thin rims of the values between two "
+                    "classes, which come from smoothing or compression and would count as other "
+                    "classes. Make the masks again, and resize them by the nearest neighbour."
+                )
             values.surveyed = wanted
         return set(values.seen)
 

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from neurogauge.data.annotations import MaskFile
 from neurogauge.data.images import UnreadableImageError, open_image
+from neurogauge.data.mask_edges import require_upright
 from neurogauge.data.masks import Colour, palette_of, read_mask_file
 from neurogauge.data.readers.annotated import AnnotatedFiles
 from neurogauge.data.readers.file_names import is_image
@@ -56,6 +57,7 @@ class MaskFiles(AnnotatedFiles):
 
     def _from_pixels(self, image: str, mask: Path) -> Tensor:
         stored = read_mask_file(mask, self._legend.colours, self._palette)
+        require_upright(stored, mask, Path(image))
         if not (renumbered := self._legend.renumbered):
             return stored
         values, places = stored.unique(return_inverse=True)
@@ -86,6 +88,8 @@ def open_masks(
     legend = yaml_legend(yaml) if yaml else find_legend(layout.nearby())
     if layout.labels.name.lower() in _VOC_FOLDERS:
         legend = replace(legend, void=(255,))
+        # An older LabelMe saves each mask twice: as an array, and as a PNG.
+        found = {stem: list(filter(is_image, files)) or files for stem, files in found.items()}
     masks = {image: found.get(stem, []) for stem, image in images.items()}
     return MaskFiles(name, one_each(masks, cure), legend)
 

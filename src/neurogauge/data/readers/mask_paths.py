@@ -7,6 +7,8 @@ from pathlib import Path
 from neurogauge.data.readers.cityscapes import open_cityscapes
 from neurogauge.data.readers.class_lists import YAML, read_yaml
 from neurogauge.data.readers.folders import entries_in
+from neurogauge.data.readers.image_sets import require_one_image_set
+from neurogauge.data.readers.labelme_images import by_image_path
 from neurogauge.data.readers.layouts import (
     IMAGE_FOLDERS,
     Layout,
@@ -73,6 +75,7 @@ def _open_folder(folder: Path, yaml: Path | None = None) -> Source | None:
     if source := open_cityscapes(folder):
         return source
     if not (splits := splits_in(folder)) and (found := _holding(folder, yaml)):
+        require_one_image_set(name, found, "segmentation")
         return open_masks(name, found, yaml=yaml)
     texts = [Path(e.path) for e in entries_in(name) if e.name.endswith(".txt") and e.is_file()]
     if lists := [file for file in texts[:16] if _is_list(file)]:
@@ -89,7 +92,8 @@ def _open_folder(folder: Path, yaml: Path | None = None) -> Source | None:
             source := open_labelme(name, layout) or open_yolo_polygons(name, layout, yaml)
         ):
             return source
-    return None
+    pointed = by_image_path(folder)
+    return open_labelme(name, pointed) if pointed else None
 
 
 def _holding(folder: Path, yaml: Path | None = None) -> Layout | None:
