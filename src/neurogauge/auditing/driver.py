@@ -1,6 +1,7 @@
 """Run an audit's steps: size each, reuse what is finished, and survive one that fails."""
 
 import math
+import re
 import time as clock
 import traceback
 import warnings
@@ -255,6 +256,10 @@ def _perform(
     record, started = result.steps[step.name], clock.monotonic()
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", NeurogaugeWarning)
+        if not step.underlies_every_gate:  # That step has the last word on the tests' accuracy.
+            warnings.filterwarnings(
+                "ignore", re.escape(f"Accuracy on {context.runs['test'].name} is")
+            )
         try:
             if step.after and (earlier := result.steps[step.after.name]).status == SKIPPED:
                 raise UnobservableError(earlier.cause)

@@ -451,8 +451,9 @@ class EvaluationLoop:
             return
         accuracy, chance = tally.correct / tally.labelled, 1 / self.runner.classes
         if accuracy < chance + max(0.1, 2 * math.sqrt(chance * (1 - chance) / tally.labelled)):
+            sample = f" in a sample of {tally.labelled:,}" if tally.is_sample else ""
             warn(
-                f"Accuracy on {self.name} is {accuracy:.1%}, where chance is {chance:.1%}. Unless "
-                "the inputs are adversarial, check the weights, the preprocessing (--mean, --std, "
-                "--resize) and the class order (--classes)."
+                f"Accuracy on {self.name} is {accuracy:.1%}{sample}, where chance is {chance:.1%}. "
+                "Unless the inputs are adversarial, check the weights, the preprocessing (--mean, "
+                "--std, --resize) and the class order (--classes)."
             )

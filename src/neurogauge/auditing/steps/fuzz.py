@@ -11,6 +11,7 @@ from typing import Any, NotRequired, TypedDict, cast
 from torch import Tensor
 
 from neurogauge.auditing.context import AuditContext, inputs_at, own_part
+from neurogauge.auditing.gates import FEWEST
 from neurogauge.auditing.steps.base import Counts, Details, Step
 from neurogauge.auditing.suggestions import Suggestions
 from neurogauge.data.pictures import picture
@@ -185,11 +186,14 @@ class FuzzStep(Step[FuzzResult]):
                 suggest.same_audit,
             )
         elif not result["failures"]:
+            is_enough = result["seeds"] >= FEWEST
             yield Finding(
-                GOOD,
+                GOOD if is_enough else CAUTION,
                 self.section.anchor,
                 f"No small change broke any of {plural(result['seeds'], noun)}",
-                "That is no proof. A longer search, or larger changes, may find some.",
+                "That is no proof. A longer search, or larger changes, may find some."
+                if is_enough
+                else "That is too few to say anything. Fuzz more inputs.",
                 suggest.command("fuzz", "--severity 0.4 --passes 256 -o corpus", data="test"),
             )
         elif parts := result.get("parts"):
