@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from scenes import Detector, Segmenter, write_scenes
+from scenes import NAMES, Detector, Segmenter, write_scenes
 from support import Net, brightness_net, lit_quadrants, quadrant_net, quadrants, write_image
 
 import neurogauge as ng
@@ -252,3 +252,14 @@ def test_reports_hold_no_absolute_path(cli, tmp_path, monkeypatch, place):
         assert f"Tested on {short}list.csv" in page
         assert not any(word in page + summary for word in ("ada king", tmp_path.name))
     assert "/m/01g317" in (root / "audit/report.html").read_text()
+
+
+@pytest.mark.parametrize(("every", "blamed"), [(5, True), (1, False)])
+def test_a_detector_that_disputes_most_labels_does_not_blame_them(tmp_path, every, blamed):
+    def misname(n, x, objects, mask):
+        objects["labels"] = (objects["labels"] + (n % every == 0)) % 3
+
+    data = write_scenes(tmp_path / "scenes", 60, change=misname) / "instances.json"
+    model = ng.Model(Detector(), task="detection", classes=NAMES)
+    checks = ng.diagnose(model, test=data).audit["diagnosis"]["checks"]
+    assert (checks["labels"]["status"] == "found") == blamed

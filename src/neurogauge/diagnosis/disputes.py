@@ -26,7 +26,8 @@ def dispute_labels(scan: Scan, seed: int) -> Doubts:
     disputed, third = (labels != said).flatten()[order], max(1, len(order) // 3)
     surest, following = int(disputed[:third].sum()), int(disputed[third : 2 * third].sum())
     is_floor = 2 * surest >= following
-    established = is_floor and at_least(surest, third, _USUAL_SHARE) < math.log(_ALPHA)
+    is_judge = 2 * surest < third  # A model that disputes most labels is likelier wrong itself.
+    established = is_judge and is_floor and at_least(surest, third, _USUAL_SHARE) < math.log(_ALPHA)
     edge = float(sureness.flatten()[order[: 2 * third]].min()) if len(order) else 1.0
 
     strongest, part = (sureness * (labels != said)).max(1)
