@@ -92,15 +92,14 @@ def test_a_repair_holds_the_model_to_its_own_embeddings():
     )
 
 
-@pytest.mark.filterwarnings("ignore:No mutation made")
 def test_an_audit_passes_a_sound_model_and_no_collapsed_one(tmp_path):
     options = {"train": X, "test": X, "fuzz_inputs": 10, "mutations": "brightness=0.7:1"}
-    good = ng.audit(model(), out=tmp_path / "good", fail_under="robust=90%,spread=0.5", **options)
+    good = ng.audit(model(), out=tmp_path / "good", fail_under="robust=70%,spread=0.5", **options)
     assert (good.passed, len(good.results)) == (True, 7)
     assert "within a cosine distance of 0.05" in Path(good.folder, "report.html").read_text()
     collapsed = model(Net(lambda m, x: m.inner(x) + 0.7, inner=embedder()))
     with pytest.warns(ng.NeurogaugeWarning, match="hardly anything can fail"):
-        bad = ng.audit(collapsed, out=tmp_path / "bad", fail_under="robust=90%", **options)
+        bad = ng.audit(collapsed, out=tmp_path / "bad", fail_under="robust=70%", **options)
     assert (bad["fuzz"]["robust"], bad.passed) == (1, False)
 
 

@@ -171,7 +171,7 @@ def test_a_part_of_the_data_does_not_pass_for_the_whole(audit):
     assert [audit(net, test, gate, limit=n).passed for n in (20, 100, 999)] == [False, True, True]
     assert [failed(covered(net, test, gate, limit=n)) for n in (20, 100)] == [["accuracy"], []]
     assert "no input to judge" in covered(net, test, "recall=10%", limit=3)[0].doubt
-    assert failed(covered(net, [test, test], gate)) == ["accuracy"]
+    assert failed(covered(net, {"one": test, "two": test}, gate)) == ["accuracy"]
     shards = [ng.cover(net, test, criteria="nc", shard=f"{n}/3") for n in (1, 2, 3)]
     assert failed(judge_coverage(parse_gates(gate), ng.combine(shards))) == []
     (verdict,) = judge_coverage(parse_gates(gate), ng.combine(shards[:2]))

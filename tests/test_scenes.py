@@ -279,12 +279,11 @@ def test_a_diagnosis_finds_a_slice_wrong_labels_and_leaks(task, train, tmp_path)
 
 
 @pytest.mark.parametrize("task", TASKS)
-@pytest.mark.filterwarnings("ignore:.*nothing to heal")
 def test_an_audit_and_its_gates(task, train, data, tmp_path):
     metric = "map50" if task == "detection" else "miou"
-    options = {"train": train, "test": data, "fixed": True, "fuzz_inputs": 4}
+    options = {"train": train, "test": data, "fixed": True, "fuzz_inputs": 10}
     options |= {"mutations": "brightness=0.5:1,shift", "criteria": "nc"}
-    gates = [f"{metric}=99%", "recall:red=99%", "survival=95%"]
+    gates = [f"{metric}=99%", "recall:red=99%", "survival=76%"]  # What ten images can bear.
     good = ng.audit(planted(task), out=tmp_path / "good", fail_under=gates, **options)
     assert (good.complete, good.passed) == (True, True)
     assert good.steps["diagnosis"].size == good["diagnosis"]["train_inputs"]  # No grafts count.

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Callable
 from pathlib import Path
 
 from neurogauge.data.readers.annotated import BoxFiles
@@ -12,6 +13,7 @@ from neurogauge.data.readers.cvat import open_cvat
 from neurogauge.data.readers.file_names import is_image
 from neurogauge.data.readers.folders import entries_in, files_under
 from neurogauge.data.readers.labelme_boxes import labelme_page
+from neurogauge.data.readers.labelme_images import by_image_path
 from neurogauge.data.readers.layouts import (
     IMAGE_FOLDERS,
     Layout,
@@ -106,17 +108,23 @@ def _open_folder(folder: Path, yaml: Path | None = None) -> Source | None:
         if _pairs(layout, ".xml"):
             return open_voc(name, layout)
         if (pairs := _pairs(layout, ".json")) and (read := _PAGES.get(format_of(pairs[0]))):
-            files = own_files(layout, ".json").items()
-            return named_boxes(
-                name, {image: read(Path(f)) if f else Page(name, None, []) for image, f in files}
-            )
+            return _open_pages(name, layout, read)
         if _pairs(layout, ".txt"):
             return open_yolo(name, [(layout, layout.images_by_stem())], yaml)
     if source := _open_list_of(beside):
         return source
+    if pointed := by_image_path(folder):
+        return _open_pages(name, pointed, labelme_page)
     if apart and not any(format_of(file) for file in apart[0].label_files[:8]):
         raise InputError(f"{apart[0].labels} holds no boxes that we read. {BOX_FORMATS}")
     return None
+
+
+def _open_pages(name: str, layout: Layout, read: Callable[[Path], Page]) -> BoxFiles:
+    files = own_files(layout, ".json").items()
+    return named_boxes(
+        name, {image: read(Path(f)) if f else Page(name, None, []) for image, f in files}
+    )
 
 
 def _splits(folder: Path) -> list[Path]:
