@@ -59,7 +59,7 @@ def size_for(step: Step[Any], context: AuditContext, time: Allowance) -> int:
     size = max(size, min(least, step.affordable(context, max(time.left / 2, _GRACE))))
     if size >= _FEWEST:
         return size
-    if step.underlies_every_gate or step.affordable(context, max(time.left, 3 * _GRACE)) >= _FEWEST:
+    if step.is_essential or step.affordable(context, max(time.left, 3 * _GRACE)) >= _FEWEST:
         return _FEWEST
     needed = _FEWEST * step.cost(context) + step.set_up * context.costs.one_pass
     raise OutOfTime(

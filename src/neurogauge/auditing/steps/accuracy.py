@@ -78,7 +78,7 @@ class AccuracyStep(Step[AccuracyResult]):
     share = 25  # Every gate rests on it, and its pass serves the later steps.
     least = 64
     counts_unreadable = "test"
-    underlies_every_gate = True
+    underlies_every_gate = is_essential = True
     priority = 70
     section = Section("accuracy", "Accuracy", place=10)
 

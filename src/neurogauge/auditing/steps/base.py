@@ -55,7 +55,9 @@ class Step(ABC, Generic[Result]):
     """The data set that its result's `inputs` and `skipped` are of, if they are to be reported."""
     underlies_every_gate: ClassVar[bool] = False
     """Whether its measures include checks that any gate takes for granted. It has first call on
-    the time, and is never skipped for want of it."""
+    the time."""
+    is_essential: ClassVar[bool] = False
+    """Whether it runs, if only at its smallest, however short the time is."""
     moves_with_seed: ClassVar[bool] = False
     """Whether `--seed` moves its measures even on all the data, so that two seeds cannot be gated
     against each other."""
