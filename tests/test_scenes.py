@@ -300,9 +300,9 @@ def test_an_audit_and_its_gates(task, train, data, tmp_path):
 
     dead = planted(task)
     dead.net.colours.conv.weight.data.zero_()
-    with pytest.warns(ng.NeurogaugeWarning):
+    with warnings.catch_warnings(action="ignore", category=ng.NeurogaugeWarning):
         found = ng.audit(dead, out=tmp_path / "dead", fail_under="nc=0%", **options)
-    assert not found.passed
+    assert [verdict.measure for verdict in found.verdicts if not verdict.passed] == ["answers"]
 
 
 @pytest.mark.parametrize("task", TASKS)

@@ -29,6 +29,7 @@ class DiagnosisStep(Step[DiagnosisRecord]):
     share = 40
     least = 100
     leads = True
+    is_essential = True  # A gate on accuracy must know the leaks, also on a slow machine.
     files = (tables.SUSPECTS,)  # The user may have reviewed it.
     priority = 80
     section = Section("diagnosis", "Diagnosis", place=5)
