@@ -184,6 +184,32 @@ def test_lenet_behind_numpy_fails_as_the_module_does(trained, mnist):
     assert plain.failures > 10
 
 
+@pytest.mark.parametrize(
+    ("forward", "words"),
+    [
+        (lambda m, x: m.inner(x.reshape(len(x), 1, 12, 12)), "runs on 2 but fails on 3.*requested"),
+        (lambda m, x: m.inner(x).reshape(1, -1), r"For 2 inputs .* returns \(1, 8\)"),
+    ],
+)
+def test_an_onnx_file_with_a_size_of_batch_baked_in_says_so(forward, words, tmp_path):
+    file = exported(Net(forward, inner=quadrant_net()), tmp_path)
+    with pytest.raises(ng.ModelError, match=f"{words}.*baked in"):
+        ng.diff(quadrant_net(), ng.load_network(str(file)), TEST)
+
+
+def test_an_onnx_file_for_one_input_may_squeeze_its_output(tmp_path):
+    file = exported(Net(lambda m, x: m.inner(x).squeeze(), inner=quadrant_net()), tmp_path, 1)
+    torch.testing.assert_close(ng.load_network(str(file))(TEST[0]), quadrant_net()(TEST[0]))
+
+
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
+@pytest.mark.parametrize("size", [1, 2])
+def test_torchscript_fails_with_the_cause_and_not_its_traceback(size):
+    net = Net(lambda m, x: m.inner(x.reshape(len(x), 1, 12, 12)), inner=quadrant_net())
+    with pytest.raises(ng.ModelError, match=rf"shape '\[{size}, 1, 12, 12\]' is invalid"):
+        ng.diff(quadrant_net(), torch.jit.trace(net, TEST[0][:size]), TEST)
+
+
 def test_a_path_that_only_one_input_takes(tmp_path):
     net, x = quadrant_net(), TEST[0].clone()
     x[40, 0, 0, 0] = 1

@@ -1,6 +1,7 @@
 """The errors and warnings that users are meant to read."""
 
 import difflib
+import re
 import warnings
 from collections.abc import Iterable
 
@@ -48,6 +49,9 @@ def unknown(what: str, name: str, choices: Iterable[str]) -> InputError:
 def reason(error: BaseException) -> str:
     """Someone else's exception, as one line."""
     lines = str(error).strip().splitlines()
+    if lines and "TorchScript interpreter" in lines[0]:  # Its own tracebacks come before the cause.
+        causes = [line for line in lines if re.match(r"[\w.]+(Error|Exception): ", line)]
+        return (causes or lines)[-1].rstrip(".")
     return f"{type(error).__name__}: {lines[0].rstrip('.')}" if lines else type(error).__name__
 
 

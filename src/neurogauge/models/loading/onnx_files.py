@@ -16,7 +16,7 @@ from neurogauge.models.fingerprint import hash_weights
 from neurogauge.models.loading.exported import Foreign, Shape, in_batches, regrown, require_match
 from neurogauge.models.loading.integer_inputs import IntegerInput, integer_input
 from neurogauge.models.loading.onnx_graphs import OnnxGraph
-from neurogauge.models.loading.onnx_runtime import SUPPRESSION, OnnxRuntime
+from neurogauge.models.loading.onnx_runtime import SUPPRESSION, OnnxRuntime, cause_of, open_session
 from neurogauge.models.tracing.operations import tensors_in
 from neurogauge.runtime.errors import ModelError, reason
 from neurogauge.runtime.extras import require_extra
@@ -57,9 +57,8 @@ class Converted(Foreign):
         """Called with the first inputs. Other weights than the file's cannot be checked."""
         if self._proven or not self.is_as_stored:
             return
-        runtime = require_extra("onnxruntime", "onnx", "An ONNX model")
         try:
-            session = runtime.InferenceSession(self.path, providers=["CPUExecutionProvider"])
+            session = open_session(self.path)
 
             def run(part: Tensor) -> list[Tensor]:
                 array = part.cpu().contiguous().numpy()
@@ -71,7 +70,7 @@ class Converted(Foreign):
         except Exception as error:
             raise ModelError(
                 f"ONNX Runtime cannot run {self.path} on inputs of shape {tuple(x.shape[1:])} "
-                f"({reason(error)[:200]}).{stated_size_advice(self.stated_shape, x)}"
+                f"({cause_of(error)}).{stated_size_advice(self.stated_shape, x)}"
             ) from error
         fault = f"Converted to PyTorch, {self.path} differs from ONNX Runtime"
         require_match(list(tensors_in(self(x))), theirs, fault, _CURE)

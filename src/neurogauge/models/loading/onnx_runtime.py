@@ -1,5 +1,7 @@
 """An ONNX file run as it is, by ONNX Runtime: a black box."""
 
+import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +15,22 @@ from neurogauge.models.execution.devices import moved
 from neurogauge.models.loading.exported import Foreign, Shape
 from neurogauge.models.loading.integer_inputs import integer_input
 from neurogauge.models.loading.onnx_graphs import OnnxGraph
-from neurogauge.runtime.errors import InputError, ModelError, reason
+from neurogauge.runtime.errors import InputError, ModelError, listing, reason
 from neurogauge.runtime.extras import require_extra
 
 _TYPES = {"float": "float32", "double": "float64"}  # NumPy spells the others as ONNX does.
 SUPPRESSION = "NonMaxSuppression"
 _FILTERS = {"NonZero", "Compress"}  # Classifiers use these too, on their way to a whole batch.
+_USUAL_BATCHES = (1, 2, 3, 4, 8, 16, 32, 64)
+_BAKED = (
+    "A size of batch may be baked in, as len(x) does in an export. Write x.shape[0] or -1, and "
+    "export it again."
+)
+
+
+def cause_of(error: Exception) -> str:
+    """Without the line of ONNX Runtime's source, which comes before the cause."""
+    return re.sub(r"Status Message: \S+:\d+ .* was false\. ", "", reason(error))[:400]
 
 
 def open_session(model: Path | bytes) -> Any:
@@ -41,7 +53,7 @@ class OnnxRuntime(BlackBox, Foreign):
             raise
         except Exception as error:  # It has types of its own, with no common base.
             raise ModelError(
-                f"{cause} Nor can ONNX Runtime open it ({reason(error)[:200]})."
+                f"{cause} Nor can ONNX Runtime open it ({cause_of(error)})."
             ) from error
         inputs = session.get_inputs()
         names = tuple(one.name for one in inputs)
@@ -58,6 +70,7 @@ class OnnxRuntime(BlackBox, Foreign):
         # These scale by the whole batch, so that one input would sway another's answer.
         apart = any(name.startswith("DynamicQuantize") for name in graph.operators)
         self._batch = shape[0] or (1 if apart or self._ragged else None)
+        self._is_squeezed = shape[0] == 1 and not self._ragged and _lacks_batch(session)
         self.neurogauge_parameters = Parameters(names, names)
         self.reason = f"{cause} It is run by ONNX Runtime."
         self.identity, self.precision = graph.identity(), graph.precision()
@@ -70,9 +83,7 @@ class OnnxRuntime(BlackBox, Foreign):
         size = self._batch or len(x)
         # A file of a fixed batch size has its last batch filled with the first inputs again.
         batches = (np.arange(start, start + size) % len(x) for start in range(0, len(x), size))
-        parts = [
-            self.session.run(None, {n: a[rows] for n, a in arrays.items()}) for rows in batches
-        ]
+        parts = [self._run(arrays, rows) for rows in batches]
         made = {
             output.name: pieces
             for output, pieces in zip(
@@ -80,12 +91,39 @@ class OnnxRuntime(BlackBox, Foreign):
             )
             if isinstance(pieces[0], np.ndarray)
         }
+        is_number = self._batch == 1 and [pieces[0].ndim for pieces in made.values()] == [0]
+        if self._is_squeezed or is_number:
+            made = {name: tuple(piece[None] for piece in pieces) for name, pieces in made.items()}
         stacked = [n for n, pieces in made.items() if all(p.shape[:1] == (size,) for p in pieces)]
         if self._ragged or (made and not stacked and self._batch == 1):
             return moved(self._for_each_input(made, size, x), x.device)
+        if made and not stacked:
+            shapes = listing(pieces[0].shape for pieces in made.values())
+            raise ModelError(
+                f"For {size} inputs {self.path} returns {shapes}, and not a row for each. {_BAKED}"
+            )
         whole = {name: torch.from_numpy(np.concatenate(made[name])[: len(x)]) for name in stacked}
         outputs = moved(whole, x.device)
         return next(iter(outputs.values())) if len(outputs) == 1 else outputs
+
+    def _run(self, arrays: dict[str, Any], rows: Any) -> Any:
+        def run(rows: Any) -> Any:
+            return self.session.run(None, {name: one[rows] for name, one in arrays.items()})
+
+        try:
+            return run(rows)
+        except Exception as error:
+            sizes = () if self._batch else _USUAL_BATCHES
+            for size in sizes:
+                with suppress(Exception):
+                    run(np.resize(rows, size))
+                    break
+            else:
+                raise
+            raise ModelError(
+                f"{self.path} declares any size of batch, and runs on {size} but fails on "
+                f"{len(rows)} ({cause_of(error)}). {_BAKED}"
+            ) from error
 
     def _array(self, name: str, tensor: Tensor) -> Any:
         if name != self._main and (integers := integer_input(self.path, self._types[name])):
@@ -118,6 +156,13 @@ class OnnxRuntime(BlackBox, Foreign):
 def _starts_alike(output: list[Any], main: list[Any]) -> bool:
     """Whether an output is declared with the input's first axis. A size is a number or a name."""
     return bool(output) and output[0] is not None and output[:1] == main[:1]
+
+
+def _lacks_batch(session: Any) -> bool:
+    """Whether a file for one input has one output, of a fixed shape with no axis for the batch."""
+    first, *others = session.get_outputs()
+    is_fixed = bool(first.shape) and all(isinstance(size, int) for size in first.shape)
+    return not others and is_fixed and first.shape[0] != 1
 
 
 def _is_ragged(graph: OnnxGraph, outputs: list[Any], batched: set[str], batch: int | None) -> bool:

@@ -16,7 +16,7 @@ from neurogauge.models.tracing.intercept import Network, Place
 from neurogauge.models.tracing.outputs import Output, find_output, is_scores, members
 from neurogauge.models.tracing.plan import Layer, Plan
 from neurogauge.models.tracing.tracer import Step, Tracer, Value, batch_axis
-from neurogauge.runtime.errors import UnobservableError
+from neurogauge.runtime.errors import InputError, ModelError, UnobservableError, reason
 
 BRANCHES = "The model takes different paths for different inputs or batch sizes"
 
@@ -85,7 +85,15 @@ def outputs_only(
 ) -> Plan:
     """The plan of a black box, whose one layer is its output."""
     with evaluating(network, pair.x.device):
-        returned = pair[[0, 1, 0]].given_to(network.net)
+        try:
+            returned = pair[[0, 1, 0]].given_to(network.net)
+        except InputError:
+            raise
+        except Exception as error:  # Whatever its own code raises.
+            raise ModelError(
+                f"The model runs on 2 inputs, but fails on 3 with {reason(error)}. It must take "
+                "any size of batch: in a trace, len(x) bakes one in, and x.shape[0] does not."
+            ) from error
     output, final = _untraced_output(network, pair, returned, logits, form, decoder)
     return Plan(network, (), tuple(final), output, None)
 
