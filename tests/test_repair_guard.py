@@ -170,6 +170,31 @@ def test_harm_to_a_regressions_highest_labels_rejects_it():
     assert [name.rpartition(" ")[0] for name in done.harmed] == ["output 0 from"]
 
 
+@pytest.mark.parametrize(("bias", "accepted"), [(0.001, True), (0.5, False)])
+def test_a_wide_tolerance_hides_no_great_rise_in_a_regressions_error(bias, accepted):
+    train, val, test = ((x, x.mean((2, 3))) for x, _ in (TRAIN, VAL, TEST))
+    model = ng.Model(Colours(), task="regression", tolerance=9)
+    done = repaired(model, train, val=val, test=test, method=Sets(bias=[bias] * 3))
+    assert (done.accepted, done.after["clean"]) == (accepted, 1)
+    assert accepted or done.harmed == list(done.harmed_on_test) == ["the mean error"]
+    assert accepted or "to 0.5, past its limit of 0.0111" in said(done)
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "tolerance", "words"),
+    [
+        (0, 0.01, 0.1, ""),
+        (0, 9, 0.28, "the spread went from"),
+        (9, 9, 0.1, "a smaller --tolerance"),
+    ],
+)
+def test_an_embedding_must_keep_its_spread_and_have_one(before, after, tolerance, words):
+    model = ng.Model(Colours([before] * 3), task="embedding", tolerance=tolerance)
+    done = repaired(model, TRAIN[0], val=VAL[0], method=Sets(bias=[after] * 3), mutations="blur")
+    assert (done.accepted, done.after["clean"]) == (not words, 1)
+    assert words in said(done)
+
+
 def test_a_label_that_is_now_invented_is_harm_although_no_input_was_wholly_right():
     (x, y), (z, labels) = ((x, F.one_hot(y, 3).float()) for x, y in (TRAIN, VAL))
     model = ng.Model(Colours((-0.45, 9, -9)), task="multilabel", output="logits")

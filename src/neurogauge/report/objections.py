@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from neurogauge.report.words import measure_name, plural, share
-from neurogauge.results.repair import HARMED, INCONCLUSIVE
+from neurogauge.results.repair import HARMED, INCONCLUSIVE, SPREAD
 from neurogauge.runtime.errors import listing
 
 
@@ -18,7 +18,14 @@ def objections(repair: Mapping[str, Any]) -> list[str]:
     found, measure = [], measure_name(repair.get("measure", "accuracy"))
     on_test = repair.get("guard_on_test") or [{"name": n} for n in repair["harmed_on_test"]]
     for data, checks in ((repair["guard_data"], repair["guard"]), (repair["test_data"], on_test)):
-        if falls := [_fall(one) for one in checks if one.get("status", HARMED) == HARMED]:
+        harms = [one for one in checks if one.get("status", HARMED) == HARMED]
+        found += [
+            f"On {data}, {one['name']} went from {one['before']:.3g} to {one['after']:.3g}, "
+            f"past its limit of {one['limit']:.3g}."
+            for one in harms
+            if "limit" in one
+        ]
+        if falls := [_fall(one) for one in harms if "limit" not in one]:
             found.append(
                 f"{listing(falls, 4)}: more than --max-drop {repair['max_drop']:g} on {data}."
             )
@@ -28,6 +35,11 @@ def objections(repair: Mapping[str, Any]) -> list[str]:
         found.append(
             f"{plural(clean['samples'], 'input')} cannot rule out a fall in clean {measure} of "
             f"{-100 * clean['change_interval'][0]:.1f} points. Give a larger --val."
+        )
+    if (spread := repair["guard"][-1])["name"] == SPREAD and spread["status"] == INCONCLUSIVE:
+        found.append(
+            f"The embeddings of different inputs are only {spread['before']:.3g} apart, which is "
+            "within --tolerance, so the guard could see no harm. Give a smaller --tolerance."
         )
     harmed = {*repair["harmed"], *repair["harmed_on_test"]}
     if classes := [one for one in repair.get("unguarded", ()) if one["name"] not in harmed]:

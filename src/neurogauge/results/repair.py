@@ -11,25 +11,30 @@ from neurogauge.results.shares import Share
 from neurogauge.results.shown import Shown
 
 HELD, HARMED, INCONCLUSIVE = "held", "harmed", "inconclusive"
+ERROR, SPREAD = "the mean error", "the spread"  # Checks of what a tolerance can hide.
 
 
 @dataclass(frozen=True)
 class Check:
-    """One of the guard's comparisons: `clean`, `mutated`, a family, `class NAME` or a slice."""
+    """One of the guard's comparisons: `clean`, `mutated`, a family, `class NAME`, a slice, or
+    a metric.
+    """
 
     name: str
     status: str
     p_value: float | None  # After correction.
-    paired: Paired | None  # None for a class with no inputs.
+    paired: Paired | None  # None for a class with no inputs, and for a metric.
+    metric: dict[str, float] | None = None  # Its `before`, `after` and `limit`, and the `samples`.
 
     def to_dict(self) -> dict[str, Any]:
-        figures = self.paired.to_dict() if self.paired else {"samples": 0}
+        figures = self.paired.to_dict() if self.paired else self.metric or {"samples": 0}
         return {"name": self.name, "status": self.status, "p_value": self.p_value, **figures}
 
 
 def accepts(checks: Sequence[Check]) -> bool:
     """Nothing was harmed, and the clean inputs were enough to tell."""
-    return all(c.status == HELD if c.name == "clean" else c.status != HARMED for c in checks)
+    needed = ("clean", SPREAD)
+    return all(c.status == HELD if c.name in needed else c.status != HARMED for c in checks)
 
 
 @dataclass(frozen=True)

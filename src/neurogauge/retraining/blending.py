@@ -8,7 +8,7 @@ from neurogauge.coverage.criterion import State
 from neurogauge.results.paired import Paired
 from neurogauge.results.repair import Blend, Check, accepts
 from neurogauge.retraining.evaluator import HEADLINE, Correctness, Evaluator
-from neurogauge.retraining.guard import compared, falls, guard
+from neurogauge.retraining.guard import compared, drift, falls, guard
 
 SHARES = (1.0, 0.85, 0.7, 0.5, 0.3, 0.15)  # Of the repair, in a blend.
 
@@ -68,7 +68,7 @@ def choose(
             continue
         weights = blended(original, candidates[step], one.share)
         after = evaluator.evaluate(f"Guarding step {step}", weights)
-        checks = guard(compared(evaluator, before, after), drop)
+        checks = guard(compared(evaluator, before, after), drop) + drift(evaluator, before, after)
         curve = nothing, *reversed(blends)
         choice = Choice(weights, step, one.share, checks, curve, (before, after))
         if accepts(checks):

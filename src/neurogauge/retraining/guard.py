@@ -3,9 +3,13 @@
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
 
+import torch
+
 from neurogauge.results.paired import Paired
-from neurogauge.results.repair import HARMED, HELD, INCONCLUSIVE, Check
+from neurogauge.results.repair import ERROR, HARMED, HELD, INCONCLUSIVE, SPREAD, Check
 from neurogauge.retraining.evaluator import Correctness, Evaluator
+from neurogauge.tasks.embedding import LEAST_SPREAD
+from neurogauge.tasks.regression import Regression
 
 ALPHA = 0.05  # The chance that a harmless checkpoint is refused, over all comparisons together.
 LEAST_TO_JUDGE = 30
@@ -53,6 +57,23 @@ def compared(
     """Each condition, class and slice."""
     found: dict[str, Paired | None] = {n: evaluator.paired(before[n], after[n]) for n in before}
     return found | evaluator.by_class(before, after) | evaluator.by_slice(before, after)
+
+
+def drift(evaluator: Evaluator, before: Correctness, after: Correctness) -> tuple[Check, ...]:
+    """The harm that a wide tolerance hides: a regression's error, and an embedding's collapse."""
+    task = evaluator.run.runner.task
+    key = "mae" if isinstance(task, Regression) else "spread"
+    if (was := before.metrics.get(key)) is None:
+        return ()
+    now = after.metrics.get(key) or 0
+    if isinstance(task, Regression):
+        name, limit = ERROR, was + task.allowed_rise(was, torch.from_numpy(before.targets))
+        status = HARMED if now > limit else HELD
+    else:
+        name, limit = SPREAD, LEAST_SPREAD * was
+        status = HARMED if now < limit else INCONCLUSIVE if task.caution(before.metrics) else HELD
+    metric = {"samples": len(before.index), "before": was, "after": now, "limit": limit}
+    return (Check(name, status, None, None, metric),)
 
 
 def unguarded(

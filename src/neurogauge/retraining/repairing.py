@@ -27,7 +27,7 @@ from neurogauge.results.repair import Check, Refuzzed, Repair
 from neurogauge.retraining.batches import TrainingBatches, padded_together
 from neurogauge.retraining.blending import choose
 from neurogauge.retraining.evaluator import Correctness, Evaluator
-from neurogauge.retraining.guard import compared, gains_nothing, judge, unguarded
+from neurogauge.retraining.guard import compared, drift, gains_nothing, judge, unguarded
 from neurogauge.retraining.recipes import Control, Gentle, Recipe, Workshop, make_recipe
 from neurogauge.retraining.saving import (
     check_out,
@@ -180,7 +180,7 @@ def repair(
     marks, on_test = [choice.marks], tuple[Check, ...]()
     if data.test:
         marks.append(tested(replace(evaluator, prepare=prepare)) if flattered else (before, after))
-        on_test = judge(compared(evaluator, *marks[-1]), drop)
+        on_test = judge(compared(evaluator, *marks[-1]), drop) + drift(evaluator, *marks[-1])
     weights = {"before": original, "after": repaired, "control": plain}
     unlearnt = lessons.evidence(judged, **weights) if lessons else None
     futile = gains_nothing([choice.checks, on_test], drop)

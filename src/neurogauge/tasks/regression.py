@@ -54,6 +54,11 @@ class Regression(Task):
     def errors(self, outputs: Tensor, labels: Tensor) -> Tensor:
         return (outputs - labels).abs().amax(1)
 
+    def allowed_rise(self, error: float, labels: Tensor) -> float:
+        """How far a copy or a repair may raise a mean `error`, however wide the tolerance is."""
+        deviation = float((labels - labels.mean(0)).abs().mean())
+        return min(self.tolerance / 2, max(error / 2, deviation / 20))
+
     def metrics(self, outputs: Tensor, labels: Tensor) -> Statistics:
         errors = outputs.cpu().double() - labels.cpu()
         return {
