@@ -108,7 +108,7 @@ def test_a_weak_model_with_near_ties_passes_against_its_noisy_copy(size):
 )
 def test_a_first_model_that_is_miswired_gives_no_verdict(first, other, words):
     found = gated(first, other, table(list(range(10)) * 50))
-    assert (found.broken, failed(found)) == ([], ["unbroken?"])
+    assert (found.broken, failed(found)[0]) == ([], "unbroken?")
     assert words in said(found)
 
 
@@ -151,6 +151,7 @@ REGRESSORS = {
     "biased past the tolerance": (lambda x: x + 1.5, 1, ["unbroken"]),
     "biased within it": (lambda x: x + 0.8, 1, ["error"]),
     "one answer": (lambda x: 0 * x, 1, ["unbroken"]),
+    "one answer, within the tolerance of each": (lambda x: 0 * x, 51, ["unbroken?"]),
     "one answer, within the tolerance": (lambda x: 0 * x, 200, ["unbroken?"]),
     "NaN": (lambda x: x.where(x < 49.9, torch.nan), 1, ["finite"]),
 }
@@ -162,7 +163,7 @@ def test_regressors(export, labelled):
     x, (other, tolerance, gates) = torch.linspace(-50, 50, 200)[:, None], REGRESSORS[export]
     data = (x, x + 0.1 * x.sin()) if labelled else x
     found = gated(same, other, data, model={"task": "regression", "tolerance": tolerance})
-    assert failed(found) == gates
+    assert failed(found)[: 1 if gates == ["unbroken?"] else None] == gates
 
 
 def test_a_regressor_in_other_units_and_a_collapsed_embedding_give_no_verdict():
@@ -170,7 +171,56 @@ def test_a_regressor_in_other_units_and_a_collapsed_embedding_give_no_verdict():
     assert failed(gated(same, lambda x: 0 * x, (x, 100 * x), model=model))[0] == "unbroken?"
     x, model = torch.randn(100, 8), {"task": "embedding"}
     assert failed(gated(same, halved, x, model=model)) == []
-    assert failed(gated(lambda x: x + 99, lambda x: 0 * x + 99, x, model=model)) == ["unbroken?"]
+    found = gated(lambda x: x + 99, lambda x: 0 * x + 99, x, model=model)
+    assert failed(found) == ["unbroken?", "spread"]
+
+
+def test_a_regressors_near_ties_break_nothing_unless_they_fall_one_way():
+    x, model = torch.linspace(-50, 50, 2000)[:, None], {"task": "regression", "tolerance": 1}
+    data = x, x + torch.linspace(-1, 1, 40).repeat(50)[:, None] * 1.1 + 0.3
+    found = gated(same, lambda x: x + 0.1 * (999 * x).sin(), data, "0%", model)
+    assert (found.changed, failed(found)) == ([], [])
+    assert failed(gated(same, lambda x: x - 0.2, data, "0%", model)) == ["accuracy"]
+    assert failed(gated(same, lambda x: x - 0.3, data, "1%", model)) == ["unbroken"]
+
+
+def test_a_wide_tolerance_hides_no_great_rise_in_the_error():
+    x, model = torch.linspace(-50, 50, 200)[:, None], {"task": "regression", "tolerance": 20}
+    assert failed(gated(same, lambda x: x + 1, (x, x + x.sin()), model=model)) == []
+    assert failed(gated(same, lambda x: x + 3, (x, x + x.sin()), model=model)) == ["error"]
+
+
+def test_an_embedding_may_not_collapse_within_its_tolerance():
+    x, model = torch.randn(200, 256), {"task": "embedding"}
+    narrow = torch.tensor([[1.0, 0]] * 85 + [[1.0, 1]] * 15)
+    assert failed(found := gated(same, same, narrow, "0%", model)) == ["unbroken?"]
+    assert "so hardly anything can fail" in said(found)
+    found = gated(lambda x: x + 1.5, lambda x: x + 3, x, model=model)
+    assert (found.broken, failed(found)) == ([], ["spread"])
+    assert found.record["other_metrics"]["spread"] == pytest.approx(0.1, abs=0.01)
+
+
+@either
+def test_false_alarms_may_not_drown_a_rare_class(labelled):
+    y = (torch.arange(3000) < 10).long()
+    x = F.one_hot(y).float()
+    x[10:30, 1] = 0.9
+    x[30:33, 1] = 0.99
+    data = (x, y) if labelled else x
+    assert failed(gated(same, lambda x: x + torch.tensor([0, 0.05]), data)) == []
+    found = gated(same, lambda x: x + torch.tensor([0, 0.2]), data)
+    assert failed(found) == ["precision:1"]
+    assert "in 33 inputs, and 23 of those are new false alarms" in said(found)
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_a_copy_that_was_scripted_in_training_mode_is_refused_if_that_matters():
+    data, net = table([0, 1, 2] * 20), nn.Identity()
+    for layer in nn.Dropout(1e-6), nn.BatchNorm1d(3):
+        with pytest.raises(ng.ModelError, match=r"TorchScript in training mode.*Call eval"):
+            gated(net, scripted := torch.jit.script(layer), data)
+        assert gated(scripted, copy.deepcopy(scripted).eval(), data).passed
+    assert gated(net, torch.jit.script(nn.Dropout(0.0)), data).passed
 
 
 def emptied(n, x, objects, mask):
@@ -282,6 +332,22 @@ def test_a_detector_that_is_already_wrong_can_still_be_made_worse(shapes):
 
 
 @pytest.mark.usefixtures("_no_pictures")
+def test_without_labels_near_ties_may_not_all_fall_one_way(shapes):
+    def near(score):
+        return detector(joined(lambda rows: [60, 44, 64, 48, score, 1]))
+
+    for scores in (0.53, 0.47), (0.47, 0.53):
+        found = gated(*map(near, scores), images_of(shapes), **DETECTION, **BRIEF)
+        assert (found.broken, failed(found)) == ([], ["amount"])
+
+    x = 5 * masks()[0]
+    x[:, 0, :26, 2:5] = 4.9
+    found = gated(same, lambda x: x + 0.2 * (x == 4.9), x, "1%", {"task": "segmentation"}, **BRIEF)
+    assert (found.broken, failed(found)) == ([], ["amount"])
+    assert "6,520 pixels of class 1 where the first gives 8,200" in said(found)
+
+
+@pytest.mark.usefixtures("_no_pictures")
 def test_a_box_that_the_least_noise_brings_or_takes_is_no_break(shapes):
     def choosing(lean):
         """As NMS at its limit, it keeps a second box by a sum that is all but zero."""
@@ -356,7 +422,7 @@ def test_segmenters(export, labelled):
     (x, y), (other, most, gates) = masks(), SEGMENTERS[export]
     data = TensorDataset(x, y) if labelled else x
     found = gated(lambda x: 5 * x, other, data, most, {"task": "segmentation"}, **BRIEF)
-    assert [gate for gate in failed(found) if gate != "miou" or not gates] == gates
+    assert [gate for gate in failed(found) if gate not in ("miou", "amount") or not gates] == gates
 
 
 @pytest.mark.usefixtures("_no_pictures")

@@ -13,6 +13,7 @@ from neurogauge.results.gates import Verdict
 from neurogauge.results.paired import Paired
 from neurogauge.results.summary import READABLE, UNBROKEN
 from neurogauge.runtime.errors import listing
+from neurogauge.tasks.embedding import LEAST_SPREAD
 
 Record = dict[str, Any]
 _ALPHA = 0.05
@@ -20,6 +21,7 @@ _FEWEST = 30  # If none of so many inputs breaks, under a tenth of all surely do
 _LEAST_SKILL = 0.1  # Of the way from chance to a perfect score.
 _CLASS_LOSS, _FLICKER = 0.25, 0.05  # Of a class's inputs: harm; and what a sound copy may lose.
 _METRIC_LOSS = 0.03  # Of a metric's value, which even the strictest gate allows.
+_NET_CHANGE = 0.1  # Without labels, in the number of boxes or of a class's pixels.
 _IOU_LOSS = {True: 0.05, False: 0.1}  # With labels, and against the first model's own boxes.
 _LEAST_ORDER = 0.75  # Scores at random keep a half.
 _WIRING = "Check the order of the classes (--classes), the weights and the preprocessing."
@@ -40,8 +42,9 @@ def why_blind(record: Record, most: float = 0) -> str:
     score, chance, samples = (record["skill"][key] for key in ("score", "chance", "samples"))
     needed = (1 - chance) * max(_LEAST_SKILL, min(0.9, 2 / math.sqrt(samples)))
     # A lost class has a gate of its own. Without classes, a wild guess must fail this one.
-    if score - chance <= (needed if record["classes"] else max(needed, most)):
-        if record["labelled"] and score < 0.9:
+    is_guess = score - chance <= (needed if record["classes"] else max(needed, most))
+    if is_guess or record["skill"].get("broken_by_mean", 1) <= most:
+        if is_guess and record["labelled"] and score < 0.9:
             return (
                 f"The first model scores {share(score)}, where its answers dealt out at random "
                 f"would score {share(chance)}, so the labels cannot show what broke. {_WIRING}"
@@ -56,7 +59,7 @@ def why_blind(record: Record, most: float = 0) -> str:
             f"{record['unjudged']:,} answers changed where the first model is mostly wrong, so the "
             f"labels cannot show whether they broke. {_WIRING}"
         )
-    return ""
+    return str(record["caution"])
 
 
 def _why_too_few(record: Record, most: float) -> str:
@@ -76,8 +79,9 @@ def _harms(record: Record, change: Paired, most: float) -> Iterator[Harm]:
     if 1 - (unsteady := batch_fault(record))[0] < 1 - most:
         yield Harm("batches", 1 - most, 1 - unsteady[0], True, words=unsteady[1])
     if len(record["broken"]) <= most * record["inputs"]:  # Or these would add nothing.
-        yield from _lost_classes(record, most)
+        yield from list(_lost_classes(record, most)) or _swollen_classes(record, most)
         yield from _fallen_metrics(record, change, most)
+        yield from _one_way(record, most)
         yield from _drift(record)
 
 
@@ -92,8 +96,12 @@ def batch_fault(record: Record) -> tuple[float, str]:
     )
 
 
+def _class_allowance(most: float) -> float:
+    return max(_CLASS_LOSS, min(2 * most, (1 + most) / 2))
+
+
 def _lost_classes(record: Record, most: float) -> Iterator[Harm]:
-    allowed, rows = max(_CLASS_LOSS, min(2 * most, (1 + most) / 2)), record["classes"]
+    allowed, rows = _class_allowance(most), record["classes"]
 
     def loss(row: Record) -> float:
         return float((row["lost"] - row["gained"]) / row["held"])
@@ -112,12 +120,51 @@ def _lost_classes(record: Record, most: float) -> Iterator[Harm]:
         yield Harm(f"recall:{worst['name']}", 1 - allowed, 1 - loss(worst), True, words=words)
 
 
+def _swollen_classes(record: Record, most: float) -> Iterator[Harm]:
+    """A few false alarms among all the inputs can drown a rare class."""
+    allowed, rows = _class_allowance(most), record["classes"]
+
+    def excess(row: Record) -> float:
+        return float((row["added"] - row["dropped"]) / max(1, row["named"]))
+
+    def is_swollen(row: Record) -> bool:
+        by_chance = bdtrc(row["added"] - 1, row["named"], _FLICKER)
+        one_way = bdtrc(row["added"] - 1, row["added"] + row["dropped"], 0.5)
+        return excess(row) > allowed and by_chance < _ALPHA / len(rows) and one_way < _ALPHA
+
+    if worst := max(filter(is_swollen, rows), key=excess, default=None):
+        words = (
+            f"The other model names class {worst['name']} in {worst['named']:,} inputs, and "
+            f"{worst['added']:,} of those are new false alarms; {allowed:.0%} may be."
+        )
+        yield Harm(f"precision:{worst['name']}", 1 - allowed, 1 - excess(worst), True, words=words)
+
+
+def _one_way(record: Record, most: float) -> Iterator[Harm]:
+    """Near ties break no input, but they may all fall one way. With labels, a metric shows it."""
+    allowed, rows = max(_NET_CHANGE, most), [] if record["labelled"] else record["amounts"]
+
+    def change(row: Record) -> float:
+        return float(abs(row["after"] / row["before"] - 1))
+
+    sure = [row for row in rows if change(row) > allowed and row["p_value"] < _ALPHA / len(rows)]
+    if worst := max(sure, key=lambda row: (not row["name"], change(row)), default=None):
+        things = "boxes" if record["measure"] == "f1" else "pixels"
+        things += f" of class {worst['name']}" if worst["name"] else ""
+        words = (
+            f"The other model gives {worst['after']:,} {things} where the first gives "
+            f"{worst['before']:,}; without labels they may differ by {allowed:.0%}."
+        )
+        yield Harm("amount", 1 - allowed, max(0, 1 - change(worst)), True, words=words)
+
+
 def _fallen_metrics(record: Record, change: Paired, most: float) -> Iterator[Harm]:
     """A little harm to every input breaks none of them."""
     allowed, measure = max(_METRIC_LOSS, most), record["measure"]
     figures = {"map": (record["metrics"].get("map"), record["other_metrics"].get("map"))}
     is_sure = change.p_value(allowed * change.before) < _ALPHA
-    if record["labelled"] and measure != "accuracy" and is_sure:
+    has_near_ties = measure != "accuracy" or record["setup"]["task"] == "regression"
+    if record["labelled"] and has_near_ties and is_sure:
         figures[measure] = change.before, change.after
     for name, (before, after) in figures.items():
         if before and after is not None and after < (least := (1 - allowed) * before):
@@ -129,10 +176,17 @@ def _fallen_metrics(record: Record, change: Paired, most: float) -> Iterator[Har
 
 
 def _drift(record: Record) -> Iterator[Harm]:
-    rise, tolerance, boxes = record["error_rise"], record["setup"]["tolerance"], record["boxes"]
-    if rise is not None and tolerance and rise > tolerance / 2:
-        words = f"The mean error rises by {rise:.3g}; it may rise by half of --tolerance."
-        yield Harm("error", -tolerance / 2, -rise, False, words=words)
+    rise, allowed, boxes = record["error_rise"], record["allowed_rise"], record["boxes"]
+    if allowed is not None and rise > allowed:
+        words = f"The mean error rises by {rise:.3g}; it may rise by {allowed:.3g}."
+        yield Harm("error", -allowed, -rise, False, words=words)
+    wide, narrow = (record[key].get("spread") for key in ("metrics", "other_metrics"))
+    if wide and narrow is not None and narrow < LEAST_SPREAD * wide:
+        words = (
+            f"The embeddings' spread falls from {wide:.3g} to {narrow:.3g}; "
+            f"it may fall to {LEAST_SPREAD * wide:.3g}."
+        )
+        yield Harm("spread", LEAST_SPREAD * wide, narrow, False, words=words)
     if boxes is None:
         return
     before, after = boxes["iou"]

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from scipy.special import stdtr
 from torch import Tensor
 
 from neurogauge.data.source import Indices
@@ -23,7 +24,7 @@ from neurogauge.results.shares import Share
 from neurogauge.tasks.detection import Detection
 
 Mask = NDArray[np.bool_]
-_ALPHA = 0.05
+_ALPHA = _DRIFT = 0.05
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,8 @@ def compare_answers(pair: Pair) -> Answers:
         totals.add(steady, other, labels, {way: rows & ~ruined for way, rows in faults.items()})
         broken = differ = in_any_way(faults) | ruined
         fixed = torch.zeros_like(broken)
+        if ours.labels is None and not task.uses_labels:
+            metrics.add(task, other, task.predictions(other))
         if ours.labels is not None:
             metrics.add(task, other, labels)
             credit += float((task.credit(other, labels) * ~ruined).sum())
@@ -138,6 +141,28 @@ def unjudged(found: Answers) -> int:
         if Share(int(found.before[rows].sum()), int(rows.sum())).interval[1] < 0.5:
             blind |= rows
     return int((hidden & blind).sum())
+
+
+def amounts(found: Answers, names: tuple[str, ...] | None) -> list[dict[str, Any]]:
+    """The boxes or pixels that each model gives, by class and, under no name, in all. Near ties
+    cancel in these, unless they fall one way. `p_value` is of a change of over a twentieth.
+    """
+    if found.measure == "accuracy":
+        return []
+    said = np.stack([found.before[:, 2], found.after[:, 2]])
+    groups = {spell(n, names): said[..., n] for n in range(said.shape[2])} | {"": said.sum(2)}
+    rows = []
+    for name, both in groups.items():
+        before, after = both[:, both.any(0)].astype(float)
+        if len(before) < 2 or not before.any():
+            continue
+        excess = np.sign(after.sum() - before.sum()) * (after - before) - _DRIFT * before
+        # The parts of one image move together, so each image counts once. Counts are whole.
+        error = np.sqrt(max(excess.var(ddof=1), 0.25) / len(excess))
+        chance = float(stdtr(len(excess) - 1, -excess.mean() / error))
+        totals = {"before": int(before.sum()), "after": int(after.sum())}
+        rows.append({"name": name, **totals, "p_value": chance})
+    return rows
 
 
 def by_class(found: Answers, names: tuple[str, ...] | None) -> list[dict[str, Any]]:

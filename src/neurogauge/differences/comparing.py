@@ -13,6 +13,7 @@ from neurogauge.diagnosis.exhibits import exhibits
 from neurogauge.differences.advice import advise
 from neurogauge.differences.answers import (
     Answers,
+    amounts,
     by_class,
     by_slice,
     compare_answers,
@@ -59,6 +60,7 @@ def compare(pair: Pair, plan: Plan, folder: Path) -> tuple[Record, Record, Paire
         "other_setup": pair.other.runner.setup.to_dict()["setup"],
         **tally.to_dict(),
         "other_metrics": answers.other_metrics,
+        "caution": pair.task.caution(tally.metrics),
         "changed": list(answers.changed),
         "broken": answers.index[answers.broken].tolist(),
         "fixed": answers.index[answers.fixed].tolist(),
@@ -69,6 +71,7 @@ def compare(pair: Pair, plan: Plan, folder: Path) -> tuple[Record, Record, Paire
         "measure": answers.measure,
         "overall": paired.to_dict() | {"worse": paired.p_value(0.001) < 0.05},
         "by_class": by_class(answers, run.class_names),
+        "amounts": amounts(answers, run.class_names),
         "by_slice": by_slice(answers, plan.columns),
         "by_mutation": [],
         "by_batch_size": by_batch_size(pair),

@@ -7,9 +7,11 @@ from neurogauge.differences import boxes, regions
 from neurogauge.tasks.base import Task
 from neurogauge.tasks.detection import Detection
 from neurogauge.tasks.multilabel import MultiLabel
+from neurogauge.tasks.regression import Regression
 from neurogauge.tasks.spatial import SpatialTask
 
 _NEAR_TIE = 0.4  # In the logit of a label.
+_SMALL_MOVE = 0.25  # Of a regression's tolerance.
 
 
 def new_faults(task: Task, before: Tensor, after: Tensor, labels: Tensor) -> dict[str, Tensor]:
@@ -19,6 +21,9 @@ def new_faults(task: Task, before: Tensor, after: Tensor, labels: Tensor) -> dic
     if isinstance(task, SpatialTask):
         return regions.region_faults(task, before, after, labels)
     worse = task.right(before, labels) & ~task.right(after, labels)
+    if isinstance(task, Regression):
+        was, now = task.margins(before, labels), task.margins(after, labels)
+        worse &= ((now > 0) & (now - was > _SMALL_MOVE * task.tolerance)).any(1)
     if task.separate_ways:  # An input that has one fault can still gain another.
         was, now = task.margins(before, labels), task.margins(after, labels)
         tie = _NEAR_TIE if isinstance(task, MultiLabel) else 0

@@ -15,6 +15,7 @@ from neurogauge.data.stream import Batch, ReadOptions
 from neurogauge.differences import boxes
 from neurogauge.differences.faults import in_any_way, new_faults
 from neurogauge.differences.ruined import open_other
+from neurogauge.differences.scripted import require_saved_for_use
 from neurogauge.engine.loop import EvaluationLoop
 from neurogauge.models.model import AnyModel
 from neurogauge.runtime.errors import InputError, listing
@@ -31,6 +32,7 @@ class Pair:
         first.runner.require_answers("A diff")
         self.other = open_other(other, data, first)
         self.other.runner.require_answers("A diff")
+        require_saved_for_use(self.other.runner)
         self.task, ours, theirs = first.runner.task, first.runner, self.other.runner
         if (ours.task.name, ours.task.tolerance) != (theirs.task.name, theirs.task.tolerance):
             raise InputError(
