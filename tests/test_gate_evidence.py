@@ -62,6 +62,17 @@ def test_a_figure_that_may_be_luck_does_not_pass(right, inputs, is_sample, gate,
     assert (verdict.passed, bool(verdict.doubt)) == (passes, not passes)
 
 
+def test_a_rare_class_need_only_rule_out_the_toss_of_a_coin():
+    def passes(inputs):
+        found = {
+            "recall:common": Measure.of_inputs(1, 99),
+            "recall:rare": Measure.of_inputs(1, inputs),
+        }
+        return judge(parse_gates("recall=90%"), found)[0].passed
+
+    assert [passes(inputs) for inputs in (0, 1, 3, 4, 9)] == [False, False, False, True, True]
+
+
 def all_but_constant(net):
     """Class 0, except for the brightest few inputs of another class."""
     return Net(lambda m, x: m.net(x) + 99 * torch.eye(4)[0] * (x[:, 0, 0, -1:] < 0.8), net=net)

@@ -22,6 +22,7 @@ from neurogauge.runtime.errors import InputError, listing, unknown
 Gates = str | Iterable[str]
 LEAST_READABLE = 0.95  # The share of each data set that a gate needs, unless one says otherwise.
 FEWEST = 10  # With fewer inputs, a share passes only if its whole interval does.
+_COIN = 0.5  # Sound test sets have rare classes, so those need only do better than this.
 # How far under its gate the interval of a sample's figure may reach. That of 500 inputs, which an
 # audit fuzzes by default, never reaches so far.
 _SLACK = 0.05
@@ -73,8 +74,10 @@ class Gate:
             )
         if measure.interval is None or measure.value < self.least:
             return ""
-        low, is_few = measure.interval[0], measure.samples < FEWEST
-        if low >= self.least or not (is_few or (measure.is_sample and low < self.least - _SLACK)):
+        low, lowest = measure.interval[0], self.least - _SLACK if measure.is_sample else 0
+        if measure.samples < FEWEST:
+            lowest = max(lowest, min(self.least, _COIN) if ":" in self.measure else self.least)
+        if low >= lowest:
             return ""
         inputs = plural(measure.samples, "input")
         return (
