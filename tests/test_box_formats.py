@@ -6,9 +6,11 @@ import tarfile
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 from torch.utils.data import DataLoader
 
+import neurogauge as ng
 from neurogauge.data.opening import open_data
 from neurogauge.runtime.errors import InputError, NeurogaugeWarning
 
@@ -80,6 +82,9 @@ EXPORTS = {
     "a confidence": yolo(f"{ROW} 0.9"),
     "a track": yolo(f"{ROW} 17"),
     "a confidence and a track": yolo(f"{ROW} 0.9 17"),
+    "a confidence and the first track": yolo(f"{ROW} 0.9 1"),
+    "a polygon, a confidence and a track": yolo("1 .25 .2 .75 .2 .5 .6 0.93 2"),
+    "lists that agree": yolo(ROW) | {"classes.txt": "Cat\ndog\nbird"},
     "a polygon": yolo("1 .25 .2 .75 .2 .75 .6 .5 .5 .25 .6"),
     "a polygon with a confidence": yolo("1 .25 .2 .75 .2 .5 .6 0.93"),
     "an oriented box": yolo("1 .5 .2 .75 .4 .5 .6 .25 .4"),
@@ -111,6 +116,10 @@ EXPORTS = {
         "images/a b.png": None,
         "result.json": coco("/data/local-files/?d=pets/a%20b.png"),
     },
+    "Label Studio's uploads": {
+        "images/a.png": None,
+        "result.json": coco("/data/upload/1/ab12cd34-a.png"),
+    },
     "an outline with no bbox": {
         "a.png": None,
         "x.json": coco(bbox=[], segmentation=[[10, 4, 30, 4, 20, 12]]),
@@ -121,6 +130,10 @@ EXPORTS = {
     },
     "LVIS": {"train2017/a.png": None, "annotations/lvis_v1_val.json": coco(image=ADDRESS)},
     "VOC": {"a.png": None, "a.xml": voc(11, 5, 30, 12)},
+    "VOC's objects in a list": {
+        "a.png": None,
+        "a.xml": voc(11, 5, 30, 12, "<objects>").replace("</object>", "</object></objects>"),
+    },
     "Roboflow's VOC": {"a.png": None, "a.xml": voc(11, 5, 31, 13, ROBOFLOW)},
     "CVAT's VOC": {"a.png": None, "a.xml": voc(16.0, -2.0, 24.0, 18.0, UNKNOWN, TURNED)},
     "Label Studio's VOC": {
@@ -133,6 +146,10 @@ EXPORTS = {
         "a.png": None,
         "a.json": labelme(("rectangle", [[30, 12], [10, 4]])),
     },
+    "LabelMe, with the image first": {
+        "a.png": None,
+        "a.json": {"imageData": "A" * 2**20, **labelme(("rectangle", [[10, 4], [30, 12]]))},
+    },
     "LabelMe, in pieces": {
         "images/a.png": None,
         "annotations/a.json": labelme(
@@ -142,6 +159,12 @@ EXPORTS = {
     "CVAT's box": {
         "images/a.png": None,
         "annotations.xml": cvat('<box label="dog" xtl="10" ytl="4" xbr="30" ybr="12"/>'),
+    },
+    "CVAT's frames": {
+        "images/a.PNG": None,
+        "annotations.xml": cvat('<box label="dog" xtl="10" ytl="4" xbr="30" ybr="12"/>').replace(
+            "a.png", "a"
+        ),
     },
     "CVAT's ellipse": {
         "images/a.png": None,
@@ -239,6 +262,7 @@ def test_a_folder_that_only_lists_divide_is_several_data_sets(tmp_path):
 
 
 STUDIO = [{"data": {"image": "a.png"}, "annotations": [{"result": [{"original_width": 40}]}]}]
+SPLITS = ("train", "test")
 KITTI = "dog 0.0 0 0.0 10 4 30 12 0 0 0 0 0 0 0"
 UNREAD = {
     "TensorFlow's CSV": {
@@ -255,6 +279,7 @@ UNREAD = {
     "DOTA's": {"labelTxt/a.txt": "10 4 30 4 30 12 10 12 dog 0"},
     "a.png.json": {"a.png.json": {"objects": [{"classTitle": "dog"}]}},
     "a.mat": {"a.mat": "x"},
+    "wheat.csv": {"wheat.csv": "image_name,Found,domain\na.png,10 4 30 12;1 1 5 5,0"},
     "gt.txt": {"gt/gt.txt": "1,1,10,4,20,8,1,1,1"},
     "mine.csv": {"mine.csv": "image,kind,left,top,w,h\na.png,dog,10,4,20,8"},
 }
@@ -284,6 +309,35 @@ def test_labels_that_we_do_not_read_stop_the_run(name, kind, tmp_path):
         ),
         ({"val/a.png": None, "val_labels/a.txt": ROW}, "val", "YOLO's"),
         ({"images/a.png": None, **UNREAD["RetinaNet's CSV"]}, "images", "RetinaNet's"),
+        ({"images/val/a.png": None, "labels/valid/a.txt": ROW}, "images/val", "YOLO's"),
+        ({"test_images/a.png": None, "annotations/a.xml": voc(*BOX)}, "test_images", "VOC's"),
+        ({"img/a.png": None, "mine/a.txt": ROW}, "img", "YOLO's"),
+        ({"shelf/a.png": None, **UNREAD["TensorFlow's CSV"]}, "shelf", "TensorFlow's"),
+        (
+            {
+                "images/a.png": None,
+                "p.json": json.dumps(STUDIO).replace("a.png", "/ab12cd34-a.png"),
+            },
+            "images",
+            "Label Studio's",
+        ),
+        ({"a.png": None, "x.json": coco(), "b.png": None, "b.xml": voc(*BOX)}, "", "b.xml has"),
+        (yolo(ROW) | {"images/b.png": None, "x.json": coco("b.png")}, "", "x.json has boxes"),
+        (yolo(ROW) | {"images/b.png": None, "xml/b.xml": voc(*BOX)}, "images", "b.xml has boxes"),
+        (yolo(ROW) | {"images/b.png": None, "images/c.png": None}, "", "2 of 3 images"),
+        (yolo(ROW) | {"labels/classes.txt": "dog\ncat"}, "", "number the classes differently"),
+        (yolo("1 .25 .2 .75 .2 .75 .6 .25 .6 0.9 1"), "", "the track 1"),
+        (
+            {
+                f"{s}_set/a.{end}": rows
+                for s in SPLITS
+                for end, rows in (("png", None), ("txt", ROW))
+            },
+            "",
+            "several data sets",
+        ),
+        ({"a.png": None, "a.xml": voc(*BOX).replace("object", "item")}, "", "<bndbox> in <item>"),
+        ({"a.png": None, "x.json": coco(bbox=None, segmentation={"counts": "0"})}, "", "(RLE)"),
         ({"a.png": None, "a.txt": ROW}, "a.png", "YOLO's"),
         ({"a.png": None, "a.txt": ROW, "list.csv": "path\na.png"}, "list.csv", "YOLO's"),
         ({"a.png": None, **UNREAD["TensorFlow's CSV"]}, "_annotations.csv", "TensorFlow's"),
@@ -315,6 +369,44 @@ def test_labels_that_we_do_not_read_stop_the_run(name, kind, tmp_path):
 def test_what_would_be_misread_is_refused(files, data, message, tmp_path):
     with pytest.raises(InputError, match=re.escape(message)):
         read(write(tmp_path, files) / data)
+
+
+def test_an_image_with_no_file_has_no_object_if_other_labels_agree(tmp_path):
+    other = coco()
+    other["images"].append({"id": 1, "file_name": "b.png"})
+    write(tmp_path, yolo(ROW) | {"images/b.png": None, "x.json": other})
+    assert read(tmp_path) == [[("dog", BOX)], []]
+
+
+def test_a_polygon_may_end_on_the_lower_edge(tmp_path):
+    write(tmp_path, yolo("1 .4 .5 .6 .5 1 1 0 1"))
+    assert read(tmp_path) == [[("dog", [0, 10, 40, 20])]]
+
+
+class Finder(torch.nn.Module):
+    def __init__(self, label):
+        super().__init__()
+        self.label, self.layers = (
+            label,
+            torch.nn.Sequential(torch.nn.Conv2d(3, 2, 1), torch.nn.ReLU()),
+        )
+
+    def forward(self, images):
+        self.layers(images)
+        boxes, labels = torch.tensor([BOX]).float(), torch.tensor([self.label])
+        return [{"boxes": boxes, "labels": labels, "scores": torch.ones(1)} for _ in images]
+
+
+@pytest.mark.parametrize(("true", "said"), [(0, 0), (1, 1), (0, 1), (1, 0)])
+def test_with_no_names_both_must_count_from_the_same_number(true, said, tmp_path):
+    for n in range(4):
+        write(tmp_path, {f"{n}.png": None, f"{n}.txt": f"{true}{ROW[1:]}"})
+    model = ng.Model(Finder(said), task="detection")
+    if true == said:
+        assert ng.cover(model, tmp_path, criteria="tknc").accuracy == 1
+    else:
+        with pytest.raises(InputError, match="count its classes from 1"):
+            ng.cover(model, tmp_path, criteria="tknc")
 
 
 def test_labels_inside_archives_and_items_stop_the_run(tmp_path):
@@ -357,6 +449,10 @@ def test_harmless_files_and_the_labels_of_other_images_do_not(kind, tmp_path):
     [
         ("more_images", yolo(ROW)),
         ("test_images", {"train_images/a.png": None, "train_labels/a.txt": ROW}),
+        ("images/new", {"images/day/a.png": None, "labels/day/a.txt": ROW}),
+        ("unlabelled", {"labelled/a.png": None, "annotations.json": coco()}),
+        ("images", {"done/a.png": None, "done/a.xml": voc(*BOX)}),
+        ("images", {"predictions/a.txt": f"{ROW} 0.9"}),
         ("data/pool", {"val/a.png": None, "val.json": coco()}),
         ("test2017", {"annotations/image_info_test2017.json": {"images": coco()["images"]}}),
     ],

@@ -35,6 +35,8 @@ class BoxLabelling(Labelling):
         self.unlabelled: tuple[int, ...] = ()
         if source.made_with is not None or not stated:
             self.names = ours or source.stated_classes
+            if not self.names and source.made_with is None:
+                self._refuse_shift()
         elif ours:
             numbers = by_name(stated, ours, in_use, source.name)
             self.names, self._numbers = ours, np.array(numbers)
@@ -48,6 +50,23 @@ class BoxLabelling(Labelling):
             real = {n for n, name in enumerate(ours) if name.casefold() not in _NO_CLASSES}
             if strange := in_use - real:
                 raise self._unknown(max(strange), source.name)
+
+    def _refuse_shift(self) -> None:
+        """Neither has names, so one that counts from 1 cannot be matched to one that does not."""
+        votes = self._votes()
+        true, name = {number: number for number, _ in votes}, self.source.name
+        needed = max(votes.total() / 2, 2)
+        if _agreement(votes, true, 1) > needed and 0 not in self._said:
+            raise InputError(
+                f"The model seems to count its classes from 1, unlike {name}. Name the data's "
+                "classes, as in a classes.txt, and the model's with --classes background,... "
+                "Or add 1 to the class of every box."
+            )
+        if _agreement(votes, true, -1) > needed and 0 not in true:
+            raise InputError(
+                f"{name} seems to count its classes from 1, unlike the model. "
+                "Take 1 from the class of every box."
+            )
 
     def _own_numbering(self, stated: Sequence[str]) -> tuple[str, ...]:
         """COCO's ids begin at 1 and have gaps. A model uses them, or counts the classes from 0."""

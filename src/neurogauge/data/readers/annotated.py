@@ -52,6 +52,13 @@ class BoxFiles(AnnotatedFiles):
         self.stated_classes = names
         self.used_classes = tuple(np.unique(np.concatenate(classes)).tolist())
 
+    def files(self) -> set[str]:
+        """Those that its labels came from."""
+        return {str(entry.file) for entry in self._entries}
+
+    def with_objects(self) -> list[str]:
+        return [entry.image for entry in self._entries if not entry.boxes.crowd.all()]
+
     def within(self, folder: Path) -> "BoxFiles | None":
         """Only its images in this folder, if it has any."""
         real = folder.resolve()

@@ -6,9 +6,11 @@ from pathlib import Path
 from neurogauge.data.annotations import Kind
 from neurogauge.data.readers.box_paths import BOX_FORMATS, open_box_path
 from neurogauge.data.readers.file_names import is_image
-from neurogauge.data.readers.folders import entries_in, files_under, open_folder
+from neurogauge.data.readers.folders import ImageFiles, entries_in, files_under, open_folder
+from neurogauge.data.readers.label_formats import format_of
+from neurogauge.data.readers.layouts import require_unmixed
 from neurogauge.data.readers.mask_paths import MASK_FORMATS, open_mask_path
-from neurogauge.data.readers.unread_labels import format_of, refuse_parts, refuse_unread
+from neurogauge.data.readers.unread_labels import refuse_parts, refuse_unread
 from neurogauge.data.source import Source
 from neurogauge.runtime.errors import InputError, listing
 
@@ -18,6 +20,8 @@ FORMATS = {"boxes": BOX_FORMATS, "masks": MASK_FORMATS}
 def open_annotated(path: Path, kind: Kind) -> Source | None:
     """None if there are no annotations."""
     source = open_mask_path(path) if kind == "masks" else open_box_path(path)
+    if kind == "masks" and path.is_dir() and isinstance(source, ImageFiles):
+        require_unmixed(path, source.paths)
     if source is None and path.is_file() and (seeming := format_of(path)):
         raise InputError(f"{path} seems to be {seeming}, which we do not read. {FORMATS[kind]}")
     if source is None and path.suffix.lower() == ".npz" and zipfile.is_zipfile(path):

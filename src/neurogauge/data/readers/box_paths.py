@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
 
 from neurogauge.data.readers.annotated import BoxFiles
 from neurogauge.data.readers.class_lists import CLASS_LISTS, YAML, find_class_list, yamls_in
@@ -12,21 +13,24 @@ from neurogauge.data.readers.createml import createml_page, open_createml
 from neurogauge.data.readers.cvat import open_cvat
 from neurogauge.data.readers.file_names import is_image
 from neurogauge.data.readers.folders import entries_in, files_under
+from neurogauge.data.readers.label_formats import LABEL_WORDS, format_of
 from neurogauge.data.readers.labelme_boxes import labelme_page
 from neurogauge.data.readers.labelme_images import by_image_path
+from neurogauge.data.readers.labels_nearby import labels_around
 from neurogauge.data.readers.layouts import (
     IMAGE_FOLDERS,
     Layout,
     above,
     layouts,
     only_split,
+    require_unmixed,
     splits_in,
     stem_under,
     subfolders,
 )
 from neurogauge.data.readers.named_boxes import Page, named_boxes, own_files
 from neurogauge.data.readers.numpy_files import open_npz_annotated
-from neurogauge.data.readers.unread_labels import LABEL_WORDS, format_of, labels_around
+from neurogauge.data.readers.rival_labels import refuse_rivals
 from neurogauge.data.readers.voc import VOC_FOLDERS, image_set, open_voc
 from neurogauge.data.readers.yolo import open_yolo
 from neurogauge.data.readers.yolo_splits import Splits, images_in, listed_images, with_layouts
@@ -41,15 +45,16 @@ _LISTS = {"CreateML's JSON": open_createml, "CVAT's XML": open_cvat}  # Of many 
 _PAGES = {"LabelMe's JSON": labelme_page, "CreateML's JSON": createml_page}  # Of one image.
 _LABEL_FOLDERS = (*VOC_FOLDERS, "json", "jsons")
 _DARKNET_SPLIT = re.compile(r"obj_\w+_data")
+_Found = TypeVar("_Found", bound=Source | None)
 
 
 def open_box_path(path: Path) -> Source | None:
     """None if there are no boxes."""
     if path.is_dir():
-        return _open_folder(path)
+        return _checked(_open_folder(path), path)
     suffix = path.suffix.lower()
     if suffix == ".txt":
-        return _open_text(path)
+        return _checked(_open_text(path))
     if suffix == ".npz":
         return open_npz_annotated(path, "boxes")
     if suffix in YAML:
@@ -67,9 +72,20 @@ def open_yaml(path: Path, split: str | None = None) -> Source:
     places, name = splits.chosen(split), f"{path}:{split}" if split else str(path)
     if len(places) > 1 or not places[0].is_dir():
         images = [image for place in places for image in images_in(place, splits)]
-        return open_yolo(name, with_layouts(images), path)
+        return _checked(open_yolo(name, with_layouts(images), path))
     if not (source := _open_folder(places[0], path)):
         raise InputError(f"{places[0]}, which {path} names, has no boxes. {BOX_FORMATS}")
+    return _checked(source, places[0])
+
+
+def _checked(source: _Found, folder: Path | None = None) -> _Found:
+    """`folder` is the one that was named, if any."""
+    if isinstance(source, BoxFiles):
+        files = source.files()
+        is_listed = len(files) == 1 and _is_list(Path(*files))
+        if folder and not is_listed:  # LVIS lists images of both of COCO's splits.
+            require_unmixed(folder, source.paths)
+        refuse_rivals(source, lambda f: _open_list(f) if _is_list(f) else None, is_listed)
     return source
 
 

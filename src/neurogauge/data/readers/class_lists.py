@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -41,6 +41,27 @@ def find_class_list(folders: Iterable[Path], with_yaml: bool = False) -> Path | 
             if file.is_file():
                 return file
     return None
+
+
+def refuse_other_orders(path: Path, names: Sequence[str], folders: Iterable[Path]) -> None:
+    """No other list in the folders may give one of the `names` in `path` another number."""
+    for folder in folders:
+        first = find_class_list([folder], with_yaml=True)
+        plain = None if _notes_in(folder) else find_class_list([folder])
+        for other in dict.fromkeys(file for file in (first, plain) if file and file != path):
+            ours, theirs = _numbers(names), _numbers(read_class_list(other) or ())
+            if moved := [name for name in ours if theirs.get(name, ours[name]) != ours[name]]:
+                raise InputError(
+                    f"{path} and {other} number the classes differently, such as {moved[0]}. "
+                    "Remove or fix the one that the labels do not follow."
+                )
+
+
+def _numbers(names: Sequence[str]) -> dict[str, int]:
+    """Less a leading background, which a list for masks has."""
+    plain = [name.casefold() for name in names]
+    first = int(bool(plain) and plain[0].strip("_") == "background")
+    return {name: number for number, name in enumerate(plain[first:]) if name}
 
 
 def _notes_in(folder: Path) -> list[Path]:

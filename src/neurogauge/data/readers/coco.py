@@ -181,6 +181,11 @@ def _corners(annotation: Any, size: tuple[int, int] | None, where: str) -> Corne
             f"An annotation of {where} has a bbox_mode, a rotation or an angle, which are not "
             "COCO's. Give its bbox as x, y, width and height of the upright box."
         )
+    if isinstance(outlines, dict) and outlines and box in (None, []):
+        raise InputError(
+            f"An annotation of {where} has a mask as run lengths (RLE), and no bbox. "
+            "Add the bbox, which pycocotools.mask.toBbox computes from the mask."
+        )
     try:
         if outlines and isinstance(outlines, list) and (box is None or not any(box)):
             values = [float(value) for outline in outlines for value in outline]

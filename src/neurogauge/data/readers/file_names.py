@@ -1,7 +1,10 @@
 """What a file's name tells: an image, or something that an operating system left."""
 
+import re
+
 from neurogauge.data.images import SUFFIXES
 
+UPLOAD_PREFIX = re.compile(r"(?<![^/])[0-9a-f]{8}-(?=[^/]+$)")  # Label Studio adds it to a name.
 _LITTER = frozenset(
     {"$recycle.bin", "@eadir", "__macosx", "__pycache__", "desktop.ini", "lost+found"}
     | {"system volume information", "thumbs.db", "ehthumbs.db", "icon\r"}

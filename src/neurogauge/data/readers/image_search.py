@@ -19,7 +19,7 @@ class ImagesNear:
     def __init__(self, listed_in: Path) -> None:
         self.listed_in = listed_in
         self._by_name: dict[str, list[Path]] = defaultdict(list)
-        for file in _images_in(listed_in.parent, _DEPTH):
+        for file in images_under(listed_in.parent, _DEPTH):
             self._by_name[file.name].append(file)
             self._by_name[_without_zeros(file.stem)].append(file)
 
@@ -49,7 +49,7 @@ class ImagesNear:
         return chosen
 
 
-def _images_in(folder: Path, depth: int) -> Iterator[Path]:
+def images_under(folder: Path, depth: int) -> Iterator[Path]:
     with suppress(OSError), os.scandir(folder) as entries:  # A neighbour may be closed to us.
         for entry in sorted(entries, key=lambda entry: entry.name):
             if is_litter(entry.name):
@@ -57,7 +57,7 @@ def _images_in(folder: Path, depth: int) -> Iterator[Path]:
             if is_image(entry.name):
                 yield folder / entry.name
             elif depth and entry.is_dir():
-                yield from _images_in(folder / entry.name, depth - 1)
+                yield from images_under(folder / entry.name, depth - 1)
 
 
 def _without_zeros(name: str) -> str:

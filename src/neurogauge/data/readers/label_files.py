@@ -1,13 +1,15 @@
 """Parse a file of labels, and find the images that it lists."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from os.path import isfile
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 from xml.etree import ElementTree
 
+from neurogauge.data.images import SUFFIXES
+from neurogauge.data.readers.file_names import UPLOAD_PREFIX, is_image
 from neurogauge.data.readers.layouts import IMAGE_FOLDERS, above, subfolders
 from neurogauge.runtime.errors import InputError, listing, reason
 from neurogauge.runtime.files import existing_file, read_text
@@ -44,9 +46,7 @@ def find_images(names: Sequence[str], path: Path, roots: Sequence[Path] = ()) ->
     splits = path.stem.rpartition("_")[2], path.stem.partition("_")[0], path.stem
     places = [*(folder / part for part in splits for folder in near), *near]
     places = list(filter(Path.is_dir, dict.fromkeys(places)))
-    plain = [name.replace("\\", "/") for name in names]
-    decoded = [unquote(name.rpartition("?d=")[2]).partition("?")[0] for name in plain]
-    for spelled in (plain, decoded):
+    for spelled in _spellings(names):
         parts = [name.split("/") for name in spelled]
         for kept in range(max(map(len, parts)), 0, -1):
             tried = ["/".join(one[-kept:]) for one in parts[:: len(parts) // 50 + 1]]
@@ -57,6 +57,15 @@ def find_images(names: Sequence[str], path: Path, roots: Sequence[Path] = ()) ->
         f"The images of {path}, such as {names[0]}, are in none of {listing(places)}. "
         "Put them beside it, or in a folder named images."
     )
+
+
+def _spellings(names: Sequence[str]) -> Iterator[list[str]]:
+    yield (plain := [name.replace("\\", "/") for name in names])
+    yield (decoded := [unquote(name.rpartition("?d=")[2]).partition("?")[0] for name in plain])
+    yield [UPLOAD_PREFIX.sub("", name) for name in decoded]
+    if not any(map(is_image, plain)):  # As CVAT names a video's frames.
+        for suffix in sorted({*SUFFIXES, *map(str.upper, SUFFIXES)}):
+            yield [name + suffix for name in plain]
 
 
 def each_once(files: list[str], path: Path) -> list[str]:

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from neurogauge.data.readers.folders import entries_in
 from neurogauge.data.readers.label_files import read_json
+from neurogauge.data.readers.label_formats import format_of
 from neurogauge.data.readers.layouts import Layout, stem_under
-from neurogauge.data.readers.unread_labels import format_of
 from neurogauge.runtime.errors import InputError
 
 

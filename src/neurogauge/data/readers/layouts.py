@@ -41,11 +41,16 @@ class Layout:
     def labels_by_stem(self, suffix: str) -> dict[str, str]:
         return by_stem((f for f in self.label_files if f.lower().endswith(suffix)), self.labels)
 
+    def own_folders(self) -> list[Path]:
+        """From that of the labels up to that of the whole data set."""
+        between = [folder for folder in self.labels.parents if folder.is_relative_to(self.root)]
+        in_split = is_split(self.root.absolute().name)
+        return [self.labels, *between, *([above(self.root)] if in_split else [])]
+
     def nearby(self) -> list[Path]:
         """Where a list of the classes may lie, nearest first."""
-        between = [folder for folder in self.labels.parents if folder.is_relative_to(self.root)]
-        in_split = is_split(self.root.absolute().name) or self.root == self.labels
-        return [self.labels, *between, *([above(self.root)] if in_split else [])]
+        outside = [above(self.root)] if self.root == self.labels else []
+        return list(dict.fromkeys([*self.own_folders(), *outside]))
 
 
 def layouts(folder: Path, label_folders: Sequence[str]) -> list[Layout]:
@@ -78,6 +83,23 @@ def subfolders(folder: Path, names: Sequence[str]) -> list[Path]:
 
 def is_split(name: str) -> bool:
     return _SPLIT.fullmatch(name) is not None
+
+
+def split_words(name: str) -> set[str]:
+    """The splits that a name such as seg_train or TestSet tells of, by their first letters."""
+    words = re.split(r"[\W_]+|(?<=[a-z])(?=[A-Z])", name)
+    plain = (re.sub(r"(set|data|images)$", "", word.lower()) for word in words)
+    return {word[:3] for word in plain if is_split(word) or word in ("eval", "holdout")}
+
+
+def require_unmixed(whole: Path, images: Iterable[str]) -> None:
+    """Of the images under a folder, some may not be for training while others are for tests."""
+    root = whole.absolute()
+    folders = sorted(map(Path, {os.path.dirname(image) for image in images}))  # noqa: PTH120
+    below = [f.absolute().relative_to(root) for f in folders if f.absolute().is_relative_to(root)]
+    splits = {whole / folder: split_words(str(folder)) for folder in below}
+    if {"tra" in words for words in splits.values() if len(words) == 1} == {True, False}:
+        only_split(whole, [folder for folder, words in splits.items() if words])
 
 
 def splits_in(folder: Path) -> list[Path]:

@@ -8,6 +8,7 @@ from neurogauge.data.readers.cityscapes import open_cityscapes
 from neurogauge.data.readers.class_lists import YAML, read_yaml
 from neurogauge.data.readers.folders import entries_in
 from neurogauge.data.readers.image_sets import require_one_image_set
+from neurogauge.data.readers.label_formats import format_of
 from neurogauge.data.readers.labelme_images import by_image_path
 from neurogauge.data.readers.layouts import (
     IMAGE_FOLDERS,
@@ -29,7 +30,6 @@ from neurogauge.data.readers.mask_folders import (
 from neurogauge.data.readers.mask_lists import LISTS, open_mask_list, pairs_in
 from neurogauge.data.readers.numpy_files import open_npz_annotated
 from neurogauge.data.readers.polygons import open_labelme, open_yolo_polygons
-from neurogauge.data.readers.unread_labels import format_of
 from neurogauge.data.readers.voc import image_set
 from neurogauge.data.readers.yolo_splits import Splits
 from neurogauge.data.source import Source

@@ -18,12 +18,14 @@ from neurogauge.data.readers.annotated import shown_size
 from neurogauge.data.readers.class_lists import (
     find_class_list,
     read_class_list,
+    refuse_other_orders,
 )
 from neurogauge.data.readers.label_files import read_json
+from neurogauge.data.readers.label_formats import format_of
 from neurogauge.data.readers.layouts import Layout
 from neurogauge.data.readers.legends import Legend, names_in
 from neurogauge.data.readers.mask_folders import MaskFiles, one_each
-from neurogauge.data.readers.unread_labels import format_of, refuse_mismatches
+from neurogauge.data.readers.unread_labels import refuse_mismatches
 from neurogauge.data.readers.yolo import stated_form
 from neurogauge.data.readers.yolo_rows import Row, corners_of, form_of, read_rows
 from neurogauge.data.source import Encoded
@@ -114,6 +116,8 @@ def open_yolo_polygons(name: str, layout: Layout, yaml: Path | None) -> MaskFile
         raise InputError(f"{layout.labels} holds {form}, and a segmenter needs polygons or masks.")
     used = {int(row.label) for row in rows}
     names = read_class_list(listed) or (("object",) if used <= {0} else ())
+    if listed:
+        refuse_other_orders(listed, names, layout.own_folders())
     if used and max(used) >= len(names):
         raise InputError(
             f"{layout.labels} has polygons of class {max(used)}, which has no name. "

@@ -1,6 +1,6 @@
 """Pascal VOC's XML files: one for each image, with its objects by name."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 from xml.etree.ElementTree import Element
@@ -78,7 +78,7 @@ def _read(file: Path, image: str) -> _File:
             ) from error
 
     objects = []
-    for one in root.findall("object"):  # The parts of a person lie deeper.
+    for one in _objects_in(root, file):
         label = _text(one, "name")
         if one.find("bndbox") is None:
             form = "LabelMe's XML" if one.find("polygon/pt") is not None else "not VOC's XML"
@@ -95,6 +95,16 @@ def _read(file: Path, image: str) -> _File:
     height, width = (number(_text(root, f"size/{s}") or "0", s) for s in ("height", "width"))
     stated = height.is_integer() and width.is_integer() and height and width
     return _File((int(height), int(width)) if stated else None, objects, _added(root, objects))
+
+
+def _objects_in(element: Element, file: Path) -> Iterator[Element]:
+    """At any depth, but for those inside another, such as the parts of a person."""
+    for child in element:
+        if child.tag == "bndbox":
+            raise InputError(
+                f"{file} has a <bndbox> in <{element.tag}>. Put each box in an <object>."
+            )
+        yield from [child] if child.tag == "object" else _objects_in(child, file)
 
 
 def _added(root: Element, objects: list[_Object]) -> tuple[int, int] | None:

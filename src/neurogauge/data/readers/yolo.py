@@ -6,7 +6,13 @@ from pathlib import Path
 
 from neurogauge.data.readers.annotated import BoxFiles, Entry
 from neurogauge.data.readers.box_checks import as_boxes
-from neurogauge.data.readers.class_lists import YAML, find_class_list, read_class_list, read_yaml
+from neurogauge.data.readers.class_lists import (
+    YAML,
+    find_class_list,
+    read_class_list,
+    read_yaml,
+    refuse_other_orders,
+)
 from neurogauge.data.readers.layouts import Layout
 from neurogauge.data.readers.unread_labels import refuse_mismatches
 from neurogauge.data.readers.yolo_rows import corners_of, form_of, read_rows
@@ -16,7 +22,7 @@ Part = tuple[Layout, Mapping[str, str]]  # Some of a layout's images, by their s
 
 
 def open_yolo(name: str, parts: Sequence[Part], class_list: Path | None = None) -> BoxFiles:
-    """An image with no text file has no object."""
+    """An image with no text file has no object, unless most have none."""
     labels: dict[str, str | None] = {}
     for layout, images in parts:
         texts = layout.labels_by_stem(".txt")
@@ -29,9 +35,17 @@ def open_yolo(name: str, parts: Sequence[Part], class_list: Path | None = None) 
         )
     for layout, images in parts:
         refuse_mismatches(layout, ".txt", [image for image in images.values() if not labels[image]])
+    if 2 * len(bare := [image for image, file in labels.items() if not file]) > len(labels):
+        raise InputError(
+            f"{len(bare)} of {len(labels)} images have no .txt file, such as {bare[0]}, so they "
+            "may never have been labelled. Give each a file, which is empty if it has no object, "
+            "or move them away to use only the others."
+        )
     class_list = class_list or find_class_list(parts[0][0].nearby(), with_yaml=True)
     names = read_class_list(class_list)
-    if names is None:  # A data.yaml may only count its classes.
+    if class_list and names:
+        refuse_other_orders(class_list, names, parts[0][0].own_folders())
+    else:  # A data.yaml may only count its classes.
         names = read_class_list(find_class_list(parts[0][0].nearby()))
     rows = {image: read_rows(file) if file else [] for image, file in labels.items()}
     form = form_of([row for own in rows.values() for row in own], *stated_form(class_list))

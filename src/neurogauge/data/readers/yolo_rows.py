@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from neurogauge.data.readers.box_checks import Corners, around
-from neurogauge.data.readers.unread_labels import format_of
+from neurogauge.data.readers.label_formats import format_of
 from neurogauge.runtime.errors import InputError
 from neurogauge.runtime.files import read_text
 
@@ -66,6 +66,8 @@ def form_of(rows: Sequence[Row], keypoints: int | None, outlines: bool) -> Form:
     is_tracked = all(end.is_integer() for end in ends) and max(ends, default=0) > 1
     if not outlines and len({len(row.values) for row in long}) == 1:
         table = np.array([row.values for row in long])
+        if ends == {1} and table.shape[1] == 6 and _are_boxes(table):
+            return "tracks"  # Of a single object.
         if table.shape[1] % 3 == 1 and np.isin(table[:, 6::3], (0, 1, 2)).all():
             return "keypoints"  # Each has a flag for whether it shows.
         is_short_track = is_tracked and table.shape[1] == 6
@@ -75,7 +77,20 @@ def form_of(rows: Sequence[Row], keypoints: int | None, outlines: bool) -> Form:
                 "Say which in a data.yaml beside the images' folder, with the line "
                 "'task: segment', or one such as 'kpt_shape: [17, 2]'."
             )
+    if not outlines and not is_tracked:
+        _refuse_first_track([row for row in long if len(row.values) % 2 == 0])
     return "tracks" if is_tracked else "outlines"
+
+
+def _refuse_first_track(rows: Sequence[Row]) -> None:
+    """A confidence and the track 1 look like a last point on the image's lower edge."""
+    apart = sum(max(row.values[1:-2:2]) < 0.99 for row in rows)  # No other point is on that edge.
+    if all(row.values[-1] == 1 for row in rows) and 2 * apart > len(rows):
+        raise rows[0].fault(
+            "ends in a confidence and the track 1, or else in a point on the image's lower edge, "
+            "and so do the other polygons. Remove those two numbers or, if they are a point, add "
+            "the line 'task: segment' to a data.yaml beside the images' folder."
+        )
 
 
 def _angle(row: Row) -> InputError:
@@ -85,10 +100,15 @@ def _angle(row: Row) -> InputError:
     )
 
 
+def _are_boxes(table: np.ndarray) -> bool:
+    """Whether the first four numbers of nearly all rows make boxes in the image."""
+    return bool((abs(table[:, :2] - 0.5) + table[:, 2:4] / 2 > 0.52).any(1).mean() <= 0.1)
+
+
 def _may_be_keypoints(table: np.ndarray, step: int) -> bool:
     """Whether the first four numbers make boxes in the image, and the rest points in those."""
     centres, sizes, count = table[:, :2], table[:, 2:4], (table.shape[1] - 4) // step
-    if not count or (abs(centres - 0.5) + sizes / 2 > 0.52).any(1).mean() > 0.1:
+    if not count or not _are_boxes(table):
         return False
     if table.shape[1] > 7:
         is_closed = np.allclose(centres, table[:, -2:])
