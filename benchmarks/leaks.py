@@ -23,7 +23,7 @@ from torch.utils.data import Subset
 import neurogauge as ng
 from neurogauge.data.readers.idx import open_idx
 from neurogauge.data.stream import ReadOptions
-from neurogauge.diagnosis.copies import find_copies, match, sketched
+from neurogauge.diagnosis.copies import match, sketched
 from neurogauge.engine.loop import EvaluationLoop
 
 FLIP, QUARTER = Image.Transpose.FLIP_LEFT_RIGHT, Image.Transpose.ROTATE_90
@@ -153,7 +153,9 @@ def opened_runs(*sets, **options):
 
 def search(test, train, options):
     sets = (Subset(images, range(len(images))) for images in (test, train))
-    return find_copies(*opened_runs(*sets, **options))
+    runs = opened_runs(*sets, **options)
+    found = match(runs[0], *map(sketched, runs))
+    return {n: int(found.original[n]) for n in np.flatnonzero(found.copied)}
 
 
 def real_leaks():
@@ -161,7 +163,7 @@ def real_leaks():
     runs = opened_runs(cifar("test"), cifar("train"))
     test, train = map(sketched, runs)
     started = time.process_time()
-    found = match(test, train)
+    found = match(runs[0], test, train)
     seconds = time.process_time() - started
     with (DATA / "cifair/train-test.csv").open() as stream:
         same = {row["test_path"] for row in csv.DictReader(stream) if row["judgment"] == "1"}

@@ -8,7 +8,7 @@ import io
 import numpy as np
 import pytest
 import torch
-from PIL import Image
+from PIL import Image, ImageDraw, ImageFont
 from planted import Quadrants, images, stamped
 from scenes import NAMES, Detector, Segmenter, write_scenes
 from torch import nn
@@ -20,7 +20,7 @@ from neurogauge.auditing.steps.diagnosis import DiagnosisStep
 from neurogauge.auditing.summarising import findings, measures
 from neurogauge.data.readers.idx import open_idx
 from neurogauge.data.stream import ReadOptions
-from neurogauge.diagnosis.copies import find_copies
+from neurogauge.diagnosis.copies import match, sketched
 from neurogauge.engine.loop import EvaluationLoop
 from neurogauge.report.words import verdict_in_words
 
@@ -66,9 +66,11 @@ def altered(x, alterations=ALTERATIONS):
     return torch.stack([TF.to_dtype(TF.to_image(one), x.dtype, scale=True) for one in made])
 
 
-def copies(ours, theirs):
-    model = ng.Model(lambda x: x.flatten(1)[:, :2].float())
-    return find_copies(*(EvaluationLoop(model, data, ReadOptions()) for data in (ours, theirs)))
+def copies(ours, theirs, **options):
+    model = ng.Model(lambda x: x.flatten(1)[:, :2].float(), **options)
+    runs = [EvaluationLoop(model, data, ReadOptions()) for data in (ours, theirs)]
+    found = match(runs[0], *map(sketched, runs))
+    return {n: int(found.original[n]) for n in np.flatnonzero(found.copied).tolist()}
 
 
 def pairs(found):
@@ -96,6 +98,43 @@ def test_photographs_are_found_whichever_side_was_altered(real):
     ours = torch.cat([altered(x[:28]), x[28:84]])
     theirs = torch.cat([x[:28], altered(x[28:56]), x[84:]])
     assert copies(ours, theirs) == {n: n for n in range(56)}
+
+
+def printed(size, letters, lines, font, seed):
+    image, random = Image.new("L", size, "white"), np.random.default_rng(seed)
+    for top in range(5, 5 + 11 * lines, 11):
+        text = "".join(random.choice([*"abcdefghkmnprstuvwxyz   "], letters))
+        ImageDraw.Draw(image).text((10, top), text, "black", ImageFont.load_default(font))
+    return image
+
+
+def as_bytes(pictures):
+    return torch.stack([TF.to_image(one) for one in pictures])
+
+
+def test_pages_of_print_are_found_when_turned_or_cropped():
+    x = as_bytes(printed((170, 220), 30, 18, 9, n) for n in range(60))
+    ways = {name: ALTERATIONS[name] for name in ("turned", "turned smoothly", "cropped")}
+    found = copies(torch.cat([altered(x[:12], ways), x[40:]]), x[:40])
+    assert len(found) >= 11
+    assert all(ours == theirs < 12 for ours, theirs in found.items())
+
+
+@pytest.mark.parametrize("quarters", [0, 1])
+def test_long_images_are_found_when_turned(quarters, tmp_path):
+    """As they are, and from files that the model is given as squares."""
+    signs = [printed((160, 40), 10, 1, 27, n).rotate(90 * quarters, expand=True) for n in range(50)]
+    turned = [one.rotate(9 * (-1) ** n, BILINEAR) for n, one in enumerate(signs[:8])]
+    parts = {"test": turned[:4] + signs[4:8] + signs[30:], "train": signs[:4] + turned[4:]}
+    parts["train"] += signs[8:30]
+    assert copies(*map(as_bytes, parts.values())) == {n: n for n in range(8)}
+    for name, pictures in parts.items():
+        (tmp_path / name).mkdir()
+        for n, one in enumerate(pictures):
+            one.save(tmp_path / name / f"{n:02}.png")
+    assert copies(tmp_path / "test", tmp_path / "train", resize=(64, 64)) == {
+        n: n for n in range(8)
+    }
 
 
 def test_digits_are_told_from_their_look_alikes(mnist):

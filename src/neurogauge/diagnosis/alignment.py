@@ -34,6 +34,19 @@ def sampled(images: Tensor, poses: Tensor, side: int, padding: str = "border") -
     return _at(images, _places(side), poses, padding).view(-1, side, side)
 
 
+def shrunk(images: Tensor, side: int, blur: float) -> Tensor:
+    """Square images at a smaller `side`. `blur` is a Gaussian's deviation, in the new pixels."""
+    away = _places(side)[:side, :1] - _places(images.shape[1])[: images.shape[1], 0]
+    weights = F.normalize((-(away * side / 2 / blur).square() / 2).exp(), p=1).to(images.device)
+    return (images.float() @ weights.T).mT.matmul(weights.T).mT.contiguous()
+
+
+def leaning(aspects: Tensor, degrees: float) -> Tensor:
+    """The poses of a turn of images that are so many times as wide as they are high."""
+    stretch = F.pad(aspects[:, None], (0, 2), value=1)
+    return _turns(torch.tensor([degrees]).deg2rad()) * stretch[:, None] / stretch[..., None]
+
+
 def roughly_aligned(ours: Tensor, theirs: Tensor, turns: Tensor) -> tuple[Tensor, Tensor]:
     """The poses of several of `theirs` for each of `ours`, and how ill each fits, from 0 to 1.
 
@@ -41,7 +54,7 @@ def roughly_aligned(ours: Tensor, theirs: Tensor, turns: Tensor) -> tuple[Tensor
     each candidate.
     """
     count, each = turns.shape
-    ours, theirs = _shrunk(ours), _shrunk(theirs.flatten(0, 1))
+    ours, theirs = (shrunk(x, _ROUGH, 0.72) for x in (ours, theirs.flatten(0, 1)))
     poses = TURNS.mT[turns.flatten()]
     poses = poses @ _starts(ours, sampled(theirs, poses, _ROUGH).view(count, each, -1))
     weights = _middle(_places(_ROUGH), 0.7, 0.3).sqrt()
@@ -121,11 +134,11 @@ def _fitted(
     whole, used = torch.maximum(middle, 0.5 * shared), where(edge < 1 - 2 / side)
     weights, inner = whole.index_select(1, used)[:, None], places.index_select(-2, used)
     basis = _basis(ours[:, 0], used) * weights
-    gram = _gram(basis)
+    gram, leans = _gram(basis), ~_is_mild(poses)  # A long image that was turned starts out skew.
     for _ in range(steps):
         seen = _at(theirs[:, 0], inner, poses)[:, None] * weights
         moved = _stepped(poses, torch.linalg.solve(gram, basis @ seen.mT)[..., 0])
-        poses = moved.where(_is_mild(moved)[:, None, None], poses)
+        poses = moved.where((leans | _is_mild(moved))[:, None, None], poses)
 
     # A filter of 3×3 takes up a change of tone or of sharpness.
     seen, own = _at(theirs[:, 0], places, poses) - 128, ours[:, 0].flatten(1) - 128
@@ -203,13 +216,6 @@ def _middle(places: Tensor, radius: float, fade: float) -> Tensor:
 def _at(images: Tensor, places: Tensor, poses: Tensor, padding: str = "border") -> Tensor:
     grid = (poses[:, :2] @ places.mT).mT[:, None]
     return F.grid_sample(images[:, None], grid, "bilinear", padding, False)[:, 0, 0]
-
-
-def _shrunk(thumbnails: Tensor) -> Tensor:
-    side = thumbnails.shape[1]
-    away = _places(_ROUGH)[:_ROUGH, :1] - _places(side)[:side, 0]
-    weights = F.normalize((-(away / 0.09).square() / 2).exp(), p=1)
-    return (thumbnails.float() @ weights.T).mT.matmul(weights.T).mT.contiguous()
 
 
 def _starts(ours: Tensor, theirs: Tensor) -> Tensor:

@@ -13,6 +13,7 @@ from neurogauge.diagnosis.image_copies import originals_of
 from neurogauge.diagnosis.likeness import nearest, sketches
 from neurogauge.diagnosis.scanning import Scan, gathered
 from neurogauge.diagnosis.statistics import standardised
+from neurogauge.diagnosis.traits import file_traits
 from neurogauge.engine.loop import EvaluationLoop
 
 _NEIGHBOURS, _YARDSTICKS = 8, 256
@@ -26,27 +27,12 @@ class Matches(NamedTuple):
     copied: Tensor
 
 
-def find_copies(
-    run: EvaluationLoop,
-    other: EvaluationLoop,
-    picks: Indices | None = None,
-    other_picks: Indices | None = None,
-) -> dict[int, int]:
-    """The position of each input of `run` that is a copy, and that of its original in `other`.
-
-    The picks, which ascend, narrow either side down. Every repeat in `run` is listed.
-    """
-    ours, theirs = sketched(run, picks), sketched(other, other_picks)
-    original, _, copied = match(ours, theirs, run.runner.tokens, run.reading.progress)
-    return dict(zip(ours["index"][copied].tolist(), original[copied].tolist(), strict=True))
-
-
 def sketched(run: EvaluationLoop, picks: Indices | None = None, known: Scan | None = None) -> Scan:
     """What `match` needs of the inputs at `picks`, or of all. Those in `known` are not read."""
     picks, begun = run.stream.positions() if picks is None else picks, []
     if known is not None:
         picks = np.setdiff1d(picks, known["index"].numpy())
-        names = "index", "digest", "thumbnail", "row"
+        names = "index", "digest", "thumbnail", "aspect", "row"
         begun = [{name: known[name] for name in names if name in known}]
         if not len(picks):
             return Scan(begun[0])
@@ -55,8 +41,8 @@ def sketched(run: EvaluationLoop, picks: Indices | None = None, known: Scan | No
     return gathered(run, chain(begun, notes), len(picks) + len(known or ()))
 
 
-def match(ours: Scan, theirs: Scan, are_texts: bool = False, progress: bool = False) -> Matches:
-    """Equal inputs count as one, so it makes no odds how often either side repeats an input."""
+def match(run: EvaluationLoop, ours: Scan, theirs: Scan) -> Matches:
+    """`ours` are of the `run`. Equal inputs count as one, so either side may repeat an input."""
     (our_rows, groups), (their_rows, _) = _distinct(ours), _distinct(theirs)
     known, digests = theirs["digest"][their_rows], ours["digest"][our_rows]
     place = torch.searchsorted(known, digests).clamp(max=len(known) - 1)
@@ -65,9 +51,20 @@ def match(ours: Scan, theirs: Scan, are_texts: bool = False, progress: bool = Fa
     if (left := ~copied).any():
         name = "thumbnail" if "thumbnail" in ours else "row"
         sides = ours[name][our_rows[left]], theirs[name][their_rows]
-        found = originals_of(*sides, progress) if name != "row" else _of_rows(*sides, are_texts)
+        if name == "row":
+            found = _of_rows(*sides, run.runner.tokens)
+        else:
+            found = originals_of(*sides, _aspects(run, ours)[our_rows[left]], run.reading.progress)
         rows[left], difference[left], copied[left] = their_rows[found[0]], *found[1:]
     return Matches(theirs["index"][rows[groups]], difference[groups], copied[groups])
+
+
+def _aspects(run: EvaluationLoop, scan: Scan) -> Tensor:
+    """Width over height of what each thumbnail shows, before any squashing."""
+    model = run.runner.model
+    is_squashed = len(model.resize or ()) == 2 and not model.letterbox
+    stored = file_traits(run.source, scan["index"]) if is_squashed or model.transform else {}
+    return stored.get("aspect", scan["aspect"])
 
 
 def _distinct(scan: Scan) -> tuple[Tensor, Tensor]:

@@ -125,7 +125,7 @@ class Examination:
                 f"{repeated:.0%} of the training rows equal another, so an equal test row is no "
                 "sign of a leak."
             )
-        matches = match(test, train, texts, self.run.reading.progress)
+        matches = match(self._whole["test"], test, train)
         found, self.record["similar"] = leaks.listed(test, matches)
         self.record["leaks"], self.leaked = found, matches.copied[: len(self.test)]
         if "right" in self.test and not self.leaked.all():

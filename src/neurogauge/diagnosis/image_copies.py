@@ -5,10 +5,19 @@ Closeness alone proves nothing, since in some data, such as handwritten ones, ev
 something. A copy is far closer to its original than to the images that merely resemble it.
 """
 
+from collections.abc import Iterator
+
 import torch
 from torch import Tensor
 
-from neurogauge.diagnosis.alignment import TURNS, UNRELATED, mismatch, roughly_aligned
+from neurogauge.diagnosis.alignment import (
+    TURNS,
+    UNRELATED,
+    leaning,
+    mismatch,
+    roughly_aligned,
+    sampled,
+)
 from neurogauge.diagnosis.descriptors import Describer, palettes
 from neurogauge.diagnosis.likeness import nearest
 from neurogauge.diagnosis.statistics import where
@@ -17,11 +26,15 @@ from neurogauge.runtime.progress import progress_bar
 _DEPTHS = 24, 96, 256  # The search goes deeper while the descriptors still agree by `_CROWDED`.
 _CROWDED = 0.72
 _FINALISTS = 5
+_LONG, _LEANS = 2.2, (-6.5, 6.5)  # An image this many times as long as wide is also tried turned.
 _YARDSTICKS = 512
 _CHUNK, _PAIRS = 256, 1024
+_Found = tuple[Tensor, Tensor, Tensor]  # Some rows of ours, a row of theirs for each, the mismatch.
 
 
-def originals_of(ours: Tensor, theirs: Tensor, progress: bool) -> tuple[Tensor, Tensor, Tensor]:
+def originals_of(
+    ours: Tensor, theirs: Tensor, aspects: Tensor, progress: bool
+) -> tuple[Tensor, Tensor, Tensor]:
     """For each of our thumbnails: a row of theirs, the mismatch, and whether that makes a copy."""
     rows, least = torch.empty(len(ours), dtype=torch.long), torch.empty(len(ours))
     copied = torch.empty(len(ours), dtype=torch.bool)
@@ -29,7 +42,7 @@ def originals_of(ours: Tensor, theirs: Tensor, progress: bool) -> tuple[Tensor, 
         search = _Search(theirs)
         for start in range(0, len(ours), _CHUNK):
             own = slice(start, start + _CHUNK)
-            rows[own], least[own], copied[own] = search.judge(ours[own])
+            rows[own], least[own], copied[own] = search.judge(ours[own], aspects[own])
             advance(len(ours[own]))
     return rows, least, copied
 
@@ -39,9 +52,9 @@ class _Search:
         self.theirs, self.describe = theirs, Describer(theirs)
         self.bank, self.palettes = self.describe(theirs)[:, 0], palettes(theirs)
 
-    def judge(self, ours: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def judge(self, ours: Tensor, aspects: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         views = self.describe(ours, len(TURNS))
-        rows, poses = self._finalists(ours, views)
+        rows, poses, favourites = self._finalists(ours, views)
         table = torch.full((len(ours), _FINALISTS), UNRELATED)
         near = torch.arange(len(ours))
         for rank in range(rows.shape[1]):
@@ -51,10 +64,18 @@ class _Search:
             if rank:
                 near = where(table.amin(1) < 0.25)  # The rest need no more to be cleared.
         least, best = table.min(1)
+        unsure = near[least[near] > 0.03]
+        passed_over = unsure[(rows[unsure] != favourites[0][unsure, None]).all(1)]
         rows, fourth = rows.gather(1, best[:, None])[:, 0], table.kthvalue(4).values
-        unsure, alike, amounts = self._of_the_same_palette(ours, near[least[near] > 0.03])
-        rows[unsure] = alike.where(amounts < least[unsure], rows[unsure])
-        least[unsure] = torch.minimum(amounts, least[unsure])
+        is_long = torch.maximum(aspects, 1 / aspects) > _LONG
+        for asked, alike, amounts in (
+            # Where all share one outline, the rough fit overlooks what tells them apart.
+            self._measured(ours, passed_over, *(one[passed_over] for one in favourites)),
+            self._of_the_same_palette(ours, unsure),
+            *self._if_leaning(ours, where(is_long & (least > 0.03)), aspects),
+        ):
+            rows[asked] = alike.where(amounts < least[asked], rows[asked])
+            least[asked] = torch.minimum(amounts, least[asked])
         copied = least < torch.minimum(0.55 * fourth, 0.05 + 0.16 * fourth)
         # The other finalists may be copies too, so it is also set against images that rank lower.
         for share, ratio in ((1 / 64, 0.15), (1 / 2, 0.07)):
@@ -62,8 +83,8 @@ class _Search:
                 copied[left] = least[left] < ratio * self._usual(ours[left], views[left], share)
         return rows, least, copied
 
-    def _finalists(self, ours: Tensor, views: Tensor) -> tuple[Tensor, Tensor]:
-        """The rows that fit best, each once, and their poses."""
+    def _finalists(self, ours: Tensor, views: Tensor) -> tuple[Tensor, Tensor, list[Tensor]]:
+        """The rows that fit best, each once; their poses; and both for the descriptors' choice."""
         rows = nearest(views, self.bank, _DEPTHS[-1])[1]
         scores = (views @ self.bank[rows].mT).flatten(1)
         scores, best = scores.topk(min(_DEPTHS[-1], scores.shape[1]))
@@ -81,9 +102,21 @@ class _Search:
         is_repeat = (ranked[:, :, None] == ranked[:, None]).tril(-1).any(2)
         firsts = is_repeat.byte().argsort(dim=1, stable=True)[:, : min(_FINALISTS, len(self.bank))]
         chosen = torch.arange(len(ours))[:, None], order.gather(1, firsts)
-        return rows[chosen], poses[chosen]
+        return rows[chosen], poses[chosen], [rows[:, 0], poses[:, 0]]
 
-    def _of_the_same_palette(self, ours: Tensor, asked: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def _measured(self, ours: Tensor, asked: Tensor, rows: Tensor, poses: Tensor) -> _Found:
+        amounts = mismatch(ours[asked], self.theirs[rows], poses) if len(asked) else torch.zeros(0)
+        return asked, rows, amounts
+
+    def _if_leaning(self, ours: Tensor, asked: Tensor, aspects: Tensor) -> Iterator[_Found]:
+        """A small turn of a long image shears its square thumbnail, too far to be aligned."""
+        for degrees in _LEANS if len(asked) else ():
+            lean = leaning(aspects[asked], degrees)
+            turned = sampled(ours[asked].float(), lean, ours.shape[1])
+            rows, poses, _ = self._finalists(turned, self.describe(turned, len(TURNS)))
+            yield self._measured(ours, asked, rows[:, 0], poses[:, 0] @ lean.inverse())
+
+    def _of_the_same_palette(self, ours: Tensor, asked: Tensor) -> _Found:
         """Those of the `asked` whose grey levels few images share; a row for each; its mismatch.
 
         A thin stroke that was turned has thousands of look-alikes, and only this picks it out.

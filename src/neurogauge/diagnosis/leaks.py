@@ -32,7 +32,10 @@ def listed(test: Scan, found: Matches) -> tuple[list[Leak], list[Similar]]:
 def sought(test: Scan, are_texts: bool) -> str:
     """The kinds of copy that the search can find."""
     if "thumbnail" in test:
-        return "equal, saved again, mirrored, turned, or cropped by up to an eighth"
+        return (
+            "equal, saved again, mirrored, turned by quarters or up to 10 degrees, or cropped by "
+            "up to an eighth. Every equal one is found, and most of the others"
+        )
     return "equal, or nearly so" if are_texts else "equal, or rounded"
 
 

@@ -9,6 +9,7 @@ from torch.nn import functional as F
 
 from neurogauge.data.padding import by_length
 from neurogauge.data.random_keys import mix
+from neurogauge.diagnosis.alignment import shrunk
 from neurogauge.models.execution.observed_model import ObservedModel
 
 SIDE = 32  # Of a thumbnail, at most.
@@ -21,10 +22,14 @@ def has_thumbnails(runner: ObservedModel) -> bool:
 
 
 def sketches(runner: ObservedModel, x: Tensor) -> dict[str, Tensor]:
-    """What copies of the inputs `x` are found by: a `digest`, and a `thumbnail` or a `row`."""
+    """What copies of the inputs `x` are found by: a `digest`, and a `row` or a `thumbnail`.
+
+    A thumbnail is square, so the image's `aspect`, its width over its height, comes with it.
+    """
     if has_thumbnails(runner):
         side = SIDE if runner.any_size else min(SIDE, max(x.shape[2:]))
-        return {"thumbnail": thumbnails(x, side).cpu(), "digest": digests(x)}
+        aspect = torch.full((len(x),), x.shape[3] / x.shape[2])
+        return {"thumbnail": thumbnails(x, side).cpu(), "aspect": aspect, "digest": digests(x)}
     rows = token_pairs(x) if runner.tokens else as_rows(x, runner.pair[0].numel()).cpu()
     return {"row": rows, "digest": digests(rows if runner.tokens else x)}
 
@@ -39,7 +44,9 @@ def thumbnails(x: Tensor, side: int) -> Tensor:
     """(inputs, side, side) of grey bytes, each stretched to the full range."""
     grey = x.float().mean(1, keepdim=True)
     if grey.shape[2:] != (side, side):
-        grey = F.interpolate(grey, side, mode="bilinear", antialias=True)
+        # Bilinear shrinking alone turns lines of print into a moiré, which a crop changes.
+        grey = F.interpolate(grey, 2 * side, mode="bilinear", antialias=True)
+        grey = shrunk(grey[:, 0], side, 0.55)[:, None]
     grey = grey - grey.amin((2, 3), keepdim=True)
     return (255 * grey / (grey.amax((2, 3), keepdim=True) + 1e-12)).round().byte()[:, 0]
 

@@ -47,7 +47,7 @@ class Scan:
     values: Neuron values, in the order of the layers.
     peaks: The highest value of each of the scanner's `maps`.
     middle: The layout of the middle layers' maps, which gaps are found by.
-    digest, thumbnail, row: What leaks are found by.
+    digest, thumbnail, aspect, row: What leaks are found by.
     """
 
     columns: Notes

@@ -223,7 +223,7 @@ def _without_copies(
             originals = run.source.unchanged()
             run = EvaluationLoop(run.runner.model, originals, run.reading, labels=False)
         ours = sketched(run, np.sort(part.picks))
-        found = match(ours, judges, progress=run.reading.progress)
+        found = match(run, ours, judges)
         of_test = found.original[found.copied] >= len(scans[0])
         counts["copies_of_test"] += int(of_test.sum())
         counts["copies_of_val"] += int((~of_test).sum())

@@ -120,7 +120,7 @@ def _leaks(result: DiagnosisRecord, suggest: Suggestions) -> tuple[str, str, str
         detail += f"Accuracy{sample} is {share(result['accuracy'] or 0)} with them, "
         detail += f"and {share(without)} without. "
     detail += (
-        f"Remove those in {suggest.path(tables.LEAKS)} from the tests. This gate keeps them out."
+        f"Remove those in {suggest.path(tables.LEAKS)} from the tests. This gate checks for them."
     )
     copies = "is a copy of a training input" if count == 1 else "are copies of training inputs"
     gate = f"--fail-under unleaked={'99.5' if count > 0.005 * inputs else '100'}%"
