@@ -134,7 +134,7 @@ def test_all_criteria_share_one_pass():
     profile = ng.profile(net, x)
     net.register_forward_pre_hook(lambda _, args: seen.append(len(args[0])))
     ng.cover(net, x, profile=profile, criteria=[*CRITERIA, "nc@0.2", "nc@0.5"])
-    assert 200 <= sum(seen) <= 220  # The rest finds the layers.
+    assert 200 <= sum(seen) <= 225  # The rest finds the layers, and checks the batches.
 
 
 def test_each_suite_alone_and_what_it_adds():

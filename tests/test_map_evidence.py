@@ -80,8 +80,8 @@ def test_maps_share_batches_and_passes_end_at_their_layer():
     net[3].register_forward_hook(lambda _, x, __: late.append(x[0].requires_grad))
     with pytest.warns(ng.NeurogaugeWarning, match="larger bound"):
         ng.rank_maps(ng.Model(net, layers="1"), X[:5], attack=True, eps=1e-4, steps=3)
-    assert [size for size, with_gradient in early if with_gradient] == [20, 20, 20, 4]
-    assert sum(late) == 1  # The last pass looks for a masked gradient.
+    assert [size for size, with_gradient in early if with_gradient] == [4, 20, 20, 20]
+    assert sum(late) == 1  # The first pass looks for a masked gradient.
 
 
 def test_batch_size_and_the_callers_mode_do_not_matter():

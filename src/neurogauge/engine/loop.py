@@ -371,7 +371,7 @@ class EvaluationLoop:
         first inputs, however unsure it is of them.
         """
         if self.runner.classes:
-            return set(self._spread_outputs()[0].argmax(1).tolist())
+            return set(self.runner.task.predictions(self._spread_outputs()[0]).tolist())
         runner, stream = (
             self.runner,
             Stream(self.source, replace(self.reading, limit=None, shard=WHOLE)),
