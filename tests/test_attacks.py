@@ -155,7 +155,7 @@ def test_the_output_is_test_data_and_is_not_preprocessed_twice(tmp_path):
     for data in (result, tmp_path / "a.npz"):
         assert torch.equal(values(model, data), values(net, result.x))
     assert np.load(tmp_path / "a.npz")["y"].tolist() == [0, 0, 1, 2]
-    with pytest.raises(ng.InputError, match="can undo its changes"):
+    with pytest.raises(ng.InputError, match="would undo its changes"):
         values(ng.Model(net, resize=10), tmp_path / "a.npz")
 
 

@@ -13,7 +13,7 @@ from neurogauge.results.gates import Verdict
 from neurogauge.results.paired import Paired
 from neurogauge.results.summary import READABLE, UNBROKEN
 from neurogauge.runtime.errors import listing
-from neurogauge.tasks.embedding import LEAST_SPREAD
+from neurogauge.tasks.allowances import LEAST_SPREAD
 
 Record = dict[str, Any]
 _ALPHA = 0.05

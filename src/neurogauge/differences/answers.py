@@ -21,7 +21,7 @@ from neurogauge.results.cases import Answer, as_answer, spell
 from neurogauge.results.paired import Paired
 from neurogauge.results.paired_counts import PairedCounts
 from neurogauge.results.shares import Share
-from neurogauge.tasks.detection import Detection
+from neurogauge.tasks.spatial import BoxTask
 
 Mask = NDArray[np.bool_]
 _ALPHA = _DRIFT = 0.05
@@ -63,7 +63,7 @@ def compare_answers(pair: Pair) -> Answers:
     for ours, theirs in pair.batches("Comparing"):
         first, other, ruined = pair.outputs(ours, theirs)
         pair.first.record(ours, first)
-        steady = steadied(pair, ours, first, other) if isinstance(task, Detection) else first
+        steady = steadied(pair, ours, first, other) if isinstance(task, BoxTask) else first
         labels = task.predictions(steady) if ours.labels is None else ours.labels
         faults = new_faults(task, steady, other, labels)
         totals.add(steady, other, labels, {way: rows & ~ruined for way, rows in faults.items()})

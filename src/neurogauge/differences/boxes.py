@@ -22,7 +22,7 @@ from neurogauge.tasks.box_matching import (
     objects_of,
     overlap,
 )
-from neurogauge.tasks.detection import Detection
+from neurogauge.tasks.spatial import BoxTask
 
 _NEAR_TIE = 0.4  # In the log odds of a score.
 _CUT = 0.05  # Likewise. A decoder may cut at the threshold, and so hide what lies just under it.
@@ -31,7 +31,7 @@ _NEAR_MATCH = 0.4
 _MOST_RANKED, _LEAST_PAIRS = 1000, 20
 
 
-def box_faults(task: Detection, before: Tensor, after: Tensor, labels: Tensor) -> dict[str, Tensor]:
+def box_faults(task: BoxTask, before: Tensor, after: Tensor, labels: Tensor) -> dict[str, Tensor]:
     """For each way to be worse: the images in which `after` is."""
     lost = added = torch.zeros(len(before), dtype=torch.bool, device=before.device)
     for high, low in ((_CUT, -_NEAR_TIE), (_NEAR_TIE, 0)):
@@ -51,7 +51,7 @@ def box_faults(task: Detection, before: Tensor, after: Tensor, labels: Tensor) -
 
 
 def classes_lost(
-    task: Detection, before: Tensor, after: Tensor, labels: Tensor
+    task: BoxTask, before: Tensor, after: Tensor, labels: Tensor
 ) -> tuple[Tensor, Tensor]:
     """(inputs, classes): where `before` finds objects, and where `after` loses most of them."""
     sure, near, found, kept = (
@@ -63,14 +63,14 @@ def classes_lost(
     return found > 0, (2 * kept < sure) | (2 * near < found)
 
 
-def _supports(task: Detection, before: Tensor, after: Tensor, labels: Tensor) -> Tensor:
+def _supports(task: BoxTask, before: Tensor, after: Tensor, labels: Tensor) -> Tensor:
     """(inputs, objects, 4): the best IoU and the best score in `before`, and then in `after`."""
     ours = _support(before, labels, task.threshold, MATCH)
     theirs = _support(after, labels, _beside(task.threshold, -_NEAR_TIE), _NEAR_MATCH)
     return torch.stack([*ours, *theirs], 2)
 
 
-def found_by_both(task: Detection, before: Tensor, after: Tensor, labels: Tensor) -> Tensor:
+def found_by_both(task: BoxTask, before: Tensor, after: Tensor, labels: Tensor) -> Tensor:
     """The `_supports` of those objects, each in a row."""
     rows = _supports(task, before, after, labels)
     return rows[(rows[..., 0] >= MATCH) & (rows[..., 2] >= _NEAR_MATCH)]
@@ -98,7 +98,7 @@ def _beside(threshold: float, log_odds: float) -> float:
     return 1 / (1 + (1 / threshold - 1) * math.exp(-log_odds))
 
 
-def _counts(task: Detection, labels: Tensor, *asked: tuple[Tensor, float]) -> list[Tensor]:
+def _counts(task: BoxTask, labels: Tensor, *asked: tuple[Tensor, float]) -> list[Tensor]:
     """Found, labelled and said, for each of the outputs at a threshold that is moved so far."""
     return [
         task.with_options(None, _beside(task.threshold, move))

@@ -5,29 +5,22 @@ from torch import Tensor
 
 from neurogauge.differences import boxes, regions
 from neurogauge.tasks.base import Task
-from neurogauge.tasks.detection import Detection
-from neurogauge.tasks.multilabel import MultiLabel
-from neurogauge.tasks.regression import Regression
-from neurogauge.tasks.spatial import SpatialTask
-
-_NEAR_TIE = 0.4  # In the logit of a label.
-_SMALL_MOVE = 0.25  # Of a regression's tolerance.
+from neurogauge.tasks.spatial import BoxTask, SpatialTask
 
 
 def new_faults(task: Task, before: Tensor, after: Tensor, labels: Tensor) -> dict[str, Tensor]:
     """For each way to be worse, in words: the inputs on which `after` is."""
-    if isinstance(task, Detection):
+    if isinstance(task, BoxTask):
         return boxes.box_faults(task, before, after, labels)
     if isinstance(task, SpatialTask):
         return regions.region_faults(task, before, after, labels)
     worse = task.right(before, labels) & ~task.right(after, labels)
-    if isinstance(task, Regression):
+    if task.has_targets:
         was, now = task.margins(before, labels), task.margins(after, labels)
-        worse &= ((now > 0) & (now - was > _SMALL_MOVE * task.tolerance)).any(1)
+        worse &= ((now > 0) & (now - was > task.near_tie)).any(1)
     if task.separate_ways:  # An input that has one fault can still gain another.
         was, now = task.margins(before, labels), task.margins(after, labels)
-        tie = _NEAR_TIE if isinstance(task, MultiLabel) else 0
-        worse |= ((was <= 0) & (now > 0) & (now - was > tie)).any(1)
+        worse |= ((was <= 0) & (now > 0) & (now - was > task.near_tie)).any(1)
     return {"": worse}
 
 
@@ -41,7 +34,7 @@ def classes_lost(
     """(inputs, classes): which `before` rightly finds, and which of those `after` loses. None for
     a task without classes.
     """
-    if isinstance(task, Detection):
+    if isinstance(task, BoxTask):
         return boxes.classes_lost(task, before, after, labels)
     if isinstance(task, SpatialTask):
         return regions.classes_lost(task, before, after, labels)

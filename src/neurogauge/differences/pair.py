@@ -20,8 +20,7 @@ from neurogauge.engine.loop import EvaluationLoop
 from neurogauge.models.model import AnyModel
 from neurogauge.runtime.errors import InputError, listing
 from neurogauge.tasks.class_matching import by_name
-from neurogauge.tasks.detection import Detection
-from neurogauge.tasks.spatial import SpatialTask
+from neurogauge.tasks.spatial import BoxTask, SpatialTask
 
 
 class Pair:
@@ -93,7 +92,7 @@ class Pair:
 
     def as_numbers(self, outputs: Tensor) -> Tensor:
         """In a form whose difference between two models means something."""
-        if isinstance(self.task, Detection):
+        if isinstance(self.task, BoxTask):
             return boxes.as_numbers(outputs)
         if self.first.runner.classes:  # The same number added to every logit changes nothing.
             return outputs - outputs.mean(1, keepdim=True)

@@ -10,10 +10,9 @@ from torch import Tensor
 from neurogauge.differences import boxes
 from neurogauge.differences.faults import classes_lost, in_any_way, new_faults
 from neurogauge.results.cases import spell
+from neurogauge.tasks.allowances import allowed_rise
 from neurogauge.tasks.base import Task
-from neurogauge.tasks.detection import Detection
-from neurogauge.tasks.regression import Regression
-from neurogauge.tasks.spatial import SpatialTask
+from neurogauge.tasks.spatial import BoxTask, SpatialTask
 
 _COLUMNS = ("held", "lost", "gained", "named", "added", "dropped")
 _KEPT, _SHUFFLES = 512, 8  # Inputs whose answers are tried against the labels of others.
@@ -53,7 +52,7 @@ class Totals:
         was, now = task.errors(first, labels), task.errors(other, labels)
         if was is not None and now is not None:
             self._errors = _plus(self._errors, torch.stack([was, now - was]).clamp(max=1e30).sum(1))
-        if isinstance(task, Detection):
+        if isinstance(task, BoxTask):
             self._objects.append(boxes.found_by_both(task, first, other, labels).cpu())
         self._inputs += len(first)
         self._exposed += int(exposed.sum())
@@ -88,8 +87,8 @@ class Totals:
         }
 
     def _allowed_rise(self, error: float) -> float | None:
-        if self.labelled and isinstance(self.task, Regression):
-            return self.task.allowed_rise(error, torch.cat([labels for _, labels in self._kept]))
+        if self.labelled and self.task.has_targets:
+            return allowed_rise(self.task, error, torch.cat([labels for _, labels in self._kept]))
         return self.task.tolerance and self.task.tolerance / 2
 
     def _skill(self) -> dict[str, float]:
@@ -111,7 +110,7 @@ class Totals:
             return skill
         found, true, said = self._counts.double()
         # A box at random finds nothing. Any other answer is right as often as its class is true.
-        units = math.inf if isinstance(self.task, Detection) else self._inputs
+        units = math.inf if isinstance(self.task, BoxTask) else self._inputs
         if isinstance(self.task, SpatialTask):
             units = units if math.isinf(units) else max(1, int(true.sum()))
         whole = max(1, float(true.sum() + said.sum()) / 2)

@@ -23,8 +23,6 @@ from neurogauge.results.cases import spell
 from neurogauge.results.paired import Paired
 from neurogauge.results.paired_counts import PairedCounts
 from neurogauge.results.statistics import merged
-from neurogauge.tasks.multilabel import MultiLabel
-from neurogauge.tasks.regression import Regression
 
 HEADLINE = ("clean", "mutated")
 _BY_CLASS, _BY_LABEL, _CREDIT, _TARGETS = "", " ", "  ", "   "  # No condition has these names.
@@ -164,9 +162,9 @@ class Evaluator:
                 rows[_CREDIT].append(_rows(part.index, task.credit(outputs, part.labels)))
                 if tables:
                     rows[_BY_CLASS].append(self._recognised(part, *tables))
-                if isinstance(task, MultiLabel) and tables:
+                if tables and task.separate_ways:
                     rows[_BY_LABEL].append(_rows(part.index, tables[0] == tables[1]))
-                if isinstance(task, Regression):
+                if task.has_targets:
                     rows[_TARGETS].append(_rows(part.index, part.labels))
         shares = run.team.gather((rows, totals.result(task), said))
 

@@ -8,8 +8,7 @@ import torch
 from neurogauge.results.paired import Paired
 from neurogauge.results.repair import ERROR, HARMED, HELD, INCONCLUSIVE, SPREAD, Check
 from neurogauge.retraining.evaluator import Correctness, Evaluator
-from neurogauge.tasks.embedding import LEAST_SPREAD
-from neurogauge.tasks.regression import Regression
+from neurogauge.tasks.allowances import LEAST_SPREAD, allowed_rise
 
 ALPHA = 0.05  # The chance that a harmless checkpoint is refused, over all comparisons together.
 LEAST_TO_JUDGE = 30
@@ -62,12 +61,12 @@ def compared(
 def drift(evaluator: Evaluator, before: Correctness, after: Correctness) -> tuple[Check, ...]:
     """The harm that a wide tolerance hides: a regression's error, and an embedding's collapse."""
     task = evaluator.run.runner.task
-    key = "mae" if isinstance(task, Regression) else "spread"
+    key = "mae" if task.has_targets else "spread"
     if (was := before.metrics.get(key)) is None:
         return ()
     now = after.metrics.get(key) or 0
-    if isinstance(task, Regression):
-        name, limit = ERROR, was + task.allowed_rise(was, torch.from_numpy(before.targets))
+    if task.has_targets:
+        name, limit = ERROR, was + allowed_rise(task, was, torch.from_numpy(before.targets))
         status = HARMED if now > limit else HELD
     else:
         name, limit = SPREAD, LEAST_SPREAD * was

@@ -37,6 +37,10 @@ class Task(ABC):
         uses_labels: False if an output is judged against the unchanged input's output alone.
         separate_ways: Whether each way to fail is a matter of its own, as each label is among
             several. An input that already fails in some is then still fuzzed for the others.
+        has_targets: Whether labels are amounts, with a mean error that a copy or a repair may not
+            raise much.
+        near_tie: A margin that rises by no more than this has not changed, when two models are
+            compared.
         labelling: The class that reads a data set's labels. By default each is a row of floats.
             `ClassLabelling` gives class numbers, from folders or names too.
         meaning: A sentence for reports, on what counts as right.
@@ -48,6 +52,8 @@ class Task(ABC):
     has_classes: bool = False
     uses_labels: bool = True
     separate_ways: bool = False
+    has_targets: bool = False
+    near_tie: float = 0
     labelling: type[Labelling] = NumericLabelling
     meaning: str = ""
     tolerance: float | None = None

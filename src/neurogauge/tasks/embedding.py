@@ -11,7 +11,6 @@ from neurogauge.runtime.errors import InputError
 from neurogauge.tasks.base import Names, Task
 
 USUAL_TOLERANCE = 0.1
-LEAST_SPREAD = 0.5  # Of the original's. A copy or a repair that keeps less has collapsed.
 
 
 class Embedding(Task):

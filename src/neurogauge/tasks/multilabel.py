@@ -277,6 +277,7 @@ class MultiLabel(Task):
 
     name = "multilabel"
     separate_ways = True
+    near_tie = 0.4  # In the logit of a label.
     labelling = LabelSets
     meaning = "An input is right only if every one of its labels is."
     form = "logits"  # What the network returns.

@@ -26,6 +26,7 @@ class Regression(Task):
     """Each output can fail in two ways: too low, and too high."""
 
     name = "regression"
+    has_targets = True
     labelling = _Targets
     tolerance: float
 
@@ -35,6 +36,7 @@ class Regression(Task):
                 "--task regression needs a --tolerance above zero: how far an output may be off."
             )
         super().__init__(tolerance)
+        self.near_tie = self.tolerance / 4
         self.meaning = f"Right means within {self.tolerance:g} of the label."
 
     def predictions(self, outputs: Tensor) -> Tensor:
@@ -53,11 +55,6 @@ class Regression(Task):
 
     def errors(self, outputs: Tensor, labels: Tensor) -> Tensor:
         return (outputs - labels).abs().amax(1)
-
-    def allowed_rise(self, error: float, labels: Tensor) -> float:
-        """How far a copy or a repair may raise a mean `error`, however wide the tolerance is."""
-        deviation = float((labels - labels.mean(0)).abs().mean())
-        return min(self.tolerance / 2, max(error / 2, deviation / 20))
 
     def metrics(self, outputs: Tensor, labels: Tensor) -> Statistics:
         errors = outputs.cpu().double() - labels.cpu()

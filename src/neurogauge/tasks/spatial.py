@@ -150,6 +150,8 @@ class SpatialTask(Task):
 class BoxTask(SpatialTask):
     """Its model selects its answers, which no gradient passes, and so trains by its own loss."""
 
+    threshold: float
+
     @abstractmethod
     def targets(self, labels: Tensor) -> list[dict[str, Tensor]]:
         """The labels as that loss takes them."""
