@@ -238,8 +238,8 @@ def test_other_columns_of_0_and_1_do_not_displace_the_labels():
     assert labels(model(classes=NAMES), data) == ROWS
     with pytest.raises(ng.InputError, match="in the column labels, or in the columns blurred"):
         labels(model(), data)
-    with pytest.warns(ng.NeurogaugeWarning, match="is_valid for ant"):
-        labels(model(classes=NAMES), listed([*NAMES[:3], "is_valid"], ROWS))
+    with pytest.raises(ng.InputError, match="checked for ant"):
+        labels(model(classes=NAMES), listed([*NAMES[:3], "checked"], ROWS))
 
 
 def cells(*given):

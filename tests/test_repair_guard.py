@@ -335,6 +335,10 @@ def test_all_inputs_are_judged_clean_where_only_some_are_mutated():
 
 def test_a_stored_repair_that_harmed_the_tests_is_not_shown_as_accepted():
     stored = {"accepted": True, "harmed": [], "harmed_on_test": ["class 8"], "max_drop": 1.0}
-    stored |= {"guard": [{"status": "held"}], "guard_data": "val", "test_data": "test"}
+    stored |= {
+        "guard": [{"name": "clean", "status": "held"}],
+        "guard_data": "val",
+        "test_data": "test",
+    }
     assert not is_accepted(stored)
     assert objections(stored)[0].startswith("class 8 fell: more than --max-drop 1 on test.")

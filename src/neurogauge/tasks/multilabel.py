@@ -24,7 +24,7 @@ from neurogauge.data.readers.lists import Listed
 from neurogauge.data.source import Indices, Labels, Source
 from neurogauge.results.cases import Answer
 from neurogauge.results.statistics import AveragePrecision, Ratio, Statistics
-from neurogauge.runtime.errors import InputError, listing, warn
+from neurogauge.runtime.errors import InputError, listing
 from neurogauge.tasks.base import Names, Sample, Task, refuse_tolerance
 from neurogauge.tasks.labelling import Labelling, Outputs
 
@@ -152,7 +152,10 @@ class LabelSets(Labelling):
         others = [n for n, name in enumerate(theirs) if name not in ours]
         if 0 < len(others) < len(theirs):
             pairs = (f"{stated[n]} for {self.names[n]}" for n in others)
-            warn(f"In {self.source.name}, labels are taken by their place: {listing(pairs, 3)}.")
+            raise InputError(
+                f"Only some labels of {self.source.name} have the model's names, so it is not sure "
+                f"that the others stand {listing(pairs, 3)}. If they do, rename them."
+            )
         return list(range(len(stated)))
 
     def _read_cells(self, cells: Sequence[str]) -> Labels:
