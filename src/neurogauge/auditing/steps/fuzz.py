@@ -31,6 +31,7 @@ from neurogauge.report.words import (
     part_name,
     plural,
     share,
+    span,
 )
 from neurogauge.results.cases import Case, spell
 from neurogauge.results.fuzzing import Fuzzing
@@ -172,6 +173,8 @@ class FuzzStep(Step[FuzzResult]):
         if result.get("parts"):
             whole = plural(result["robust_samples"], part_name(result["task"]))
         note = f"of {whole} {outcome} fuzzing"
+        if interval := result.get("robust_interval"):
+            note += f"; 95% interval {span(interval)}"
         return Tile("Robust", share(_robust(result)), note, "fuzz/robust", place=30)
 
     def findings(self, result: FuzzResult, suggest: Suggestions) -> Iterator[Finding]:
