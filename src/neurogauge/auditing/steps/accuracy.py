@@ -96,10 +96,8 @@ class AccuracyStep(Step[AccuracyResult]):
         task = run.runner.task
         if not run.runner.has_answers or (task.uses_labels and not run.labelled):
             return {}
-        outputs = run.runner.on_pair()
-        statistics = task.metrics(outputs, task.predictions(outputs))
         offered = ["accuracy"] if run.labelled else []
-        offered += _own_shares(statistics)
+        offered += _shares_on_offer(run)
         if names := _output_names(run):
             offered.append("recall")
             offered += [f"{kind}:{name}" for kind in ("recall", "precision") for name in names]
@@ -111,8 +109,7 @@ class AccuracyStep(Step[AccuracyResult]):
         answers, errors, confusion = Answers(runner), list[float](), Counter[tuple[int, int]]()
         counts = torch.zeros(3, len(names), dtype=torch.long)  # Right, true and predicted.
         parts = PartTotals(run) if runner.spatial else None
-        has_metrics = _own_shares(task.metrics(pair := runner.on_pair(), task.predictions(pair)))
-        jackknife = Jackknife(task) if run.stream.is_limited and has_metrics else None
+        jackknife = Jackknife(task) if run.stream.is_limited and _shares_on_offer(run) else None
         leaked, unseen = _leaked(context), list[float]()
         for batch in run.batches("Accuracy"):
             run.record(batch, outputs := clean_outputs(run, batch))
@@ -214,9 +211,8 @@ class AccuracyStep(Step[AccuracyResult]):
 
     def tile(self, result: AccuracyResult) -> Tile | None:
         found = self.measures(result)
-        if (
-            name := next((n for n in result.get("shares", ()) if n in found), "accuracy")
-        ) not in found:
+        name = next((n for n in result.get("shares", ()) if n in found), "accuracy")
+        if name not in found:
             return None
         measure, source = found[name], name if name == "accuracy" else f"metrics/{name}"
         note = f"{'of' if name == 'accuracy' else 'on'} {plural(measure.samples, 'input')}"
@@ -321,6 +317,12 @@ class AccuracyStep(Step[AccuracyResult]):
 def _own_shares(statistics: Statistics) -> list[str]:
     """The task's metrics that run from 0 to 1. The recalls of classes are measured apart."""
     return [n for n, one in statistics.items() if one.is_share and not n.endswith("_recall")]
+
+
+def _shares_on_offer(run: EvaluationLoop) -> list[str]:
+    """The `_own_shares` that a pass will give."""
+    task, outputs = run.runner.task, run.runner.on_pair()
+    return _own_shares(task.metrics(outputs, task.predictions(outputs)))
 
 
 def _leaked(context: AuditContext) -> set[int]:
